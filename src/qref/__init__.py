@@ -1,0 +1,17 @@
+"""The right answer, to the byte, for the arithmetic of quantized language models."""
+
+from qref import launch, numerics
+from qref.errors import QrefError, UnsupportedError
+from qref.formats import Format, QTensor
+from qref.ops.dequantize import dequantize, gather
+
+__all__ = [
+    "Format",
+    "QTensor",
+    "QrefError",
+    "UnsupportedError",
+    "dequantize",
+    "gather",
+    "launch",
+    "numerics",
+]

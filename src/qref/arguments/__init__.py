@@ -1,0 +1,1 @@
+"""Checks on each operation's arguments, shared so that every implementation refuses alike."""

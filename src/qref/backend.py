@@ -1,0 +1,49 @@
+"""What a backend provides, and how one is found."""
+
+from importlib.metadata import entry_points
+from typing import Any, Protocol, cast
+
+from qref.errors import QrefError
+from qref.formats import QTensor
+from qref.launch import Device
+
+_ENTRY_POINTS = "qref.backends"
+
+
+class Backend(Protocol):
+    """A module with the reference's operations. Each returns the reference's bytes or raises.
+
+    If every input is on the host, so is the result. If any is on the device, the result stays
+    there and nothing waits for it. `out` is a device array to fill and return, and `stream` is
+    the CUDA stream to work on.
+    """
+
+    def device(self) -> Device:
+        """Where kernels will run. Without a GPU, `UnsupportedError` says what is missing."""
+
+    def prepare(self, w: QTensor) -> QTensor:
+        """The same tensor on the device."""
+
+    def dequantize(
+        self, w: QTensor, dtype: object = None, *, out: Any = None, stream: Any = None
+    ) -> Any:
+        """See `qref.dequantize`."""
+
+    def gather(
+        self, w: QTensor, ids: Any, dtype: object = None, *, out: Any = None, stream: Any = None
+    ) -> Any:
+        """See `qref.gather`. A bad id on the device gives a row of NaN, or of the least integer."""
+
+
+def backend_names() -> list[str]:
+    """Every installed backend, whether or not it can run on this machine."""
+    return sorted(entry_points(group=_ENTRY_POINTS).names)
+
+
+def load_backend(name: str) -> Backend:
+    """The backend called `name`, ready to run. `UnsupportedError` says what it lacks."""
+    if name not in backend_names():
+        raise QrefError(f"unknown backend {name!r}: the choices are {', '.join(backend_names())}")
+    backend = cast(Backend, entry_points(group=_ENTRY_POINTS)[name].load())
+    backend.device()
+    return backend

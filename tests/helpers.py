@@ -1,0 +1,32 @@
+"""Inputs and assertions that tests of every implementation share."""
+
+import math
+
+import numpy as np
+
+import qref
+from qref.formats import BlockFormat, all_formats, find_format
+from qref.numerics import bits_of
+
+FORMATS = all_formats()
+BLOCK_FORMATS = [format for format in FORMATS if isinstance(format, BlockFormat)]
+
+
+def random_tensor(format, shape, seed=0):
+    """Uniformly random bytes, so scales include subnormals, infinities and NaN."""
+    format = find_format(format)
+    size = math.prod(shape[:-1]) * format.row_bytes(shape[-1])
+    data = np.frombuffer(np.random.default_rng(seed).bytes(size), np.uint8).copy()
+    return qref.QTensor(format, shape, {"data": data})
+
+
+def assert_same_bytes(actual, expected):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    differing = np.argwhere(bits_of(actual) != bits_of(expected))
+    if len(differing):
+        first = tuple(differing[0].tolist())
+        raise AssertionError(
+            f"{len(differing)} of {actual.size} differ, first at {first}: "
+            f"{actual[first]!r} ({bits_of(actual)[first]:#x}), "
+            f"expected {expected[first]!r} ({bits_of(expected)[first]:#x})"
+        )

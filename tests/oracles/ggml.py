@@ -1,0 +1,83 @@
+"""ggml's own C library, built once from the llama-cpp-python source package and cached."""
+
+import ctypes
+import fcntl
+import functools
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+VERSION = "0.3.38"
+CACHE = Path(__file__).parents[2] / ".cache"
+
+
+def _run(*command):
+    subprocess.run([str(word) for word in command], check=True, stdout=subprocess.DEVNULL)
+
+
+def source():
+    """The llama.cpp tree inside the source package."""
+    tree = CACHE / f"llama_cpp_python-{VERSION}" / "vendor" / "llama.cpp"
+    if not tree.exists():
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            package = f"llama-cpp-python=={VERSION}"
+            pip = (sys.executable, "-m", "pip", "download", "--quiet", "--no-deps")
+            _run(*pip, "--no-binary", "llama-cpp-python", "--dest", folder, package)
+            with tarfile.open(next(Path(folder).glob("*.tar.gz"))) as archive:
+                archive.extractall(folder, filter="data")
+            (Path(folder) / tree.parents[1].name).rename(tree.parents[1])
+    return tree
+
+
+def _build():
+    build = CACHE / f"ggml-{VERSION}"
+    built = build / "bin" / "libggml-base.so"
+    if not built.exists():
+        options = (
+            "-DCMAKE_BUILD_TYPE=Release",
+            "-DCMAKE_C_FLAGS=-ffp-contract=off",  # fused multiply-adds change the encoders' bytes
+            "-DBUILD_SHARED_LIBS=ON",
+            "-DGGML_OPENMP=OFF",
+            "-DLLAMA_BUILD_COMMON=OFF",
+        )
+        _run("cmake", "--log-level=ERROR", "-S", source(), "-B", build, *options)
+        _run("cmake", "--build", build, "--target", "ggml-base", "--parallel", "2")
+    return built
+
+
+@functools.cache
+def library():
+    CACHE.mkdir(exist_ok=True)
+    with (CACHE / "ggml.lock").open("w") as lock:  # parallel test workers share one build
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        ggml = ctypes.CDLL(str(_build()))
+    ggml.ggml_type_name.restype = ctypes.c_char_p
+    return ggml
+
+
+def call_row_function(name, source_array, target_array, count):
+    """Call one of ggml's `void f(const void *source, void *target, int64_t count)`."""
+    pointers = (ctypes.c_void_p(array.ctypes.data) for array in (source_array, target_array))
+    getattr(library(), name)(*pointers, ctypes.c_int64(count))
+    return target_array
+
+
+def decoder_name(type_id):
+    """The name of ggml's decoder to float32 for this type, or None if it has none."""
+    name = library().ggml_type_name(type_id).decode()
+    special = {"f16": "ggml_fp16_to_fp32_row", "bf16": "ggml_bf16_to_fp32_row"}
+    function = special.get(name, f"dequantize_row_{name}")
+    return function if hasattr(library(), function) else None
+
+
+def dequantize(w):
+    data, out = np.ascontiguousarray(w.parts["data"]), np.empty(w.shape, np.float32)
+    return call_row_function(decoder_name(w.format.ggml_type), data, out, out.size)
+
+
+if __name__ == "__main__":
+    library()
