@@ -1,0 +1,5 @@
+"""`python -m qref`."""
+
+from qref.cli import main
+
+main()

@@ -1,0 +1,58 @@
+"""What every command shares: results on stdout, progress on stderr, and text that stays text."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out, so that a name cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def say(text: str) -> None:
+    """Print a result. Line breaks are kept, so pass a name through `printable` first."""
+    print(*map(printable, text.split("\n")), sep="\n", flush=True)
+
+
+def note(text: str) -> None:
+    """Print a line that is no part of the result."""
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def say_json(document: Mapping[str, Any]) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    say("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+@contextmanager
+def progress(total: int) -> Iterator[Callable[[str, int], None]]:
+    """A bar on stderr, if that is a terminal. Yields `advance(label, amount)`."""
+    columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        disable=not sys.stderr.isatty(),
+    ) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda label, amount: bar.update(task, description=printable(label), advance=amount)
+
+
+def finish(ok: bool) -> None:
+    """End a command, with status 1 if it has a finding."""
+    raise typer.Exit(0 if ok else 1)
