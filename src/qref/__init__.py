@@ -1,11 +1,13 @@
 """The right answer, to the byte, for the arithmetic of quantized language models."""
 
 from qref import launch, numerics
+from qref.checkpoint import Checkpoint, load
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import Format, QTensor
 from qref.ops.dequantize import dequantize, gather
 
 __all__ = [
+    "Checkpoint",
     "Format",
     "QTensor",
     "QrefError",
@@ -13,5 +15,6 @@ __all__ = [
     "dequantize",
     "gather",
     "launch",
+    "load",
     "numerics",
 ]

@@ -1,0 +1,6 @@
+"""Opening a model's files. `spec/gguf.md` is the normative text."""
+
+from qref.checkpoint.loading import load
+from qref.checkpoint.tensors import Checkpoint
+
+__all__ = ["Checkpoint", "load"]

@@ -1,0 +1,74 @@
+"""A model's tensors by name, whatever container holds them."""
+
+import difflib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from qref.errors import QrefError
+from qref.formats import QTensor
+
+
+class Refusal(NamedTuple):
+    """Why a tensor that is in the file cannot be read."""
+
+    cause: str
+
+
+class MissingTensorError(QrefError, KeyError):
+    """A KeyError too, as a mapping's users expect."""
+
+    __str__ = QrefError.__str__
+
+
+class Checkpoint(Mapping[str, QTensor]):
+    """A read-only mapping from names to memory-mapped tensors, in the order of the files.
+
+    metadata: the model's keys and values.
+    files: every file of the model, in order.
+    refused: the cause for each tensor that cannot be read. Such a tensor is still listed, so
+        that nothing goes missing unseen, and asking for it raises `QrefError`.
+    """
+
+    def __init__(
+        self,
+        files: tuple[Path, ...],
+        metadata: Mapping[str, Any],
+        readers: Mapping[str, Callable[[], QTensor] | Refusal],
+    ) -> None:
+        self.files = files
+        self.metadata = MappingProxyType(metadata)
+        self.refused = MappingProxyType(
+            {name: reader.cause for name, reader in readers.items() if isinstance(reader, Refusal)}
+        )
+        self._readers = readers
+
+    def __getitem__(self, name: str) -> QTensor:
+        if name not in self._readers:
+            nearest = difflib.get_close_matches(str(name), self._readers, n=1)
+            hint = f": did you mean {nearest[0]!r}?" if nearest else ""
+            raise MissingTensorError(f"there is no tensor {name!r}{hint}")
+        reader = self._readers[name]
+        if isinstance(reader, Refusal):
+            raise QrefError(f"tensor {name!r}: {reader.cause}")
+        return reader()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self._readers else default  # spares the search for a hint
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.files[0].name!r}, {len(self)} tensors>"
+
+    # A mapping compares its values, and tensors are equal only to themselves.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
