@@ -5,6 +5,7 @@ from qref.checkpoint import Checkpoint, load
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import Format, QTensor
 from qref.ops.dequantize import dequantize, gather
+from qref.ops.matmul import matmul
 
 __all__ = [
     "Checkpoint",
@@ -16,5 +17,6 @@ __all__ = [
     "gather",
     "launch",
     "load",
+    "matmul",
     "numerics",
 ]

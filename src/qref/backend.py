@@ -6,6 +6,7 @@ from typing import Any, Protocol, cast
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.launch import Device
+from qref.numerics import TensorCore
 
 _ENTRY_POINTS = "qref.backends"
 
@@ -33,6 +34,24 @@ class Backend(Protocol):
         self, w: QTensor, ids: Any, dtype: object = None, *, out: Any = None, stream: Any = None
     ) -> Any:
         """See `qref.gather`. A bad id on the device gives a row of NaN, or of the least integer."""
+
+    def matmul(
+        self,
+        x: Any,
+        w: Any,
+        *,
+        bias: Any = None,
+        arithmetic: str | TensorCore = "ieee",
+        compute_dtype: object = None,
+        dtype: object = None,
+        out: Any = None,
+        stream: Any = None,
+        workspace: Any = None,
+    ) -> Any:
+        """See `qref.matmul`. An arithmetic that the device lacks raises `UnsupportedError`."""
+
+    def native_arithmetic(self) -> str:
+        """The fastest arithmetic for 16-bit operands that the device is seen to follow."""
 
 
 def backend_names() -> list[str]:

@@ -1,19 +1,31 @@
 """Everything that hardware leaves open, fixed once. `spec/numerics.md` is the normative text."""
 
 from qref.numerics.casts import cast
+from qref.numerics.dots import dot
 from qref.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, as_dtype, bits_of
+from qref.numerics.fused import fma
+from qref.numerics.probe import behaves_like, probe_operands
 from qref.numerics.special import maximum, quiet_nan, unify_nans
+from qref.numerics.sums import pairwise_sum
+from qref.numerics.tensor_cores import TENSOR_CORES, TensorCore
 
 __all__ = [
     "BFLOAT16",
     "FLOAT16",
     "FLOAT32",
     "FLOATS",
+    "TENSOR_CORES",
     "Array",
+    "TensorCore",
     "as_dtype",
+    "behaves_like",
     "bits_of",
     "cast",
+    "dot",
+    "fma",
     "maximum",
+    "pairwise_sum",
+    "probe_operands",
     "quiet_nan",
     "unify_nans",
 ]

@@ -1,0 +1,48 @@
+"""The fused multiply-add, which NumPy lacks, and the dot product that is a chain of them."""
+
+import numpy as np
+
+from qref.errors import QrefError
+from qref.numerics.casts import cast
+from qref.numerics.dtypes import FLOAT16, FLOAT32, FLOATS, Array, bits_of
+from qref.numerics.special import unify_nans
+
+
+def fma(a: Array, b: Array, c: Array) -> Array:
+    """float32 a * b + c, rounded once. The arguments broadcast, and are widened exactly."""
+    a, b, c = np.asarray(a), np.asarray(b), np.asarray(c)
+    for operand in (a, b, c):
+        if operand.dtype not in FLOATS:
+            raise QrefError(f"fma takes float32, float16 or bfloat16, not {operand.dtype}")
+    with np.errstate(over="ignore", invalid="ignore"):
+        return unify_nans(_add_product(a.astype(np.float64) * b.astype(np.float64), c))
+
+
+def fma_chain(a: Array, b: Array, chain: Array) -> Array:
+    """[M, K], [N, K], [M, N] -> float32 [M, N]: chain = fma(a[k], b[k], chain), k upwards."""
+    a_columns = np.ascontiguousarray(cast(a, FLOAT32).T)[:, :, None]
+    b_columns = np.ascontiguousarray(cast(b, FLOAT32).T)[:, None, :]
+    if a.dtype == b.dtype == FLOAT16:
+        # 11 bits times 11, between 2^-48 and 2^32, is exact in float32: there is nothing to fuse.
+        for a_column, b_column in zip(a_columns, b_columns, strict=True):
+            chain = a_column * b_column + chain
+    else:
+        for a_column, b_column in zip(a_columns, b_columns, strict=True):
+            chain = _add_product(a_column.astype(np.float64) * b_column.astype(np.float64), chain)
+    return chain
+
+
+def _add_product(product: Array, addend: Array) -> Array:
+    """Add to the product of two float32, which float64 holds exactly, and round once to float32.
+
+    The float64 sum is itself rounded, and may land on a float32 tie that the true sum is not on.
+    So it is rounded to odd, which keeps the side (see `casts`).
+    """
+    addend = addend.astype(np.float64)
+    total = np.asarray(product + addend)
+    # Knuth's two-sum: exactly what that addition lost, or NaN if the total is not finite.
+    addend_kept = total - product
+    lost = (product - (total - addend_kept)) + (addend - addend_kept)
+    toward_zero = bits_of(total) - (lost * total < 0)
+    odd = np.asarray(toward_zero | (np.abs(lost) > 0))
+    return odd.view(np.float64).astype(np.float32)
