@@ -1,0 +1,11 @@
+"""qref's operations in CUDA C++, compiled on first use by NVRTC. It needs no torch and no build.
+
+This module is a `qref.backend.Backend`: each operation returns the reference's bytes or raises.
+"""
+
+from qref_cuda.formats import prepare
+from qref_cuda.ops.dequantize import dequantize, gather
+from qref_cuda.runtime.arrays import DeviceArray
+from qref_cuda.runtime.call import device
+
+__all__ = ["DeviceArray", "dequantize", "device", "gather", "prepare"]

@@ -1,0 +1,65 @@
+"""Handing packed tensors to kernels. The decoders are the headers in this folder."""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from qref.arguments.decoding import require_qtensor
+from qref.errors import QrefError
+from qref.formats import BlockFormat, Format, PlainFormat, QTensor
+from qref.formats.codebooks import codebook
+from qref.numerics.dtypes import DType
+from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device, upload
+from qref_cuda.runtime.call import Call, device
+from qref_cuda.runtime.driver import Gpu
+
+
+def decoder_type(format: Format) -> str:
+    """The C++ name of its decoder: Q4_K, GGML_MXFP4."""
+    return format.name.upper().replace(".", "_")
+
+
+def element_type(dtype: DType) -> str:
+    """The C++ name of a dtype: f32, bf16, i8."""
+    return dtype.name.replace("float", "f").replace("int", "i")
+
+
+def prepare(w: QTensor) -> QTensor:
+    """The same tensor on the device."""
+    require_qtensor(w)
+    device()
+    data = w.parts["data"]
+    return w if is_on_device(data) else QTensor(w.format, w.shape, {"data": upload(data)}, w.name)
+
+
+def packed_rows(call: Call, w: QTensor) -> Matrix:
+    """`w` on the device, with its width in values."""
+    try:
+        data = call.read(w.parts["data"], "its data")
+        rows = data.matrix("its data")
+    except QrefError as error:
+        raise w.error(str(error)) from None
+    plain = isinstance(w.format, PlainFormat)
+    if data.dtype not in (np.uint8, np.int8, w.format.fields[0].type if plain else np.uint8):
+        raise w.error(f"{w.format} data must be uint8, not {data.dtype}")
+    row_bytes, stored_bytes = w.format.row_bytes(w.width), rows.width * data.dtype.itemsize
+    if rows.pitch != stored_bytes and stored_bytes != row_bytes:
+        raise w.error(f"strided data must have rows of {row_bytes} bytes, not {stored_bytes}")
+    pitch = rows.pitch if stored_bytes == row_bytes else row_bytes
+    matrix = Matrix(rows.address, w.rows, w.width, pitch)
+    alignment = w.format.block_bytes if plain else math.gcd(w.format.block_bytes, 4)
+    if not matrix.aligned(alignment):
+        raise w.error(f"the rows of {w.format} data must be aligned to {alignment} bytes")
+    return matrix
+
+
+def codebook_address(call: Call, format: Format) -> int:
+    """The one member of a decoder: where its table is, or 0."""
+    name = format.codebook if isinstance(format, BlockFormat) else None
+    return 0 if name is None else _uploaded_codebook(call.gpu, name).address
+
+
+@cache
+def _uploaded_codebook(gpu: Gpu, name: str) -> DeviceArray:
+    return upload(codebook(name))

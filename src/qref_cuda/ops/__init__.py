@@ -1,0 +1,1 @@
+"""One module for each operation, beside the kernels that it launches."""

@@ -1,0 +1,1 @@
+"""Compiling, memory and launching: the CUDA driver and NVRTC, through cffi."""

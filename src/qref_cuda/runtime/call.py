@@ -1,0 +1,134 @@
+"""One call of an operation: where its arrays live, its stream, and its launches."""
+
+import struct
+import sys
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from qref.errors import QrefError, UnsupportedError
+from qref.launch import Device, grid_chunks, restricted
+from qref.numerics.dtypes import DType
+from qref_cuda.runtime import arrays
+from qref_cuda.runtime.arrays import DeviceArray
+from qref_cuda.runtime.compiler import Kernel, compile_kernel
+from qref_cuda.runtime.driver import Gpu, ask, call, current_gpu
+from qref_cuda.runtime.libraries import ffi, nvrtc
+
+_MAX_DYNAMIC_SHARED_BYTES = 8  # CUfunction_attribute
+_OVERLAP_PREVIOUS_KERNEL = 6  # CUlaunchAttributeID: programmatic stream serialization
+
+
+def device() -> Device:
+    """Where kernels will run. Without a GPU, `UnsupportedError` says what is missing."""
+    nvrtc()
+    return restricted(current_gpu().device)
+
+
+class Call:
+    """Host inputs give a host result. With any on the device, nothing is waited for.
+
+    If an input is a torch tensor, so is the result, and the stream defaults to torch's current
+    one. torch is never imported: whoever has a tensor has imported it.
+    """
+
+    def __init__(self, inputs: Iterable[Any], out: Any, stream: Any) -> None:
+        self.device = device()
+        self.gpu = current_gpu()
+        self._result = out
+        self._held: list[DeviceArray] = []  # until every launch that uses them is queued
+        on_device = [array for array in (*inputs, out) if arrays.is_on_device(array)]
+        self._stays_on_device = bool(on_device)
+        self._torch_tensor = next((one for one in on_device if hasattr(one, "new_empty")), None)
+        if stream is None and self._torch_tensor is not None:
+            stream = sys.modules["torch"].cuda.current_stream(self._torch_tensor.device)
+        self.stream = _stream_handle(stream)
+
+    def read(self, array: Any, what: str) -> DeviceArray:
+        on_device = arrays.is_on_device(array)
+        self._held.append(arrays.view(array, what) if on_device else arrays.upload(array))
+        return self._held[-1]
+
+    def output(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        """Where the result goes: the caller's `out`, checked, or new memory."""
+        if self._result is None and self._torch_tensor is not None:
+            torch_dtype = getattr(sys.modules["torch"], dtype.name)
+            self._result = self._torch_tensor.new_empty(shape, dtype=torch_dtype)
+        elif self._result is None:
+            self._result = arrays.allocate(shape, dtype, self.stream)
+        out = arrays.view(self._result, "out")
+        if (out.shape, out.dtype) != (shape, dtype):
+            wanted, given = f"{dtype} {list(shape)}", f"{out.dtype} {list(out.shape)}"
+            raise QrefError(f"out must be {wanted}, not {given}")
+        rows = out.matrix("out")
+        if rows.rows > 1 and abs(rows.pitch) < rows.width * dtype.itemsize:
+            raise QrefError("the rows of out overlap")
+        return out
+
+    def scratch(self, size: int, workspace: Any) -> int:
+        """The address of `size` bytes: the caller's `workspace`, checked, or new memory."""
+        if workspace is None:
+            self._held.append(arrays.allocate((size,), np.dtype(np.uint8), self.stream))
+            return self._held[-1].address
+        given = arrays.view(workspace, "workspace")
+        if given.nbytes < size or given.strides is not None or given.address % 16:
+            raise QrefError(f"workspace must be {size} contiguous bytes or more, aligned to 16")
+        return given.address
+
+    def result(self) -> Any:
+        return self._result if self._stays_on_device else self._result.numpy()
+
+    def launch(
+        self,
+        kernel: Kernel,
+        blocks: tuple[int, int],
+        threads: tuple[int, int],
+        arguments: Iterable[int],
+        shared_bytes: int = 0,
+        early: bool = False,
+    ) -> None:
+        """Run `kernel` on a grid of any size. Its parameters are a Chunk, then `arguments`.
+
+        An `early` kernel may start before the previous one ends, and must itself wait for it.
+        """
+        if shared_bytes > self.device.shared_bytes:
+            raise UnsupportedError(
+                f"{kernel} needs {shared_bytes} bytes of shared memory, and {self.device.name} "
+                f"has {self.device.shared_bytes}"
+            )
+        overlap = ffi().new("launch_attribute *", {"id": _OVERLAP_PREVIOUS_KERNEL, "value": 1})
+        attributes = (overlap, int(early and self.device.arch >= 90))
+        words = tuple(arguments)
+        for chunk in grid_chunks(blocks, self.device):
+            layout = ((*chunk.size, 1), (*threads, 1), shared_bytes, self.stream)
+            config = ffi().new("launch_config *", (*layout, *attributes))
+            _launch(_load(self.gpu, kernel, self.device.arch), config, (*chunk.first, *words))
+
+
+def _stream_handle(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    handle = getattr(stream, "cuda_stream", 0 if stream is None else stream)
+    if not isinstance(handle, int):
+        raise QrefError(f"stream must be a CUDA stream or its handle, not {type(stream).__name__}")
+    return handle
+
+
+@cache
+def _load(gpu: Gpu, kernel: Kernel, arch: int) -> Any:
+    image = compile_kernel(kernel, arch, ptx=arch != gpu.device.arch)
+    module = ask("cuModuleLoadData", "handle", image)
+    function = ask("cuModuleEnumerateFunctions", "handle", 1, module)
+    call("cuFuncLoad", function)
+    call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, gpu.device.shared_bytes)
+    return function
+
+
+def _launch(function: Any, config: Any, words: tuple[int, ...]) -> None:
+    packed = struct.pack(f"<{len(words)}q", *words)
+    buffer, size = ffi().from_buffer(packed), ffi().new("size_t *", len(packed))
+    buffer_tag, size_tag = ffi().cast("void *", 1), ffi().cast("void *", 2)
+    extra = ffi().new("void *[]", [buffer_tag, buffer, size_tag, size, ffi().NULL])
+    call("cuLaunchKernelEx", config, function, ffi().NULL, extra)
