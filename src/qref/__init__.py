@@ -2,10 +2,12 @@
 
 from qref import launch, numerics
 from qref.checkpoint import Checkpoint, load
+from qref.conformance import check
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import Format, QTensor
 from qref.ops.dequantize import dequantize, gather
 from qref.ops.matmul import matmul
+from qref.ops.quantize import quantize
 
 __all__ = [
     "Checkpoint",
@@ -13,10 +15,12 @@ __all__ = [
     "QTensor",
     "QrefError",
     "UnsupportedError",
+    "check",
     "dequantize",
     "gather",
     "launch",
     "load",
     "matmul",
     "numerics",
+    "quantize",
 ]

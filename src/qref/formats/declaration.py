@@ -113,6 +113,8 @@ class BlockFormat(Format):
 
     decode: Callable[[Array], ScaledCodes]
     codebook: str | None = None
+    # Finite float32 [blocks, block_size] -> each field [blocks, count], floats not yet narrowed.
+    encode: Callable[[Array], dict[str, Array]] | None = None
 
     def scaled_codes(self, data: Array) -> ScaledCodes:
         with np.errstate(over="ignore", invalid="ignore"):  # a scale may be any bit pattern

@@ -15,7 +15,7 @@ from qref.numerics.tensor_cores import TENSOR_CORES, TensorCore
 Arithmetic: TypeAlias = str | TensorCore
 
 # Working on this many results at a time keeps a chain's scratch in the cache.
-_TILE = 4096
+_TILE = 2**15
 
 
 def find_arithmetic(arithmetic: object) -> Arithmetic:
@@ -62,7 +62,7 @@ def _chain(a: Array, b: Array, start: Array, arithmetic: Arithmetic) -> Array:
 def _tiles(height: int, width: int) -> Iterator[tuple[slice, slice]]:
     """(rows, columns) that cover a result: wide, as NumPy likes, yet tall enough to reuse b."""
     if height and width:
-        column_step = min(width, _TILE // min(height, 16))
+        column_step = min(width, _TILE // min(height, 8))
         row_step = _TILE // column_step
         for row in range(0, height, row_step):
             for column in range(0, width, column_step):

@@ -20,12 +20,13 @@ def fma(a: Array, b: Array, c: Array) -> Array:
 
 def fma_chain(a: Array, b: Array, chain: Array) -> Array:
     """[M, K], [N, K], [M, N] -> float32 [M, N]: chain = fma(a[k], b[k], chain), k upwards."""
-    a_columns = np.ascontiguousarray(cast(a, FLOAT32).T)[:, :, None]
-    b_columns = np.ascontiguousarray(cast(b, FLOAT32).T)[:, None, :]
+    a_columns = cast(np.ascontiguousarray(a.T), FLOAT32)[:, :, None]
+    b_columns = cast(np.ascontiguousarray(b.T), FLOAT32)[:, None, :]
     if a.dtype == b.dtype == FLOAT16:
         # 11 bits times 11, between 2^-48 and 2^32, is exact in float32: there is nothing to fuse.
+        chain = chain.copy()
         for a_column, b_column in zip(a_columns, b_columns, strict=True):
-            chain = a_column * b_column + chain
+            chain += a_column * b_column
     else:
         for a_column, b_column in zip(a_columns, b_columns, strict=True):
             chain = _add_product(a_column.astype(np.float64) * b_column.astype(np.float64), chain)
