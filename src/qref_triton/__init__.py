@@ -1,0 +1,17 @@
+"""qref's operations as Triton kernels. Each returns the reference's bytes or raises."""
+
+from importlib.util import find_spec
+
+from qref.errors import UnsupportedError
+
+if missing := [name for name in ("torch", "triton") if find_spec(name) is None]:
+    raise UnsupportedError(
+        f"the Triton backend needs {' and '.join(missing)}: pip install 'qref-llm[triton]'"
+    )
+
+from qref_triton.interpreter import interpret
+from qref_triton.ops.dequantize import dequantize, gather
+from qref_triton.runtime.launch import device
+from qref_triton.runtime.weights import prepare
+
+__all__ = ["dequantize", "device", "gather", "interpret", "prepare"]

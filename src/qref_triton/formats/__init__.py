@@ -1,0 +1,72 @@
+"""One decoder for each format. Defining `decode_<name>` anywhere in this package registers it.
+
+A block format's decoder turns an *octet*, eight consecutive values, into integers and scales:
+
+    decode(block, group, octet, codebook) -> first, second, scale, offset
+
+`block` points to a block's bytes, `group` counts runs of 32 values within it, and `octet` is 0
+to 3 within the group. `first` and `second` are words of four int8 codes, lowest byte first, and
+a value is `scale * code + offset` in float32. A format without offsets returns 0.0 for them.
+
+Decoders are elementwise, so each thread decodes its own octet and a kernel may arrange octets in
+any shape. When a kernel takes all four octets of a group, the compiler merges what they share.
+
+A plain format's decoder only says what a stored number means: `decode(stored) -> value`.
+"""
+
+import importlib
+import math
+import pkgutil
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from qref.errors import UnsupportedError
+from qref.formats import BlockFormat, Format
+
+
+@dataclass(frozen=True, repr=False)
+class Decoder:
+    """What a kernel knows about a format when it is compiled."""
+
+    name: str
+    decode: Any
+    block_size: int
+    block_bytes: int
+    group_size: int
+    has_offsets: bool
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_plain(self) -> bool:
+        return self.block_size == 1
+
+    @property
+    def alignment(self) -> int:
+        """Blocks must start at multiples of this. All in a row do, if the first does."""
+        return math.gcd(self.block_bytes, 8)
+
+    @property
+    def cache_key(self) -> str:
+        """Triton files compiled kernels under this, so it covers the decoder's source."""
+        return str(vars(self) | {"decode": self.decode.cache_key})
+
+
+@cache
+def find_decoder(format: Format) -> Decoder:
+    name = format.name.replace(".", "_")
+    if (decode := _functions().get(f"decode_{name}")) is None:
+        raise UnsupportedError(f"the Triton backend has no decoder for {format}")
+    groups = (format.group_size, format.has_offsets) if isinstance(format, BlockFormat) else None
+    return Decoder(name, decode, format.block_size, format.block_bytes, *(groups or (1, False)))
+
+
+@cache
+def _functions() -> dict[str, Any]:
+    return {
+        name: value
+        for module in pkgutil.walk_packages(__path__, f"{__name__}.")
+        for name, value in vars(importlib.import_module(module.name)).items()
+    }

@@ -1,0 +1,108 @@
+"""Loading fields, and working on the four bytes of a word at once.
+
+Every load gives uint32. `align` is what the address is known to be a multiple of: a GPU faults on
+a load wider than that, and most blocks are only a multiple of 2 bytes long.
+"""
+
+from typing import TypeAlias
+
+import triton
+import triton.language as tl
+from triton.language import tensor
+
+from qref_triton.instructions import permute
+
+Pair: TypeAlias = tl.tuple  # of two tensors
+Octet: TypeAlias = tl.tuple  # first, second, scale, offset
+
+# Multiplying a byte by this repeats it through a word.
+EACH = tl.constexpr(0x01010101)
+
+
+@triton.jit
+def load_byte(address: tensor) -> tensor:
+    return tl.load(address).to(tl.uint32)
+
+
+@triton.jit
+def load_short(address: tensor) -> tensor:
+    return tl.load(address.to(tl.pointer_type(tl.uint16))).to(tl.uint32)
+
+
+@triton.jit
+def load_half(address: tensor) -> tensor:
+    """A float16, as float32."""
+    return tl.load(address.to(tl.pointer_type(tl.float16))).to(tl.float32)
+
+
+@triton.jit
+def load_word(address: tensor, align: tl.constexpr) -> tensor:
+    if align >= 4:
+        word = tl.load(address.to(tl.pointer_type(tl.uint32)))
+    elif align == 2:
+        word = load_short(address) + (load_short(address + 2) << 16)
+    else:
+        word = load_byte(address)
+        for byte in tl.static_range(1, 4):
+            word += load_byte(address + byte) << 8 * byte
+    return word
+
+
+@triton.jit
+def load_pair(address: tensor, align: tl.constexpr) -> Pair:
+    """Eight bytes, as two words."""
+    if align >= 8:
+        both = tl.load(address.to(tl.pointer_type(tl.uint64)))
+        first, second = both.to(tl.uint32), (both >> 32).to(tl.uint32)
+    else:
+        first, second = load_word(address, align), load_word(address + 4, align)
+    return first, second
+
+
+@triton.jit
+def load_fields(address: tensor, shift: tensor, width: tl.constexpr, align: tl.constexpr) -> Pair:
+    """The `width` bits at `shift` in each of eight bytes."""
+    first, second = load_pair(address, align)
+    return first >> shift & EACH * (2**width - 1), second >> shift & EACH * (2**width - 1)
+
+
+@triton.jit
+def load_nibbles(address: tensor, octet: tensor, align: tl.constexpr) -> Pair:
+    """An octet of 16 bytes that hold values 0 to 15 in their low nibbles and 16 to 31 above."""
+    return load_fields(address + 8 * (octet & 1), 4 * (octet >> 1), 4, align)
+
+
+@triton.jit
+def half(bits: tensor) -> tensor:
+    """The low 16 bits as a float16, widened to float32."""
+    return bits.to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32)
+
+
+@triton.jit
+def spread(bits: tensor) -> tensor:
+    """The low four bits, one to a byte. The product is four copies, seven bits apart."""
+    return (bits & 15) * 0x00204081 & EACH
+
+
+@triton.jit
+def centred(codes: tensor, zero: tl.constexpr) -> tensor:
+    """Each byte minus `zero`. Going by way of 128 - zero keeps borrows from crossing bytes."""
+    return (codes + EACH * (128 - zero)) ^ EACH * 128
+
+
+@triton.jit
+def look_up_levels(codebook: tensor, first: tensor, second: tensor) -> Pair:
+    """Replace eight bytes below 16 by entries of a 16-byte codebook, which stays in registers."""
+    nibbles = first + (second << 4)  # values 0, 4, 1, 5, 2, 6, 3, 7
+    front, back = _four_levels(codebook, nibbles), _four_levels(codebook, nibbles >> 16)
+    return permute(front, back, 0x6420), permute(front, back, 0x7531)
+
+
+@triton.jit
+def _four_levels(codebook: tensor, nibbles: tensor) -> tensor:
+    """`permute` looks up among eight bytes, so try both halves and let bit 3 choose."""
+    level_0, level_4 = load_pair(codebook, 8)
+    level_8, level_12 = load_pair(codebook + 8, 8)
+    lower = permute(level_0, level_4, nibbles & 0x7777)
+    upper = permute(level_8, level_12, nibbles & 0x7777)
+    return permute(lower, upper, nibbles >> 1 & 0x4444 | 0x3210)

@@ -1,0 +1,29 @@
+"""The PTX instructions that Triton has no name for. `qref_triton.interpreter` models each."""
+
+import triton
+import triton.language as tl
+from triton.language import tensor
+
+PERMUTE = tl.constexpr("prmt.b32 $0, $1, $2, $3;")
+COUNT_ONES = tl.constexpr("popc.b32 $0, $1;")
+QUIET_HALVES = tl.constexpr(
+    "{ .reg .b32 nan; set.nan.u32.f16x2 nan, $1, $1; lop3.b32 $0, nan, 0x7E007E00, $1, 0xCA; }"
+)
+
+
+@triton.jit
+def permute(low: tensor, high: tensor, selector: tensor) -> tensor:
+    """Four of the eight bytes of two words, chosen by the low four nibbles of `selector`."""
+    words = [tl.cast(low, tl.uint32), tl.cast(high, tl.uint32), tl.cast(selector, tl.uint32)]
+    return tl.inline_asm_elementwise(PERMUTE, "=r,r,r,r", words, tl.uint32, is_pure=True, pack=1)
+
+
+@triton.jit
+def count_ones(word: tensor) -> tensor:
+    return tl.inline_asm_elementwise(COUNT_ONES, "=r,r", [word], tl.uint32, is_pure=True, pack=1)
+
+
+@triton.jit
+def quiet_halves(x: tensor) -> tensor:
+    """Make every float16 NaN the quiet one. Two at a time takes 2 instructions, `tl.where` 5."""
+    return tl.inline_asm_elementwise(QUIET_HALVES, "=r,r", [x], tl.float16, is_pure=True, pack=2)

@@ -1,0 +1,1 @@
+"""The host side of every operation: compiling, launching and moving arrays."""

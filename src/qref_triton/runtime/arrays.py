@@ -1,0 +1,105 @@
+"""Moving arrays between NumPy and torch, and checking those that are already on the device."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from qref.errors import QrefError
+from qref.numerics import Array, as_dtype
+from qref.numerics.dtypes import DType
+from qref_triton.interpreter import interpreted_device
+from qref_triton.runtime.launch import device
+
+
+def torch_device() -> torch.device:
+    """Where kernels read and write. For the interpreter, that is host memory."""
+    if interpreted_device() is not None:
+        return torch.device("cpu")
+    device()  # says what is missing if there is no GPU
+    return torch.device("cuda", torch.cuda.current_device())
+
+
+def torch_dtype(dtype: DType) -> torch.dtype:
+    result: torch.dtype = getattr(torch, dtype.name)
+    return result
+
+
+def on_device(*arrays: object) -> bool:
+    """Whether the result of an operation on `arrays` stays on the device."""
+    return any(hasattr(a, "data_ptr") or hasattr(a, "__cuda_array_interface__") for a in arrays)
+
+
+def empty(shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
+    return torch.empty(shape, dtype=torch_dtype(dtype), device=torch_device())
+
+
+def upload(array: Array) -> torch.Tensor:
+    """A contiguous copy on the device. It travels as bytes, since torch lacks NumPy's bfloat16."""
+    result = empty(array.shape, array.dtype)
+    if array.size:
+        with warnings.catch_warnings(action="ignore"):  # torch distrusts read-only memory maps
+            host = torch.from_numpy(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        result.view(-1).view(torch.uint8).copy_(host)
+    return result
+
+
+def download(tensor: torch.Tensor) -> Array:
+    """A NumPy copy of a contiguous tensor."""
+    result = np.empty(tuple(tensor.shape), as_dtype(tensor.dtype))
+    if result.size:
+        torch.from_numpy(result.reshape(-1).view(np.uint8)).copy_(tensor.view(-1).view(torch.uint8))
+    return result
+
+
+def device_tensor(array: Any, role: str) -> torch.Tensor:
+    """A caller's device array as a torch tensor over the same memory."""
+    here = torch_device()
+    if not on_device(array):
+        raise QrefError(f"{role} must be an array on {here}, not {type(array).__name__}")
+    tensor = array.detach() if isinstance(array, torch.Tensor) else torch.as_tensor(array)
+    if tensor.device != here:
+        raise QrefError(f"{role} is on {tensor.device}, but kernels run on {here}")
+    return tensor
+
+
+def output(out: Any, shape: tuple[int, ...], dtype: DType) -> torch.Tensor:
+    """The tensor to write a result to: a caller's `out=` if there is one."""
+    if out is None:
+        return empty(shape, dtype)
+    tensor = device_tensor(out, "out")
+    if (tuple(tensor.shape), tensor.dtype) != (shape, torch_dtype(dtype)):
+        raise QrefError(
+            f"out must be {dtype} of shape {list(shape)}, "
+            f"not {as_dtype(tensor.dtype)} of shape {list(tensor.shape)}"
+        )
+    if not tensor.is_contiguous():
+        raise QrefError(f"out must be contiguous, but has strides {list(tensor.stride())}")
+    return tensor
+
+
+def delivered(result: torch.Tensor, out: Any, *inputs: object) -> Any:
+    """What an operation returns: `out` itself, or `result` on the side that `inputs` came from."""
+    if out is not None:
+        return out
+    return result if on_device(*inputs) else download(result)
+
+
+@contextmanager
+def working_on(stream: Any) -> Iterator[None]:
+    """Allocate, copy and launch on `stream`: torch's, a raw handle, or None for the current one."""
+    here = torch_device()
+    handle = getattr(stream, "cuda_stream", stream)
+    if handle is not None and not isinstance(handle, int):
+        raise QrefError(f"stream must be a CUDA stream or its handle, not {type(stream).__name__}")
+    if handle is None or here.type == "cpu":
+        yield
+        return
+    external = (
+        torch.cuda.get_stream_from_external(handle) if handle else torch.cuda.default_stream()
+    )
+    with torch.cuda.stream(external):
+        yield

@@ -1,0 +1,85 @@
+"""A packed tensor as kernels take it: rows in device memory, a decoder and its codebook."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from qref.arguments.decoding import require_qtensor
+from qref.errors import QrefError
+from qref.formats import BlockFormat, Format, PlainFormat, QTensor
+from qref.formats.codebooks import codebook
+from qref_triton.formats import Decoder, find_decoder
+from qref_triton.runtime.arrays import device_tensor, torch_device, torch_dtype, upload
+from qref_triton.runtime.launch import Aligned
+
+
+class Weights(NamedTuple):
+    """`rows` is uint8 [rows, row bytes], or for a plain format its numbers [rows, width]."""
+
+    rows: torch.Tensor
+    codebook: torch.Tensor | None
+    decoder: Decoder
+
+    def arguments(self) -> tuple[Any, ...]:
+        """A kernel's `data, row_stride, codebook, decoder`."""
+        data, stride = self.rows, self.rows.stride(0)
+        if self.decoder.is_plain:  # block decoders choose the width of their own loads
+            return Aligned(data), Aligned(stride), None, self.decoder
+        return data, stride, self.codebook, self.decoder
+
+
+def prepare(w: QTensor) -> QTensor:
+    """The same tensor on the device."""
+    require_qtensor(w)
+    weights = device_weights(w)
+    if not isinstance(w.parts["data"], np.ndarray):
+        return w
+    return QTensor(w.format, w.shape, {"data": weights.rows}, w.name)
+
+
+def device_weights(w: QTensor) -> Weights:
+    """Upload a host tensor, or check one that is on the device."""
+    decoder, data = find_decoder(w.format), w.parts["data"]
+    here = torch_device()
+    try:
+        tensor = upload(data) if isinstance(data, np.ndarray) else device_tensor(data, "data")
+        rows = _as_rows(w, tensor, decoder)
+    except QrefError as error:
+        raise type(error)(*w.error(str(error)).args) from None
+    table = w.format.codebook if isinstance(w.format, BlockFormat) else None
+    return Weights(rows, _codebook(table, here) if table else None, decoder)
+
+
+def _stored_dtype(format: Format) -> torch.dtype:
+    """What kernels load. Triton has no 8-bit floats on older cards."""
+    if isinstance(format, PlainFormat) and (format.block_bytes > 1 or format.dtype.kind == "i"):
+        return torch_dtype(format.dtype)
+    return torch.uint8
+
+
+def _as_rows(w: QTensor, data: torch.Tensor, decoder: Decoder) -> torch.Tensor:
+    own = torch_dtype(w.format.dtype) if isinstance(w.format, PlainFormat) else torch.uint8
+    if data.dtype not in (torch.uint8, own):
+        raise QrefError(f"{w.format} data must be uint8, not {data.dtype}")
+    stored = _stored_dtype(w.format)
+    row_bytes = w.format.row_bytes(w.width)
+    if w.nbytes == 0:
+        return data.new_empty((w.rows, row_bytes // stored.itemsize), dtype=stored)
+    shape = (w.rows, row_bytes // data.itemsize)
+    if data.is_contiguous():
+        data = data.view(-1).view(shape)
+    elif data.shape != shape or (data.stride(1) != 1 and shape[1] != 1):
+        raise QrefError(
+            f"data must be contiguous, or of shape {list(shape)} with contiguous rows, but has "
+            f"shape {list(data.shape)} and strides {list(data.stride())}"
+        )
+    if data.data_ptr() % decoder.alignment or data.stride(0) * data.itemsize % decoder.alignment:
+        raise QrefError(f"each row of {w.format} must be aligned to {decoder.alignment} bytes")
+    return data if data.dtype == stored else data.view(stored)
+
+
+@cache
+def _codebook(name: str, here: torch.device) -> torch.Tensor:
+    return upload(codebook(name).view(np.uint8))

@@ -1,0 +1,52 @@
+"""What the compiler makes of the kernels. None of it needs a GPU."""
+
+import re
+
+import pytest
+import torch
+from helpers import FORMATS, random_tensor
+
+import qref_triton
+from qref_triton.ops.dequantize import decoding
+from qref_triton.runtime.launch import compiled
+from qref_triton.runtime.weights import device_weights
+
+
+def decoding_variant(format, dtype, ids=None, shape=(4, 256)):
+    with qref_triton.interpret():
+        weights = device_weights(random_tensor(format, shape))
+    return decoding(weights, torch.empty(shape, dtype=dtype), ids).variant()
+
+
+def assert_exact_instructions(ptx):
+    assert not re.search(r"\.ftz|\.approx|div\.full", ptx)
+    assert not re.search(r"\b(add|sub|mul)\.f32", ptx), "without .rn the driver may fuse these"
+
+
+@pytest.mark.parametrize("format", FORMATS, ids=str)
+def test_decoding_goes_straight_to_wide_stores(format):
+    kernel = compiled(decoding_variant(format, torch.float16), 90)
+    assert kernel.metadata.shared == 0
+    assert set(re.findall(r"st\.global\S*", kernel.asm["ptx"])) == {"st.global.v4.b32"}
+    assert_exact_instructions(kernel.asm["ptx"])
+
+
+@pytest.mark.parametrize(
+    ("format", "dtype"),
+    [
+        ("iq3_s", torch.bfloat16),
+        ("q4_k", torch.float16),
+        ("f8_e4m3", torch.float32),
+        ("bf16", torch.float16),
+        ("i64", torch.bfloat16),
+    ],
+)
+def test_gathering_compiles_for_turing(format, dtype):
+    kernel = compiled(decoding_variant(format, dtype, ids=torch.zeros(4, dtype=torch.int32)), 75)
+    assert ".target sm_75" in kernel.asm["ptx"]
+    assert_exact_instructions(kernel.asm["ptx"])
+
+
+def test_shapes_do_not_multiply_kernels():
+    shapes = [(1, 32), (16, 4096), (7, 96)]
+    assert len({decoding_variant("q4_0", torch.float16, shape=shape) for shape in shapes}) == 1
