@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from qref.cli import terminal
+from qref.cli import conform, listing, terminal, verify
 from qref.errors import QrefError
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("list")(listing.listing)
+app.command()(conform.conform)
+app.command()(verify.verify)
 
 
 @app.callback()
@@ -29,5 +32,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(args=arguments, prog_name="qref")
     except QrefError as error:
-        terminal.note(f"qref: {terminal.printable(str(error))}")
+        terminal.note(f"qref: {error}")
         sys.exit(2)

@@ -10,12 +10,15 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from qref.conformance.wording import printable as printable
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-
-
-def printable(text: str) -> str:
-    """One line, with control characters spelled out, so that a name cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+PatternsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[PATTERN]...", help="The starts of case ids: dequantize/q4_k, '*/iq*/float16'."
+    ),
+]
 
 
 def say(text: str) -> None:

@@ -1,0 +1,118 @@
+"""`qref list`: the formats and who decodes them, the cases, and the known mistakes."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from qref.backend import backend_names, load_backend
+from qref.cli import terminal
+from qref.conformance.case import Case
+from qref.conformance.catalogue import all_mistakes, select_cases
+from qref.conformance.report import FORMAT_VERSION
+from qref.conformance.runtimes import load_runtime, runtime_names
+from qref.conformance.suite import run_cases
+from qref.conformance.wording import listed
+from qref.errors import UnsupportedError
+from qref.formats import all_formats
+
+
+class Topic(StrEnum):
+    FORMATS = "formats"
+    CASES = "cases"
+    MISTAKES = "mistakes"
+
+
+def listing(
+    topic: Annotated[Topic, typer.Argument(help="What to list.")] = Topic.FORMATS,
+    patterns: terminal.PatternsArgument = None,
+    json: terminal.JsonOption = False,
+) -> None:
+    """List the formats and what decodes each, the cases, or the known mistakes."""
+    cases = select_cases(*patterns or ())
+    lister = {Topic.FORMATS: _formats, Topic.CASES: _cases, Topic.MISTAKES: _mistakes}[topic]
+    document, show = lister(cases)
+    if json:
+        terminal.say_json({"format_version": FORMAT_VERSION, **document})
+    else:
+        show()
+
+
+_Listing = tuple[dict[str, Any], Callable[[], None]]
+
+
+def _implementations() -> tuple[dict[str, object], dict[str, str]]:
+    """Backends and runtimes that can run here, and for each of the others the reason."""
+    loaders: dict[str, Callable[[str], object]] = {
+        **dict.fromkeys(backend_names(), load_backend),
+        **dict.fromkeys(runtime_names(), load_runtime),
+    }
+    ready, not_run = {}, {}
+    for name, load in loaders.items():
+        try:
+            ready[name] = load(name)
+        except UnsupportedError as reason:
+            not_run[name] = str(reason)
+    return ready, not_run
+
+
+def _formats(cases: list[Case]) -> _Listing:
+    """Nothing is taken on trust: each cell is the outcome of decoding one block."""
+    subjects = {case.subject for case in cases}
+    formats = [format for format in all_formats() if format.name in subjects]
+    trials = {case.subject: case for case in reversed(select_cases("dequantize/*/*/one-block"))}
+    ready, not_run = _implementations()
+    rows = []
+    with terminal.progress(len(formats)) as advance:
+        for format in formats:
+            advance(format.name, 1)
+            verdicts = {"reference": "defines"} | dict.fromkeys(not_run, "not run")
+            for name, implementation in ready.items():
+                report = run_cases(implementation, [trials[format.name]], name)
+                verdicts[name] = report.results[0].verdict.value
+            rows.append(
+                {
+                    "name": format.name,
+                    "ggml_type": format.ggml_type,
+                    "block_size": format.block_size,
+                    "block_bytes": format.block_bytes,
+                    "bits_per_weight": format.bits_per_weight,
+                    "dtypes": [dtype.name for dtype in format.output_dtypes],
+                    "implementations": verdicts,
+                }
+            )
+    return {"formats": rows, "not_run": not_run}, lambda: _show_formats(rows, not_run)
+
+
+def _show_formats(rows: list[dict[str, Any]], not_run: dict[str, str]) -> None:
+    names = ["reference", *backend_names(), *runtime_names()]
+    terminal.say_table(
+        ["format", "ggml id", "block", "bytes", "bits/weight", *names],
+        [
+            [
+                *(row[key] for key in ("name", "ggml_type", "block_size", "block_bytes")),
+                f"{row['bits_per_weight']:g}",
+                *(row["implementations"][name] for name in names),
+            ]
+            for row in rows
+        ],
+    )
+    terminal.say("\nEach verdict is for one block, decoded just now. `qref conform` runs the rest.")
+    for name, reason in not_run.items():
+        terminal.say(terminal.printable(f"{name}: not run ({reason})"))
+
+
+def _cases(cases: list[Case]) -> _Listing:
+    entries = [{"id": case.id, "large": case.large, "purpose": case.purpose} for case in cases]
+    rows = [(case.id, "large" if case.large else "small", case.purpose) for case in cases]
+    return {"cases": entries}, lambda: terminal.say_table(["case", "tier", "purpose"], rows)
+
+
+def _mistakes(cases: list[Case]) -> _Listing:
+    mistakes = [mistake for mistake in all_mistakes() if any(map(mistake.applies_to, cases))]
+    rows = [(each.name, listed(each.subjects, limit=3), each.wrong) for each in mistakes]
+    return (
+        {"mistakes": [mistake.to_json() for mistake in mistakes]},
+        lambda: terminal.say_table(["mistake", "in", "what goes wrong"], rows),
+    )

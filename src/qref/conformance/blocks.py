@@ -1,0 +1,119 @@
+"""Packed test data for any format, built from its declared fields. Blocks are uint8 [n, bytes]."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from qref.conformance import numbers
+from qref.conformance.generator import Generator
+from qref.formats import Field, Format, PlainFormat, QTensor
+from qref.numerics import FLOAT16, Array, bits_of
+from qref.numerics.dtypes import DType
+
+# Scales that are declared as plain bytes, and the byte that stands for 1.
+_BYTE_SCALES = {("ggml.mxfp4", "e"): 127, ("ggml.nvfp4", "d"): 0x38}
+
+# Sums that are stored for a matmul's sake. They are floats, but they scale nothing.
+_NOT_SCALES = {("q8_1", "s")}
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """The floating-point numbers of one field. `bits` [count, width] says where in a block."""
+
+    name: str
+    dtype: DType
+    bits: Array
+    one: int
+
+    @property
+    def is_byte(self) -> bool:
+        return self.dtype.itemsize == 1
+
+    def read(self, blocks: Array) -> Array:
+        """[n, count]"""
+        bits = (blocks[:, self.bits // 8] >> self.bits % 8 & 1) << np.arange(self.bits.shape[1])
+        return numbers.from_bits(bits.sum(axis=2), self.dtype)
+
+    def write(self, blocks: Array, values: Array) -> None:
+        """Store `values`, which broadcast to [n, count]."""
+        patterns = np.broadcast_to(bits_of(values), (len(blocks), len(self.bits)))
+        for byte in np.unique(self.bits // 8):
+            column = blocks[:, byte].copy()
+            for which, place in np.argwhere(self.bits // 8 == byte).tolist():
+                shift = int(self.bits[which, place]) % 8
+                bit = (patterns[:, which] >> place & 1).astype(np.uint8)
+                column = column & (0xFF ^ 1 << shift) | bit << shift
+            blocks[:, byte] = column
+
+    def ordinary(self, generator: Generator, count: int) -> Array:
+        """[count, self.count] values that neither overflow nor vanish."""
+        if self.is_byte:
+            steps = generator.integers(-8, 4, count, len(self.bits))
+            return (self.one + steps).astype(np.uint8)
+        return numbers.ordinary(generator, self.dtype, count, len(self.bits))
+
+
+def field_bits(format: Format) -> Iterator[tuple[Field, Array]]:
+    """Each field, and the place in a block of each of its bits: [count, bits per number]."""
+    start = 0
+    for field in format.fields:
+        width = 8 * np.dtype(field.type).itemsize
+        yield field, start + np.arange(field.count * width).reshape(field.count, width)
+        start += field.count * width
+
+
+@cache
+def scales_of(format: Format) -> tuple[Scale, ...]:
+    """The floating-point scales and minimums of a block format."""
+    if isinstance(format, PlainFormat):
+        return ()
+    scales = []
+    for field, bits in field_bits(format):
+        dtype, key = np.dtype(field.type), (format.name, field.name)
+        if field.float16_mask:
+            marked = [place for place in range(bits.shape[1]) if field.float16_mask >> place & 1]
+            scales.append(Scale("d", FLOAT16, bits[:, marked].reshape(1, 16), 0x3C00))
+        elif key in _BYTE_SCALES:
+            scales.append(Scale(field.name, dtype, bits, _BYTE_SCALES[key]))
+        elif dtype.kind == "f" and key not in _NOT_SCALES:
+            scales.append(Scale(field.name, dtype, bits, int(bits_of(np.ones((), dtype)))))
+    return tuple(scales)
+
+
+def as_blocks(values: Array) -> Array:
+    """The blocks of a plain format that hold `values`."""
+    return np.ascontiguousarray(values).reshape(-1, 1).view(np.uint8)
+
+
+def with_ordinary_scales(format: Format, generator: Generator, blocks: Array) -> Array:
+    for scale in scales_of(format):
+        scale.write(blocks, scale.ordinary(generator, len(blocks)))
+    return blocks
+
+
+def ordinary_blocks(format: Format, generator: Generator, count: int) -> Array:
+    """Random codes under scales of a moderate size."""
+    if isinstance(format, PlainFormat):
+        return as_blocks(numbers.ordinary(generator, format.dtype, count))
+    return with_ordinary_scales(format, generator, generator.bytes(count, format.block_bytes))
+
+
+def neutral_blocks(format: Format, count: int) -> Array:
+    """Scales of 1 and every other bit set, which reads the same in any order of bits."""
+    blocks = np.full((count, format.block_bytes), 0xFF, np.uint8)
+    for scale in scales_of(format):
+        scale.write(blocks, numbers.from_bits(scale.one, scale.dtype))
+    return blocks
+
+
+def ordinary_tensor(format: Format, generator: Generator, *shape: int) -> QTensor:
+    blocks = ordinary_blocks(format, generator, math.prod(shape) // format.block_size)
+    return QTensor(format, shape, {"data": blocks})
+
+
+def as_tensor(format: Format, blocks: Array, rows: int = 1) -> QTensor:
+    return QTensor(format, (rows, len(blocks) // rows * format.block_size), {"data": blocks})

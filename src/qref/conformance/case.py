@@ -1,0 +1,138 @@
+"""What an operation family declares: its operations, its cases and its known mistakes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from qref.conformance.generator import Generator
+from qref.formats import QTensor
+from qref.numerics import Array
+
+Kernel: TypeAlias = Callable[..., Any]
+Outputs: TypeAlias = tuple[Array, ...]
+Index: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments of one case. `inputs` are passed by position, `options` by keyword."""
+
+    inputs: Mapping[str, Any]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={_describe(value)}" for name, value in self._arguments.items())
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        return {**self.inputs, **self.options}
+
+    def to(self, kernel: Kernel) -> Any:
+        # Cases hold infinities and NaN on purpose, so NumPy's warnings about them are noise.
+        with np.errstate(all="ignore"):
+            return kernel(*self.inputs.values(), **self.options)
+
+    def outputs_of(self, kernel: Kernel) -> Outputs:
+        """What the reference or a mistake returns, as a tuple even if it is one array."""
+        returned = self.to(kernel)
+        return returned if isinstance(returned, tuple) else (returned,)
+
+    def arrays(self) -> dict[str, Array]:
+        """Every array among the arguments, named as in "ids" or "w.data": a raw file's worth."""
+        arrays: dict[str, Array] = {}
+        for name, value in self._arguments.items():
+            if isinstance(value, QTensor):
+                arrays |= {f"{name}.{part}": data for part, data in value.parts.items()}
+            elif isinstance(value, np.ndarray):
+                arrays[name] = value
+        return arrays
+
+
+def _describe(value: object) -> str:
+    return f"<{value.dtype} {list(value.shape)}>" if isinstance(value, np.ndarray) else str(value)
+
+
+class Bound(NamedTuple):
+    """What a third party may return: each element within `radius` of the float64 `value`."""
+
+    value: Array
+    radius: Array
+
+
+class Remark(NamedTuple):
+    """A labelled part of a diagnosis. Line breaks in `text` are kept."""
+
+    label: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`name` is the first part of its case ids, and the attribute that a backend has for it.
+
+    `period` says after how many elements of a row the work repeats: a block, a head.
+    `explain` says where an element of the output comes from. It may probe the kernel, if given.
+    """
+
+    name: str
+    reference: Kernel
+    period: Callable[[Call], int] = lambda call: 1
+    explain: Callable[[Call, Index, Kernel | None], Sequence[Remark]] = lambda call, at, kernel: ()
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call with one right answer. Its id is operation/subject/variant/name.
+
+    The subject is a format or a convention, and the variant is usually the output dtype.
+    `make` runs only when the case does, and must return fresh arrays each time.
+    `isolates` names the one thing that varies, if all else is held still.
+    `bounds` gives a `Bound` or None for each output. Without one, an output must be exact.
+    """
+
+    operation: Operation
+    subject: str
+    variant: str
+    name: str
+    purpose: str
+    make: Callable[[Generator], Call]
+    large: bool = False
+    isolates: str | None = None
+    bounds: Callable[[Call], Sequence[Bound | None]] | None = None
+
+    @property
+    def group(self) -> str:
+        return f"{self.operation.name}/{self.subject}"
+
+    @property
+    def id(self) -> str:
+        return f"{self.group}/{self.variant}/{self.name}"
+
+    def build(self) -> Call:
+        """The arguments. Variants share a seed, so they see the same data."""
+        return self.make(Generator(f"{self.group}/{self.name}"))
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """An error that a real runtime has made, and kernels that make it on purpose.
+
+    `kernels` maps the name of an operation to the wrong kernel, for the cases of `subjects`.
+    """
+
+    name: str
+    wrong: str
+    symptom: str
+    fix: str
+    source: str
+    subjects: tuple[str, ...]
+    kernels: Mapping[str, Kernel]
+
+    def applies_to(self, case: Case) -> bool:
+        return case.operation.name in self.kernels and case.subject in self.subjects
+
+    def to_json(self) -> dict[str, Any]:
+        texts = {key: getattr(self, key) for key in ("name", "wrong", "symptom", "fix", "source")}
+        return {**texts, "operations": list(self.kernels), "subjects": list(self.subjects)}

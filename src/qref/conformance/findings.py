@@ -1,0 +1,176 @@
+"""From many failures to few causes. One bug fails dozens of cases, and is told once."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from qref.conformance.case import Kernel, Remark
+from qref.conformance.judge import Verdict
+from qref.conformance.result import Difference, Result
+from qref.conformance.wording import counted, listed
+
+_PROBLEMS = {
+    "raised": "an exception",
+    "mutated": "a changed input",
+    "type": "no usable output",
+    "shape": "the wrong shape",
+    "dtype": "the wrong dtype",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Failures that seem to share a cause, told through `lead`, the smallest that shows it."""
+
+    title: str
+    lead: Result
+    failures: tuple[Result, ...]
+    remarks: tuple[Remark, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "title": self.title,
+            "lead": self.lead.case.id,
+            "mistake": self.lead.mistake and self.lead.mistake.to_json(),
+            "remarks": [remark._asdict() for remark in self.remarks],
+            "cases": [failure.case.id for failure in self.failures],
+        }
+
+
+def find_causes(results: Sequence[Result], kernels: dict[str, Kernel]) -> tuple[Finding, ...]:
+    """Group the failures, most numerous first. `kernels` are probed to explain the leads."""
+    failures = [result for result in results if result.verdict == Verdict.FAIL]
+    groups: dict[Hashable, list[Result]] = defaultdict(list)
+    for cause, group in _grouped(failures, _cause).items():
+        # The same pattern in several formats is most likely one bug, in the code they share.
+        patterns = _lead(group).patterns
+        shared = patterns and patterns[0].name not in ("misplaced", "same-positions")
+        groups[patterns[0].name if shared else cause] += group
+    largest_first = sorted(groups.values(), key=len, reverse=True)
+    return tuple(_finding(group, results, kernels) for group in largest_first)
+
+
+def _grouped(
+    results: Iterable[Result], key: Callable[[Result], Hashable]
+) -> dict[Hashable, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return groups
+
+
+def _cause(failure: Result) -> Hashable:
+    if failure.mistake:
+        return "mistake", failure.mistake.name
+    if failure.problem == "raised":  # by type: the messages of one bug vary with the shape
+        return "raised", failure.message.partition("(")[0]
+    return ("problem", failure.problem) if failure.problem else ("values", failure.case.subject)
+
+
+def _variant(result: Result) -> str:
+    return f"{result.case.group}/{result.case.variant}"
+
+
+def _lead(failures: Sequence[Result]) -> Result:
+    """In the first variant that fails, the smallest case among those that show the most."""
+    return min(
+        (failure for failure in failures if _variant(failure) == _variant(failures[0])),
+        key=lambda failure: (
+            failure.case.large,
+            all(pattern.name == "same-positions" for pattern in failure.patterns),
+            not failure.patterns,
+            failure.difference.size if failure.difference else 0,
+        ),
+    )
+
+
+def _finding(
+    failures: Sequence[Result], results: Sequence[Result], kernels: dict[str, Kernel]
+) -> Finding:
+    lead = _lead(failures)
+    case, call = lead.case, lead.case.build()
+    siblings = [result for result in results if _variant(result) == _variant(lead)]
+
+    remarks = _diagnosis(lead) + _isolation(failures, siblings)
+    remarks += [Remark("Case", f"{case.id}\n{case.purpose}\n{case.operation.name}({call})")]
+    if lead.difference:
+        remarks += _difference(lead.difference)
+        kernel = None if lead.mistake else kernels[case.operation.name]
+        remarks += case.operation.explain(call, lead.difference.at, kernel)
+    remarks += _extent(lead, failures, siblings)
+    return Finding(_title(lead, failures), lead, tuple(failures), tuple(remarks))
+
+
+def _title(lead: Result, failures: Sequence[Result]) -> str:
+    subjects = listed(list(dict.fromkeys(failure.case.subject for failure in failures)), limit=4)
+    cause = _PROBLEMS.get(lead.problem, "wrong values")
+    if lead.mistake:
+        cause = f"known mistake {lead.mistake.name}"
+    return f"{subjects}: {cause}, in {counted(len(failures), 'case')}"
+
+
+def _diagnosis(lead: Result) -> list[Remark]:
+    remarks = [Remark("Problem", lead.message)] if lead.message else []
+    if mistake := lead.mistake:
+        return [
+            *remarks,
+            Remark("Mistake", f"{mistake.wrong} Making that mistake reproduces your output."),
+            Remark("Fix", mistake.fix),
+            Remark("Symptom", mistake.symptom),
+            Remark("Seen in", mistake.source),
+        ]
+    if lead.difference:
+        seen = " ".join(pattern.text for pattern in lead.patterns)
+        remarks.append(Remark("Pattern", seen or "None, and no known mistake gives this output."))
+    return remarks
+
+
+def _isolation(failures: Sequence[Result], siblings: Sequence[Result]) -> list[Remark]:
+    """What the cases that vary one thing at a time have to say, if they disagree."""
+    failed = {failure.case.id for failure in failures}
+    guilty, cleared = {}, {}
+    for result in siblings:
+        if result.case.isolates and result.case.id in failed:
+            guilty[result.case.isolates] = True
+        elif result.case.isolates and result.verdict in (Verdict.EXACT, Verdict.WITHIN_BOUND):
+            cleared[result.case.isolates] = True
+    innocent = [name for name in cleared if name not in guilty]
+    if not guilty or not innocent:
+        return []
+    text = f"Varied one at a time: wrong for {listed(list(guilty))}; right for {listed(innocent)}."
+    return [Remark("Fields", text)]
+
+
+def _difference(difference: Difference) -> list[Remark]:
+    which = f" of output {difference.output}" if difference.output else ""
+    count = f"{difference.wrong:,} of {difference.size:,}"
+    width = max(len(difference.expected.number), len(difference.actual.number))
+    return [
+        Remark("Wrong", f"{count} elements{which}, first at {list(difference.at)}"),
+        *(
+            Remark(label, f"{value.number:>{width}}  {value.bits}")
+            for label, value in (("Expected", difference.expected), ("Got", difference.actual))
+        ),
+    ]
+
+
+def _extent(lead: Result, failures: Sequence[Result], siblings: Sequence[Result]) -> list[Remark]:
+    """The other failures in a line or two, and the cases beside the lead that pass."""
+    others = [failure for failure in failures if failure is not lead]
+    beside = [other.case.name for other in others if _variant(other) == _variant(lead)]
+    elsewhere = [other for other in others if _variant(other) != _variant(lead)]
+    lines = [listed(beside)] if beside else []
+    if elsewhere:
+        places = dict.fromkeys(
+            other.case.variant if other.case.group == lead.case.group else other.case.group
+            for other in elsewhere
+        )
+        lines.append(f"{counted(len(elsewhere), 'case')} in {listed(list(places))}")
+    passing = [
+        result.case.name
+        for result in siblings
+        if result.verdict in (Verdict.EXACT, Verdict.WITHIN_BOUND)
+    ]
+    remarks = [Remark("Also fails", "\n".join(lines)), Remark("Passes", listed(passing))]
+    return [remark for remark in remarks if remark.text]

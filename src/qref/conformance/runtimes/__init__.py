@@ -1,0 +1,28 @@
+"""Adapters for other people's runtimes. Each module is one, and imports its runtime itself.
+
+An adapter has `version()`, and a function for each operation that its runtime offers. It converts
+arguments and never computes: what the runtime lacks is unsupported.
+"""
+
+import importlib
+import pkgutil
+from types import ModuleType
+
+from qref.errors import QrefError, UnsupportedError
+
+
+def runtime_names() -> list[str]:
+    """Every adapter, whether or not its runtime is installed."""
+    return [module.name for module in pkgutil.iter_modules(__path__)]
+
+
+def load_runtime(name: str) -> ModuleType:
+    """The adapter called `name`. `UnsupportedError` says what to install."""
+    if name not in runtime_names():
+        raise QrefError(f"unknown runtime {name!r}: the choices are {', '.join(runtime_names())}")
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(
+            f"{error.name} is not installed: pip install 'qref-llm[{name}]'"
+        ) from None

@@ -1,0 +1,28 @@
+"""llama.cpp's `gguf` package, which decodes most types to float32 in NumPy."""
+
+from contextlib import suppress
+from importlib import metadata
+
+import gguf
+import numpy as np
+
+from qref.errors import UnsupportedError
+from qref.formats import QTensor
+from qref.numerics import FLOAT32, Array
+from qref.numerics.dtypes import DType
+
+
+def version() -> str:
+    return metadata.version("gguf")
+
+
+def dequantize(w: QTensor, dtype: DType) -> Array:
+    if dtype != FLOAT32:
+        raise UnsupportedError("outputs other than float32")
+    if w.nbytes == 0:  # it infers the number of rows from the number of bytes
+        raise UnsupportedError("empty tensors")
+    rows = w.parts["data"].reshape(*w.shape[:-1], -1)
+    if w.format.ggml_type in list(gguf.GGMLQuantizationType):
+        with suppress(NotImplementedError):
+            return np.asarray(gguf.dequantize(rows, gguf.GGMLQuantizationType(w.format.ggml_type)))
+    raise UnsupportedError("types that it has no decoder for")
