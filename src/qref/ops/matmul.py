@@ -14,9 +14,9 @@ from qref.numerics.dots import Arithmetic
 from qref.numerics.int8 import INT8_BLOCK, int8_chain
 from qref.ops.dequantize import dequantize
 
-# One segment of this many rows is worked on at a time, which keeps scratch memory under 64 MiB.
-_X_ROWS = 512
-_WEIGHT_ROWS = 2048
+# Work goes by slices, one segment at a time, which keeps scratch memory under 64 MiB.
+_SLICE_ROWS = 2048  # of the weight, and of x
+_SLICE_RESULTS = 2**17
 
 
 def matmul(
@@ -45,12 +45,12 @@ def matmul(
     x = np.asarray(x).reshape(plan.rows, plan.width)
     out = np.empty((plan.rows, plan.columns), plan.dtype)
     for product in plan.products():
-        row_slices = _cut(product.weight_rows, _WEIGHT_ROWS)
-        column_slices = _cut(product.part.columns, _WEIGHT_ROWS)
+        row_slices = _cut(product.weight_rows, _SLICE_ROWS)
+        column_slices = _cut(product.part.columns, _SLICE_ROWS)
         for weight_rows, columns in zip(row_slices, column_slices, strict=True):
             weights = select(product.part.tensor, weight_rows)
             biases = None if bias is None else bias[columns]
-            for rows in _cut(product.rows, _X_ROWS):
+            for rows in _cut(product.rows, min(_SLICE_ROWS, _SLICE_RESULTS // weights.rows)):
                 out[rows, columns] = _multiply(x[rows], weights, biases, plan)
     return out.reshape(plan.shape)
 
