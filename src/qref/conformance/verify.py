@@ -1,0 +1,165 @@
+"""Every tensor of a real checkpoint, through the reference and the backends."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from qref.backend import Backend, backend_names, load_backend
+from qref.checkpoint import Checkpoint
+from qref.conformance.case import Call, Case, Remark
+from qref.conformance.cases.decoding import DEQUANTIZE
+from qref.conformance.catalogue import all_mistakes
+from qref.conformance.judge import Verdict
+from qref.conformance.provenance import explain_element
+from qref.conformance.result import Result
+from qref.conformance.trial import Trial
+from qref.errors import QrefError, UnsupportedError
+from qref.formats import QTensor
+from qref.formats.tensor import select, slices
+from qref.numerics import FLOATS, as_dtype
+from qref.numerics.dtypes import DType
+
+FORMAT_VERSION = 1
+
+# The most values that are decoded at once. It bounds the memory, whatever the tensor's size.
+SLICE = 2**22
+
+
+@dataclass(frozen=True)
+class TensorFinding:
+    """The first thing that went wrong with one tensor on one backend."""
+
+    tensor: str
+    format: str
+    dtype: str
+    verdict: Verdict
+    index: tuple[int, ...] | None  # of the first differing element, in the whole tensor
+    remarks: dict[str, str]
+
+
+@dataclass
+class BackendResult:
+    device: str
+    exact_tensors: int = 0
+    findings: list[TensorFinding] = field(default_factory=list)
+
+
+@dataclass
+class Verification:
+    """`formats` counts the tensors that were compared; `refused` has the cause for the rest."""
+
+    backends: dict[str, BackendResult]
+    refused: dict[str, str]
+    formats: dict[str, int] = field(default_factory=dict)
+    dtypes: list[str] = field(default_factory=list)
+    values: int = 0
+
+    @property
+    def ok(self) -> bool:
+        """Whether every backend gave the reference's bytes for every tensor in the file."""
+        return not self.refused and not any(result.findings for result in self.backends.values())
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "ok": self.ok, **asdict(self)}
+
+
+def runnable_backends() -> tuple[dict[str, Backend], dict[str, str]]:
+    """The installed backends that can run here, and the reason for each that cannot."""
+    backends, reasons = {}, {}
+    for name in backend_names():
+        try:
+            backends[name] = load_backend(name)
+        except UnsupportedError as error:
+            reasons[name] = str(error)
+    return backends, reasons
+
+
+def total_values(model: Checkpoint) -> int:
+    """How many values `verify` will report to `advance`."""
+    return sum(math.prod(model[name].shape) for name in model if name not in model.refused)
+
+
+def verify(
+    model: Checkpoint,
+    backends: Mapping[str, Backend],
+    dtype: object = None,
+    advance: Callable[[str, int], None] = lambda name, values: None,
+) -> Verification:
+    """Compare bytes in `dtype`, or else in every dtype that each tensor decodes to."""
+    chosen = None if dtype is None else as_dtype(dtype)
+    if chosen is not None and chosen not in FLOATS:
+        raise QrefError(f"cannot verify in {chosen}: the choices are float32, float16 and bfloat16")
+    if not backends:
+        raise UnsupportedError("no backend can run here, so nothing was verified")
+    if not model:
+        raise QrefError("the model holds no tensors, so nothing was verified")
+    results = {name: BackendResult(backend.device().name) for name, backend in backends.items()}
+    report = Verification(results, dict(model.refused))
+    for w in (model[name] for name in model if name not in model.refused):
+        dtypes = w.format.output_dtypes if chosen is None else (chosen,)
+        findings = _verify_tensor(w, backends, dtypes, advance)
+        for name, result in results.items():
+            if name in findings:
+                result.findings.append(findings[name])
+            else:
+                result.exact_tensors += 1
+        report.formats[w.format.name] = report.formats.get(w.format.name, 0) + 1
+        report.dtypes += [str(dtype) for dtype in dtypes if str(dtype) not in report.dtypes]
+        report.values += math.prod(w.shape)
+    return report
+
+
+def _verify_tensor(
+    w: QTensor,
+    backends: Mapping[str, Backend],
+    dtypes: Sequence[DType],
+    advance: Callable[[str, int], None],
+) -> dict[str, TensorFinding]:
+    """The first finding of each backend that has one."""
+    findings: dict[str, TensorFinding] = {}
+    remaining = {name: backend.dequantize for name, backend in backends.items()}
+    for rows, columns in slices(w, SLICE):
+        piece = select(w, rows, columns)
+        for dtype in dtypes:
+            if not remaining:
+                break
+            trial = Trial.of(_case(piece, dtype))
+            suspects = [mistake for mistake in all_mistakes() if mistake.applies_to(trial.case)]
+            for name, kernel in list(remaining.items()):
+                result = trial.run(kernel, strict=True, suspects=suspects, patterns=False)
+                if result.verdict != Verdict.EXACT:
+                    findings[name] = _finding(w, rows.start, columns.start, result)
+                    del remaining[name]
+        advance(w.name, math.prod(piece.shape))
+    return findings
+
+
+def _case(piece: QTensor, dtype: DType) -> Case:
+    """A slice of a real tensor as a case, so that the suite's judge and mistakes apply to it."""
+    call = Call({"w": piece, "dtype": dtype})
+    return Case(DEQUANTIZE, piece.format.name, str(dtype), piece.name, "", lambda generator: call)
+
+
+def _finding(w: QTensor, first_row: int, first_column: int, result: Result) -> TensorFinding:
+    """What a slice's result says of the whole tensor, given where the slice starts."""
+    index, remarks = None, [Remark("Problem", result.message)]
+    if difference := result.difference:
+        row, column = first_row + difference.at[0], first_column + difference.at[1]
+        index = (*map(int, np.unravel_index(row, w.shape[:-1])), column)
+        remarks = [
+            Remark("First at", str(list(index))),
+            Remark("Expected", "  ".join(difference.expected)),
+            Remark("Got", "  ".join(difference.actual)),
+            *explain_element(w, row, column),
+        ]
+    if mistake := result.mistake:
+        remarks += [
+            Remark("Mistake", f"{mistake.name}: {mistake.wrong}"),
+            Remark("Fix", mistake.fix),
+        ]
+    return TensorFinding(
+        w.name, w.format.name, result.case.variant, result.verdict, index, dict(remarks)
+    )
