@@ -6,6 +6,7 @@ Every count is held to a limit, and to the bytes that remain, before anything is
 import math
 import mmap
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,7 @@ MAX_NESTING = 8
 
 DEFAULT_ALIGNMENT = 32
 
+_LENGTH = struct.Struct("<Q")
 _STRING, _ARRAY = 8, 9
 _NUMBERS = {
     0: "<u1",
@@ -107,6 +109,17 @@ class _Cursor:
         # Some vocabularies hold broken UTF-8. Escaping it keeps every byte.
         return self.take(self.count("bytes of text", limit)).decode(errors="surrogateescape")
 
+    def strings(self, count: int) -> Iterator[str]:
+        """`string`, with the calls written out: a vocabulary is most of the time of opening."""
+        file, end = self.file, self.end
+        for _ in range(count):
+            start = self.position + 8
+            if start <= end and (stop := start + _LENGTH.unpack_from(file, start - 8)[0]) <= end:
+                self.position = stop
+                yield file[start:stop].decode("utf-8", "surrogateescape")
+            else:
+                yield self.string()  # which says what is wrong
+
     def numbers(self, type_id: int, count: int) -> Array:
         dtype = np.dtype(_NUMBERS[type_id])
         return np.frombuffer(self.take(count * dtype.itemsize), dtype)
@@ -136,7 +149,7 @@ def _read_metadata(cursor: _Cursor, count: int) -> dict[str, Any]:
         cursor.subject = f"metadata key {key!r}"
         if key in metadata:
             raise cursor.error("appears twice")
-        metadata[key] = _read_value(cursor, _read_type(cursor), depth=0)
+        metadata[key] = _read_value(cursor, _read_type(cursor))
     return metadata
 
 
@@ -147,11 +160,11 @@ def _read_type(cursor: _Cursor) -> int:
     return type_id
 
 
-def _read_value(cursor: _Cursor, type_id: int, depth: int) -> Any:
+def _read_value(cursor: _Cursor, type_id: int) -> Any:
     if type_id == _STRING:
         return cursor.string()
     if type_id == _ARRAY:
-        return _read_array(cursor, depth + 1)
+        return _read_array(cursor, depth=1)
     return cursor.numbers(type_id, 1).item()
 
 
@@ -165,7 +178,9 @@ def _read_array(cursor: _Cursor, depth: int) -> Array | tuple[Any, ...]:
     cursor.items += count
     if cursor.items > MAX_ITEMS:
         raise cursor.error(f"claims {count} items, past the limit of {MAX_ITEMS} for a header")
-    return tuple(_read_value(cursor, type_id, depth) for _ in range(count))
+    if type_id == _STRING:
+        return tuple(cursor.strings(count))
+    return tuple(_read_array(cursor, depth + 1) for _ in range(count))
 
 
 def _read_table(cursor: _Cursor, count: int) -> tuple[TensorEntry, ...]:
