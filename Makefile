@@ -1,0 +1,54 @@
+# Each target sets up what it needs. `make test PYTEST_OPTIONS="-m gpu"` passes options on.
+
+PYTHON ?= python3
+PYTEST_OPTIONS ?=
+
+DEV := .venv
+DEMO := .venv-demo
+TORCH := $(shell grep '^torch==' constraints.txt)
+GPU := $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
+
+.PHONY: demo test lint spec
+
+# The demo keeps to the small cases; `qref conform` alone runs them all.
+demo: $(DEMO)/installed $(if $(filter-out 0,$(GPU)),$(DEMO)/installed-gpu)
+	@printf '\n== Code from another project: the gguf package, which decodes to float32 ==\n\n'
+	$(DEMO)/bin/qref conform 'dequantize/*/float32' --small --runtime gguf
+	@printf '\n== A port with a bug, which has to fail ==\n\n'
+	$(DEMO)/bin/qref conform dequantize/q4_k --kernel examples/broken_q4_k.py:dequantize; test $$? = 1
+ifeq ($(GPU),0)
+	@printf '\nnvidia-smi finds no GPU, so the CUDA and Triton backends were not run.\n'
+else
+	@printf '\n== Both backends, on the GPU ==\n\n'
+	$(DEMO)/bin/qref conform dequantize/q4_k gather/q4_k --small --backend cuda --backend triton
+endif
+
+# The first run builds ggml's C library, which takes cmake and a C++ compiler.
+test: $(DEV)/installed
+	$(DEV)/bin/python tests/oracles/ggml.py
+	$(DEV)/bin/pytest -n 2 $(PYTEST_OPTIONS)
+
+lint: $(DEV)/installed
+	$(DEV)/bin/ruff check
+	$(DEV)/bin/ruff format --check
+	$(DEV)/bin/mypy --strict src
+	$(DEV)/bin/lint-imports
+
+spec: $(DEMO)/installed
+	$(DEMO)/bin/python -m qref.teach.spec_pages spec/formats
+
+$(DEV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/pip install --quiet $(TORCH)
+	$(DEV)/bin/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	@touch $@
+
+$(DEMO)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install --quiet --constraint constraints.txt --editable '.[gguf]'
+	@touch $@
+
+# Unconstrained, so that pip can choose the CUDA build of torch that goes with our Triton.
+$(DEMO)/installed-gpu: $(DEMO)/installed
+	$(DEMO)/bin/pip install --editable '.[cuda,triton]'
+	@touch $@
