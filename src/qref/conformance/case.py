@@ -42,7 +42,11 @@ class Call:
     def arrays(self) -> dict[str, Array]:
         """Every array among the arguments, named as in "ids" or "w.data": a raw file's worth."""
         arrays: dict[str, Array] = {}
+        named = self._arguments
         for name, value in self._arguments.items():
+            if isinstance(value, tuple):  # the parts of a fused weight: "w.0.data", "w.1.data"
+                named |= {f"{name}.{index}": part for index, part in enumerate(value)}
+        for name, value in named.items():
             if isinstance(value, QTensor):
                 arrays |= {f"{name}.{part}": data for part, data in value.parts.items()}
             elif isinstance(value, np.ndarray):

@@ -1,0 +1,94 @@
+"""How far from the float64 product a right matmul can be. `spec/matmul.md` has the derivation.
+
+A call's `arithmetic` and `compute_dtype` declare its precision. The order of its sums is free.
+"""
+
+import numpy as np
+
+from qref.arguments.matmul import MatmulPlan, plan_matmul
+from qref.conformance.case import Bound, Call
+from qref.conformance.numbers import float_info
+from qref.formats import BlockFormat, QTensor, ScaledCodes
+from qref.formats.tensor import host_bytes, select
+from qref.numerics import FLOAT32, Array, TensorCore, cast
+from qref.numerics.int8 import INT8_BLOCK
+from qref.ops.dequantize import dequantize
+
+_ROUNDOFF = 2.0**-24  # the relative error of a float32 operation
+_LEAST = 2.0**-149  # the least positive float32
+
+# Beside K additions, a term may meet these roundings: its product, three scales, its
+# offset, the bias, the weight's own float32 value, and one that covers the float64 evaluation.
+_OTHER_ROUNDINGS = 8
+
+
+def matmul_bounds(call: Call) -> list[Bound]:
+    """The bound of each output element. It is not finite where an operand is not."""
+    plan = plan_matmul(*call.inputs.values(), **call.options)
+    x = call.inputs["x"].reshape(plan.rows, plan.width)
+    bias = call.options.get("bias", np.zeros(plan.columns, np.float32))
+    value, radius = np.zeros((2, plan.rows, plan.columns))
+    with np.errstate(all="ignore"):
+        for product in plan.products():
+            rows, columns = _span(product.rows), _span(product.part.columns)
+            w = select(product.part.tensor, _span(product.weight_rows))
+            own_bias = bias[columns].astype(np.float64)
+            value[rows, columns], radius[rows, columns] = _bound(x[rows], w, own_bias, plan)
+        if plan.dtype != FLOAT32:
+            info = float_info(plan.dtype)
+            radius += np.maximum(np.abs(value) + radius, float(info.tiny)) * float(info.eps) / 2
+    # An infinite radius would accept anything. NaN accepts only what the reference gives.
+    radius[np.isinf(radius)] = np.nan
+    return [Bound(value.reshape(plan.shape), radius.reshape(plan.shape))]
+
+
+def _bound(x: Array, w: QTensor, bias: Array, plan: MatmulPlan) -> Bound:
+    """[M, K], [N, K], [N] -> the float64 product and the error of its float32 total, [M, N]."""
+    activations, weights = x.astype(np.float64), dequantize(w, FLOAT32).astype(np.float64)
+    x_error = _activation_error(x, plan)
+    w_error = np.abs(dequantize(w, plan.compute_dtype).astype(np.float64) - weights)
+    x_size, w_size = np.abs(activations) + x_error, _weight_sizes(w)
+    from_operands = x_error @ w_size.T + x_size @ w_error.T
+
+    w_size, roundoff = w_size + w_error, _ROUNDOFF
+    if isinstance(model := plan.arithmetic, TensorCore):
+        # At worst a product has a step to itself, which cuts it, the accumulator and their sum.
+        roundoff = 2 * 2.0**-model.fraction_bits + 2.0**-model.result_bits
+        # A subnormal operand is aligned as if it were the least normal number.
+        tiny = float(float_info(plan.compute_dtype).tiny)
+        x_size, w_size = (np.maximum(size, tiny * (size > 0)) for size in (x_size, w_size))
+    roundings = plan.width + _OTHER_ROUNDINGS
+    growth = np.expm1(roundings * np.log1p(roundoff))
+    # In int8, what a product of scales loses by underflow is then multiplied by two codes.
+    underflow = 2 * roundings * _LEAST * (2**14 if plan.arithmetic == "int8" else 1)
+    from_sums = growth * (x_size @ w_size.T + np.abs(bias)) + (1 + growth) * underflow
+    return Bound(activations @ weights.T + bias, from_operands + from_sums)
+
+
+def _activation_error(x: Array, plan: MatmulPlan) -> Array:
+    """How far each activation may move before it is multiplied: float64 [M, K]."""
+    exact = x.astype(np.float64)
+    if isinstance(plan.arithmetic, TensorCore):
+        return np.asarray(np.abs(cast(x, plan.compute_dtype).astype(np.float64) - exact))
+    if plan.arithmetic == "ieee":
+        return np.zeros_like(exact)
+    sizes = np.abs(exact).reshape(-1, INT8_BLOCK)
+    largest = sizes.max(axis=1, keepdims=True)
+    # The nearest code is at most half a step away, and no further than the code 0. The scale,
+    # its reciprocal and the quotient are rounded, and 127 steps of a subnormal scale fall short.
+    error = np.minimum(largest / 254, sizes) + 4 * _ROUNDOFF * largest + 64 * _LEAST
+    return np.asarray(error).reshape(x.shape)
+
+
+def _weight_sizes(w: QTensor) -> Array:
+    """|scale * code| + |offset|, since a kernel may sum the two apart: float64 [N, K]."""
+    if not isinstance(w.format, BlockFormat):
+        return np.asarray(np.abs(dequantize(w, FLOAT32).astype(np.float64)))
+    decoded = w.format.scaled_codes(host_bytes(w))
+    offsets = None if decoded.offsets is None else np.abs(decoded.offsets)
+    sizes = ScaledCodes(np.abs(decoded.codes.astype(np.int16)), np.abs(decoded.scales), offsets)
+    return sizes.values().astype(np.float64).reshape(w.shape)
+
+
+def _span(indices: range) -> slice:
+    return slice(indices.start, indices.stop)

@@ -1,0 +1,171 @@
+"""Activations and weights for the matmul cases. Each function returns the call's arguments."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from qref.conformance import numbers
+from qref.conformance.blocks import as_tensor, neutral_blocks, ordinary_tensor, scales_of
+from qref.conformance.generator import Generator
+from qref.formats import Format, PlainFormat, QTensor, find_format
+from qref.numerics import FLOAT16, FLOAT32, Array, cast
+from qref.numerics.dtypes import DType
+from qref.numerics.int8 import INT8_BLOCK
+from qref.ops.dequantize import dequantize
+
+Arguments: TypeAlias = dict[str, Any]
+
+
+def _activations(generator: Generator, *shape: int, dtype: DType = FLOAT16) -> Array:
+    return numbers.ordinary(generator, dtype, *shape)
+
+
+def _weight(format: Format, generator: Generator, *shape: int) -> QTensor:
+    """Random values that float16 has the range for."""
+    if isinstance(format, PlainFormat) and format.dtype.kind == "i":
+        limit = min(np.iinfo(format.dtype).max, 30_000)
+        return _plain(format, generator.integers(-limit, limit, *shape))
+    return ordinary_tensor(format, generator, *shape)
+
+
+def _plain(format: PlainFormat, values: Array) -> QTensor:
+    return QTensor(format, values.shape, {"data": values.astype(format.dtype)})
+
+
+def ordinary(
+    format: Format,
+    generator: Generator,
+    *,
+    shape: tuple[int, ...],
+    x_dtype: DType = FLOAT16,
+    exponent: int = 0,
+    bias_dtype: DType | None = None,
+) -> Arguments:
+    """`shape` is (M, N, K). The activations are below 2^(exponent + 1)."""
+    rows, columns, width = shape
+    x = np.ldexp(_activations(generator, rows, width, dtype=FLOAT32), exponent)
+    arguments = {"x": cast(x, x_dtype), "w": _weight(format, generator, columns, width)}
+    if bias_dtype is not None:
+        arguments["bias"] = numbers.ordinary(generator, bias_dtype, columns)
+    return arguments
+
+
+def leading_axes(format: Format, generator: Generator, *, axes: tuple[int, ...]) -> Arguments:
+    return {"x": _activations(generator, *axes, 256), "w": _weight(format, generator, 7, 256)}
+
+
+def strided(format: Format, generator: Generator, *, rows: int, step: int) -> Arguments:
+    """Every other row of a wider matrix, starting at an odd column and taking each `step`th."""
+    x = _activations(generator, 2 * rows, 256 * step + 7)[::2, 3 : 3 + 256 * step : step]
+    return {"x": x, "w": _weight(format, generator, 7, 256)}
+
+
+def batched(format: Format, generator: Generator, *, rows: int) -> Arguments:
+    x, w = _activations(generator, 3, 1, rows, 256), _weight(format, generator, 3, 1, 5, 256)
+    return {"x": x, "w": w, "bias": _activations(generator, 5)}
+
+
+def fused(format: Format, generator: Generator, *, rows: int) -> Arguments:
+    other = find_format("q8_0" if format.name == "q4_k" else "q4_k")
+    parts = [_weight(kind, generator, count, 256) for kind, count in ((format, 9), (other, 6))]
+    x, bias = _activations(generator, rows, 256), _activations(generator, 15)
+    return {"x": x, "w": tuple(parts), "bias": bias}
+
+
+def plain_array(format: Format, generator: Generator) -> Arguments:
+    return {"x": _activations(generator, 3, 256), "w": _activations(generator, 7, 256)}
+
+
+def wide_range(format: Format, generator: Generator, *, rows: int) -> Arguments:
+    x = numbers.finite(generator, FLOAT16, rows, 256)
+    x[0, :INT8_BLOCK], x[0, -INT8_BLOCK:] = 0.0, -0.0
+    return {"x": x, "w": _weight(format, generator, 7, 256)}
+
+
+def ties(format: Format, generator: Generator) -> Arguments:
+    """Each 32 has a scale of exactly 1, and activations midway between two codes."""
+    x = generator.integers(-126, 126, 3, 256) + 0.5
+    x[:, ::INT8_BLOCK] = 127
+    return {"x": x.astype(FLOAT16), "w": _weight(format, generator, 7, 256)}
+
+
+def non_finite_activations(format: Format, generator: Generator, *, rows: int) -> Arguments:
+    x = _activations(generator, rows, 256)
+    x[1, 5], x[2, 255], x[3, 40], x[3, 200] = np.inf, np.nan, np.inf, -np.inf
+    return {"x": x, "w": _weight(format, generator, 7, 256)}
+
+
+def edge_weights(format: Format, generator: Generator, *, rows: int) -> Arguments:
+    """A row of weights for each awkward float16: as its first scale, or as a plain weight."""
+    values = np.append(numbers.edges(FLOAT16), np.float16(np.nan))[:, None]
+    w = _weight(format, generator, len(values), 256)
+    blocks = w.parts["data"][:, : format.block_bytes]
+    if isinstance(format, PlainFormat):
+        blocks[...] = values.view(np.uint8)
+    for scale in scales_of(format):
+        scale.write(blocks, values)
+    return {"x": _activations(generator, rows, 256), "w": w}
+
+
+def _dyadic_weight(
+    format: Format, generator: Generator, rows: int, width: int, exponent: int = -4
+) -> QTensor:
+    """Random codes under scales of 2^exponent or twice that. Plain weights are integers."""
+    if isinstance(format, PlainFormat):
+        return _plain(format, generator.integers(-8, 9, rows, width))
+    blocks = generator.bytes(rows * width // format.block_size, format.block_bytes)
+    for scale in scales_of(format):
+        powers = np.ldexp(1.0, exponent + generator.integers(0, 2, len(blocks), 1))
+        one = numbers.from_bits(scale.one, scale.dtype)
+        scale.write(blocks, one if scale.is_byte else powers.astype(scale.dtype))
+    return as_tensor(format, blocks, rows)
+
+
+def _exact_columns(w: QTensor) -> Array:
+    """bool [K]: where no weight is changed by rounding to float16, so a kernel need not round."""
+    return np.asarray((dequantize(w, FLOAT16) == dequantize(w, FLOAT32)).all(axis=0))
+
+
+def order_proof(
+    format: Format, generator: Generator, *, shape: tuple[int, ...], exponent: int = 0
+) -> Arguments:
+    """Every term is a whole number of one unit, and their magnitudes add up to under 2^24 units.
+
+    One activation in each 32 is ±127, which makes the int8 scale 2^exponent and the codes exact.
+    """
+    rows, columns, width = shape
+    w = _dyadic_weight(format, generator, columns, width)
+    usable = _exact_columns(w)
+    x = generator.integers(-3, 4, rows, width) * usable
+    ranks = (generator.integers(1, 2**32, rows, width) * usable).reshape(-1, INT8_BLOCK)
+    blocks = x.reshape(-1, INT8_BLOCK)
+    signs = 2 * generator.integers(0, 2, len(blocks)) - 1
+    blocks[np.arange(len(blocks)), ranks.argmax(axis=1)] = 127 * signs
+    return {"x": np.ldexp(x.astype(np.float32), exponent).astype(FLOAT16), "w": w}
+
+
+def one_hot(format: Format, generator: Generator) -> Arguments:
+    w = _dyadic_weight(format, generator, 3, 256)
+    return {"x": np.diag(127 * _exact_columns(w)).astype(FLOAT16), "w": w}
+
+
+def large_total(format: Format, generator: Generator) -> Arguments:
+    """256 equal weights of magnitude 1 or more, under activations of 300."""
+    if isinstance(format, PlainFormat):
+        w = _plain(format, np.ones((3, 256)))
+    else:
+        w = as_tensor(format, neutral_blocks(format, 3 * 256 // format.block_size), rows=3)
+    return {"x": np.full((2, 256), 300, FLOAT16), "w": w}
+
+
+def large_block_sum(format: Format, generator: Generator) -> Arguments:
+    """32 activations of 2100, under weights so small that the product fits float16."""
+    x = _activations(generator, 2, 256)
+    x[:, :INT8_BLOCK] = 2100
+    return {"x": x, "w": _dyadic_weight(format, generator, 7, 256, exponent=-13)}
+
+
+def full_scale(format: Format, generator: Generator) -> Arguments:
+    """Every activation code is 127 in one row and -127 in the other."""
+    x = np.array([[1], [-1]], FLOAT16).repeat(256, axis=1)
+    return {"x": x, "w": _weight(format, generator, 7, 256)}
