@@ -11,7 +11,17 @@ if missing := [name for name in ("torch", "triton") if find_spec(name) is None]:
 
 from qref_triton.interpreter import interpret
 from qref_triton.ops.dequantize import dequantize, gather
+from qref_triton.ops.matmul.call import matmul, matmul_workspace, native_arithmetic
 from qref_triton.runtime.launch import device
 from qref_triton.runtime.weights import prepare
 
-__all__ = ["dequantize", "device", "gather", "interpret", "prepare"]
+__all__ = [
+    "dequantize",
+    "device",
+    "gather",
+    "interpret",
+    "matmul",
+    "matmul_workspace",
+    "native_arithmetic",
+    "prepare",
+]

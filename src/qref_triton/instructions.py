@@ -6,6 +6,7 @@ from triton.language import tensor
 
 PERMUTE = tl.constexpr("prmt.b32 $0, $1, $2, $3;")
 COUNT_ONES = tl.constexpr("popc.b32 $0, $1;")
+DOT_BYTES = tl.constexpr("dp4a.s32.s32 $0, $1, $2, $3;")
 QUIET_HALVES = tl.constexpr(
     "{ .reg .b32 nan; set.nan.u32.f16x2 nan, $1, $1; lop3.b32 $0, nan, 0x7E007E00, $1, 0xCA; }"
 )
@@ -21,6 +22,13 @@ def permute(low: tensor, high: tensor, selector: tensor) -> tensor:
 @triton.jit
 def count_ones(word: tensor) -> tensor:
     return tl.inline_asm_elementwise(COUNT_ONES, "=r,r", [word], tl.uint32, is_pure=True, pack=1)
+
+
+@triton.jit
+def dot_bytes(left: tensor, right: tensor, total: tensor) -> tensor:
+    """`total` plus the dot product of two words of four int8."""
+    words = [left.to(tl.int32), right.to(tl.int32), tl.cast(total, tl.int32)]
+    return tl.inline_asm_elementwise(DOT_BYTES, "=r,r,r,r", words, tl.int32, is_pure=True, pack=1)
 
 
 @triton.jit

@@ -32,8 +32,10 @@ from qref.errors import UnsupportedError
 from qref.launch import Device
 from qref.numerics import BFLOAT16, Array
 from qref_triton import instructions
+from qref_triton.numerics import dot_arithmetic
 
 _stock_cast = InterpreterBuilder.cast_impl
+_stock_dot = InterpreterBuilder.create_dot
 _stock_patch_lang = interpreter._patch_lang
 _OPERATORS = [f"__{name}__" for name in ("add", "sub", "mul", "floordiv", "and", "or", "xor")]
 _devices: list[Device] = []
@@ -47,6 +49,8 @@ def interpret(arch: str = "sm_90") -> Iterator[None]:
         (JITFunction, "__call__", _call),
         (interpreter, "_patch_lang", _patch_lang),
         (InterpreterBuilder, "cast_impl", _cast),
+        (InterpreterBuilder, "create_fma", _fma),
+        (InterpreterBuilder, "create_dot", _dot),
         (InterpreterBuilder, "create_inline_asm", _inline_asm),
         # The checks for integer overflow are computed and then ignored.
         (interpreter.interpreter_builder, "options", InterpreterOptions(sanitize_overflow=False)),
@@ -122,6 +126,43 @@ def _cast(builder: InterpreterBuilder, source: TensorHandle, target: tl.dtype) -
     return _handle(numerics.cast(values, floats[dtype]), dtype)
 
 
+def _fma(builder: InterpreterBuilder, *operands: TensorHandle) -> TensorHandle:
+    if any(operand.dtype.scalar != tl.float32 for operand in operands):
+        raise UnsupportedError("the interpreter models tl.fma in float32 only")
+    return _handle(numerics.fma(*map(_values, operands)), tl.float32)
+
+
+def _dot(
+    builder: InterpreterBuilder,
+    left: TensorHandle,
+    right: TensorHandle,
+    start: TensorHandle,
+    precision: Any,
+    *flags: Any,
+) -> TensorHandle:
+    dtype = left.dtype.scalar
+    if dtype.is_int():
+        return _stock_dot(builder, left, right, start, precision, *flags)
+    is_chain = dtype == tl.float32 and precision.name == "IEEE"
+    if start.dtype.scalar != tl.float32 or not (is_chain or dtype in (tl.float16, tl.bfloat16)):
+        raise UnsupportedError(
+            "the interpreter models tl.dot into float32, of 16-bit floats or of float32 with "
+            'input_precision="ieee"'
+        )
+    arithmetic = "ieee" if is_chain else dot_arithmetic(_devices[-1].arch)
+    a, b, result = _values(left), _values(right), _values(start).copy()
+    for batch in np.ndindex(result.shape[:-2]):
+        result[batch] = numerics.dot(
+            a[batch], b[batch].T, arithmetic=arithmetic, start=result[batch]
+        )
+    return _handle(result, tl.float32)
+
+
+def _dot_bytes(left: Array, right: Array, total: Array) -> Array:
+    a, b = (np.ascontiguousarray(word)[..., None].view(np.int8) for word in (left, right))
+    return np.asarray(total + (a.astype(np.int32) * b).sum(axis=-1, dtype=np.int32))
+
+
 def _permute(low: Array, high: Array, selector: Array) -> Array:
     pool = low.astype(np.uint64) | high.astype(np.uint64) << 32
     result = np.zeros_like(low)
@@ -135,6 +176,7 @@ def _permute(low: Array, high: Array, selector: Array) -> Array:
 _INSTRUCTIONS: dict[str, Callable[..., Array]] = {
     instructions.PERMUTE.value: _permute,
     instructions.COUNT_ONES.value: lambda word: np.bitwise_count(word).astype(np.uint32),
+    instructions.DOT_BYTES.value: _dot_bytes,
     instructions.QUIET_HALVES.value: numerics.unify_nans,
 }
 

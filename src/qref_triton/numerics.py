@@ -7,6 +7,11 @@ from triton.language import tensor
 from qref_triton.instructions import quiet_halves
 
 
+def dot_arithmetic(arch: int) -> str:
+    """What `tl.dot` of 16-bit floats computes on `arch`. Turing's tensor cores go unused."""
+    return {7: "ieee", 8: "sm80", 9: "sm90"}.get(arch // 10, "sm100")
+
+
 @triton.jit
 def cast(values: tensor, dtype: tl.constexpr) -> tensor:
     """Round once to `dtype`. Values that already have it keep their bits, as NaN payloads."""

@@ -44,6 +44,11 @@ class Decoder:
         return self.block_size == 1
 
     @property
+    def parts(self) -> int:
+        """How many scales lie under 32 values."""
+        return 2 if self.group_size == 16 else 1
+
+    @property
     def alignment(self) -> int:
         """Blocks must start at multiples of this. All in a row do, if the first does."""
         return math.gcd(self.block_bytes, 8)

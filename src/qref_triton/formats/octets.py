@@ -6,6 +6,7 @@ from triton.language import tensor
 
 from qref_triton.formats.words import EACH, Octet
 from qref_triton.instructions import permute
+from qref_triton.tiles import stack
 
 
 @triton.jit
@@ -26,26 +27,74 @@ def read_octet(
 
 
 @triton.jit
-def code_as_float(codes: tensor, byte: tl.constexpr) -> tensor:
-    """One int8 of a word. Placing code + 128 in the fraction of 2^23 beats a conversion."""
-    biased = permute(0x4B000000, codes ^ EACH * 128, 0x3004 + byte)
-    return biased.to(tl.float32, bitcast=True) - (2.0**23 + 128)
+def read_group(row: tensor, group: tensor, codebook: tensor, decoder: tl.constexpr) -> tl.tuple:
+    """All of a group: its eight words of codes, and the scale and offset of each half."""
+    words: tl.tuple = ()
+    scales: tl.tuple = ()
+    offsets: tl.tuple = ()
+    for octet in tl.static_range(4):
+        first, second, scale, offset = read_octet(row, group, octet, codebook, decoder)
+        words += (first, second)
+        if octet % 2 == 0:
+            scales += (scale,)
+            offsets += (offset,)
+    return words, scales, offsets
+
+
+@triton.jit
+def as_floats(words: tensor) -> tensor:
+    """Words of int8 [..., count] -> float32 [..., 4 * count].
+
+    Placing code + 128 in the fraction of 2^23 is several times faster than a conversion.
+    """
+    biased = words ^ EACH * 128
+    bits: tl.tuple = ()
+    for byte in tl.static_range(4):
+        bits += (permute(0x4B000000, biased, 0x3004 + byte),)
+    floats = stack(bits).to(tl.float32, bitcast=True) - (2.0**23 + 128)
+    return floats.reshape(words.shape[0], words.shape[1], 4 * words.shape[2])
+
+
+@triton.jit
+def scaled(words: tensor, scale: tensor, offset: tensor, decoder: tl.constexpr) -> tensor:
+    """Words [a, b, count] with their scale and offset [a, b] -> float32 [a, b, 4 * count]."""
+    if decoder.has_offsets:
+        # These formats' products fit in 24 bits, so fusing skips a rounding that does nothing.
+        values = tl.fma(as_floats(words), scale[:, :, None], offset[:, :, None])
+    else:
+        values = as_floats(words) * scale[:, :, None]  # adding 0 would lose the sign of -0
+    return values
+
+
+@triton.jit
+def as_rows(values: tensor) -> tensor:
+    """[runs, rows, length] -> [rows, runs * length].
+
+    Decoders work on [runs, rows], because Triton lays threads along the first axis of a
+    scattered load, and neighbouring threads should read neighbouring bytes.
+    """
+    return values.permute(1, 0, 2).reshape(values.shape[1], values.shape[0] * values.shape[2])
 
 
 @triton.jit
 def octet_values(row: tensor, index: tensor, codebook: tensor, decoder: tl.constexpr) -> tensor:
-    """Octets `index` [count, 1] after pointers `row` [1, rows] -> float32 [rows, 8 * count].
-
-    Octets come first because Triton lays threads along the first axis of a scattered load.
-    """
+    """Octets `index` [count, 1] after pointers `row` [1, rows] -> float32 [rows, 8 * count]."""
     first, second, scale, offset = read_octet(row, index >> 2, index & 3, codebook, decoder)
-    words = tl.join(first, second)
-    by_byte = ()
-    for byte in tl.static_range(4):
-        value = tl.join(scale, scale) * code_as_float(words, byte)
-        if decoder.has_offsets:  # adding 0 would lose the sign of -0
-            value += tl.join(offset, offset)
-        by_byte += (value,)
-    # Each join adds a last axis within the thread, so no value moves between threads.
-    values = tl.join(tl.join(by_byte[0], by_byte[2]), tl.join(by_byte[1], by_byte[3]))
-    return values.permute(1, 0, 2, 3, 4).reshape(row.shape[1], 8 * index.shape[0])
+    return as_rows(scaled(tl.join(first, second), scale, offset, decoder))
+
+
+@triton.jit
+def group_values(
+    row: tensor, group: tensor, groups: tensor, codebook: tensor, decoder: tl.constexpr
+) -> tensor:
+    """Groups [count, 1] after `row` [1, rows] -> float32 [rows, 32 * count], 0 from `groups` on."""
+    words, scales, offsets = read_group(row, tl.minimum(group, groups - 1), codebook, decoder)
+    halves: tl.tuple = ()
+    for i in tl.static_range(2):
+        scale, offset = (
+            tl.where(group < groups, scales[i], 0.0),
+            tl.where(group < groups, offsets[i], 0.0),
+        )
+        halves += (scaled(stack(words[4 * i : 4 * i + 4]), scale, offset, decoder),)
+    values = stack(halves).permute(0, 1, 3, 2)
+    return as_rows(values.reshape(values.shape[0], values.shape[1], 32))

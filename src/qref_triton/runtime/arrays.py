@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,21 @@ def device_tensor(array: Any, role: str) -> torch.Tensor:
     if tensor.device != here:
         raise QrefError(f"{role} is on {tensor.device}, but kernels run on {here}")
     return tensor
+
+
+def as_rows(array: Any, shape: tuple[int, int], role: str) -> torch.Tensor:
+    """An input as a matrix on the device. One that is already there is never copied."""
+    if isinstance(array, np.ndarray):
+        return upload(np.asarray(array)).view(shape)
+    tensor = device_tensor(array, role)
+    with suppress(RuntimeError):  # the leading axes may have no common stride
+        rows = tensor.view(shape)
+        if rows.stride(1) == 1 or shape[1] == 1 or 0 in shape:
+            return rows
+    raise QrefError(
+        f"{role} must have contiguous, evenly spaced rows, but has shape {list(tensor.shape)} "
+        f"and strides {list(tensor.stride())}"
+    )
 
 
 def output(out: Any, shape: tuple[int, ...], dtype: DType) -> torch.Tensor:

@@ -36,7 +36,7 @@ def device() -> Device:
 
 @cache
 def _card(index: int) -> Device:
-    card = torch.cuda.get_device_properties(index)
+    card: Any = torch.cuda.get_device_properties(index)
     arch = 10 * card.major + card.minor
     if arch < _OLDEST_ARCH:
         raise UnsupportedError(f"{card.name} is sm_{arch}, and the kernels need sm_75 or later")
@@ -93,6 +93,8 @@ class Launch:
 
     def shared_bytes(self, target: Device) -> int:
         """The shared memory that the compiler says one block needs."""
+        if interpreted_device() is not None:
+            return 0
         return int(compiled(self.variant(), target.arch).metadata.shared)
 
     def run(self) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from qref.arguments.decoding import require_qtensor
 from qref.errors import QrefError
-from qref.formats import BlockFormat, Format, PlainFormat, QTensor
+from qref.formats import BlockFormat, Format, PlainFormat, QTensor, find_format
 from qref.formats.codebooks import codebook
 from qref_triton.formats import Decoder, find_decoder
 from qref_triton.runtime.arrays import device_tensor, torch_device, torch_dtype, upload
@@ -50,6 +50,12 @@ def device_weights(w: QTensor) -> Weights:
         raise type(error)(*w.error(str(error)).args) from None
     table = w.format.codebook if isinstance(w.format, BlockFormat) else None
     return Weights(rows, _codebook(table, here) if table else None, decoder)
+
+
+def plain_weights(rows: torch.Tensor) -> Weights:
+    """A matrix of floats, for the kernels that take any format."""
+    names = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+    return Weights(rows, None, find_decoder(find_format(names[rows.dtype])))
 
 
 def _stored_dtype(format: Format) -> torch.dtype:

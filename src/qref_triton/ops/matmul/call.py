@@ -1,0 +1,124 @@
+"""`matmul` as callers see it: checks, transfers, scratch, and which arithmetics a card has."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from qref.arguments.matmul import MatmulPlan, plan_matmul
+from qref.errors import QrefError, UnsupportedError
+from qref.launch import Device
+from qref.launch.ladder import force_rung
+from qref.numerics import FLOAT32, TENSOR_CORES, Array, TensorCore, behaves_like
+from qref.numerics.dots import Arithmetic
+from qref_triton.numerics import dot_arithmetic
+from qref_triton.ops.matmul.schedule import Schedule, takes_few_rows_kernel
+from qref_triton.ops.matmul.scratch import ALIGNMENT, Scratch
+from qref_triton.runtime import arrays
+from qref_triton.runtime.launch import device
+
+
+def matmul(
+    x: Any,
+    w: Any,
+    *,
+    bias: Any = None,
+    arithmetic: Arithmetic = "ieee",
+    compute_dtype: object = None,
+    dtype: object = None,
+    out: Any = None,
+    stream: Any = None,
+    workspace: Any = None,
+) -> Any:
+    """See `qref.matmul`. Without a `workspace`, scratch comes from torch's allocator."""
+    plan = plan_matmul(
+        x, w, bias=bias, arithmetic=arithmetic, compute_dtype=compute_dtype, dtype=dtype
+    )
+    with arrays.working_on(stream):
+        _require_arithmetic(plan.arithmetic)
+        result = arrays.output(out, plan.shape, plan.dtype)
+        for launch in schedule(plan, x, bias, result, workspace).launches():
+            launch.run()
+        weights = (part.tensor.parts["data"] for part in plan.parts)
+        return arrays.delivered(result, out, x, bias, *weights)
+
+
+def matmul_workspace(
+    x: Any,
+    w: Any,
+    *,
+    bias: Any = None,
+    arithmetic: Arithmetic = "ieee",
+    compute_dtype: object = None,
+    dtype: object = None,
+) -> int:
+    """The bytes of `workspace` that `matmul` needs: 128 MiB at most, plus 2.4 for each of x."""
+    plan = plan_matmul(
+        x, w, bias=bias, arithmetic=arithmetic, compute_dtype=compute_dtype, dtype=dtype
+    )
+    return Scratch(plan, takes_few_rows_kernel(plan)).nbytes
+
+
+def native_arithmetic() -> str:
+    """The tensor-core arithmetic that this card is seen to follow, or else "ieee"."""
+    target = device()
+    names = (dot_arithmetic(target.arch), "sm90", "sm80")
+    follows = (name for name in names if name != "ieee" and _follows(target, TENSOR_CORES[name]))
+    return next(follows, "ieee")
+
+
+def schedule(plan: MatmulPlan, x: Any, bias: Any, out: torch.Tensor, workspace: Any) -> Schedule:
+    """Bring a call's arrays to the device, as matrices."""
+    is_few = takes_few_rows_kernel(plan)
+    scratch = Scratch(plan, is_few)
+    return Schedule(
+        plan,
+        is_few,
+        arrays.as_rows(x, (plan.rows, plan.width), "x"),
+        None if bias is None else arrays.as_rows(bias, (1, plan.columns), "bias")[0],
+        out.view(plan.rows, plan.columns),
+        scratch.arrays(_checked_workspace(workspace, scratch.nbytes)),
+        scratch.slice_columns,
+    )
+
+
+def _checked_workspace(workspace: Any, nbytes: int) -> torch.Tensor:
+    if workspace is not None:
+        given = arrays.device_tensor(workspace, "workspace")
+        if given.nbytes < nbytes:
+            raise QrefError(f"workspace has {given.nbytes} bytes, and this call needs {nbytes}")
+        if not given.is_contiguous() or given.data_ptr() % ALIGNMENT:
+            raise QrefError(f"workspace must be contiguous and aligned to {ALIGNMENT} bytes")
+        if nbytes:
+            return given.view(-1).view(torch.uint8)
+    return arrays.empty((nbytes,), np.dtype(np.uint8))
+
+
+def _require_arithmetic(arithmetic: Arithmetic) -> None:
+    target = device()
+    if isinstance(arithmetic, TensorCore) and not _follows(target, arithmetic):
+        raise UnsupportedError(
+            f"Triton's kernels do not give the bytes of {arithmetic} on {target.name}: "
+            f"the choices there are {', '.join(dict.fromkeys(['ieee', 'int8', native_arithmetic()]))}"
+        )
+
+
+@cache
+def _follows(target: Device, model: TensorCore) -> bool:
+    """Whether both kernels, which may use different instructions, behave like `model`."""
+
+    def product(a: Array, b: Array) -> Array:
+        plan = plan_matmul(a, b, arithmetic=model, dtype=FLOAT32)
+        result = arrays.empty(plan.shape, FLOAT32)
+        for launch in schedule(plan, a, None, result, None).launches():
+            launch.run()
+        return arrays.download(result)
+
+    if dot_arithmetic(target.arch) == "ieee":
+        return False
+    for rung in ("few-16", "many-64"):
+        with force_rung(rung):
+            if not behaves_like(product, model):
+                return False
+    return True

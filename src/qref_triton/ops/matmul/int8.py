@@ -1,0 +1,227 @@
+"""The "int8" arithmetic: exact integer dots over each 32 values, then scales in a fixed order.
+
+Quantized activations are three arrays: codes [rows, width], scales [width / 32, rows] and the
+sums of each 16 codes [width / 16, rows].
+"""
+
+import triton
+import triton.language as tl
+from triton.language import tensor
+
+from qref.arguments.matmul import FMA_SEGMENT
+from qref_triton.formats.octets import as_floats, as_rows, column_offset, read_group, read_octet
+from qref_triton.formats.words import load_pair
+from qref_triton.instructions import dot_bytes
+from qref_triton.numerics import missing, rounded
+from qref_triton.ops.matmul.results import store_result
+from qref_triton.tiles import unstack
+
+SEGMENT_GROUPS = tl.constexpr(FMA_SEGMENT // 32)
+
+
+@triton.jit
+def quantize_kernel(
+    first_group_tile: tl.int64,
+    first_row: tl.int64,
+    x: tensor,
+    x_stride: tl.int64,
+    codes: tensor,
+    scales: tensor,
+    sums: tensor,
+    rows: tl.int64,
+    groups: tl.int64,
+    GROUPS: tl.constexpr,
+) -> None:
+    group = (first_group_tile + tl.program_id(0)) * GROUPS + tl.arange(0, GROUPS)[:, None]
+    row = first_row + tl.program_id(1)
+    k = 32 * group + tl.arange(0, 32)
+    values = rounded(tl.load(x + row * x_stride + k, group < groups), tl.float32)
+
+    # As integers, magnitudes keep their order, and infinity and NaN come last.
+    largest = tl.max(values.to(tl.int32, bitcast=True) & 0x7FFFFFFF, axis=1, keep_dims=True)
+    scale = tl.div_rn(largest.to(tl.float32, bitcast=True), 127.0)
+    scale = tl.where(largest < 0x7F800000, scale, missing(tl.float32))
+    quotients = tl.minimum(tl.maximum(tl.div_rn(values, scale), -127.0), 127.0)
+    # A float32 as large as 1.5 * 2^23 has no fraction, so adding it rounds, ties to even.
+    whole = tl.where(scale > 0, quotients + 1.5 * 2**23 - 1.5 * 2**23, 0.0)
+
+    tl.store(codes + row * 32 * groups + k, whole.to(codes.dtype.element_ty), group < groups)
+    tl.store(scales + group * rows + row, scale, group < groups)
+    halves = tl.sum(whole.reshape(GROUPS, 2, 16), axis=2)  # exact in any order
+    tl.store(sums + (2 * group + tl.arange(0, 2)) * rows + row, halves, group < groups)
+
+
+@triton.jit
+def _term(dots: tl.tuple, scales: tl.tuple, offsets: tl.tuple, sums: tl.tuple) -> tensor:
+    """What 32 values add, before the activations' scale. There is one dot for each weight scale,
+    and one offset for each or none."""
+    term = scales[0] * dots[0]
+    if len(dots) == 2:
+        term = tl.fma(scales[1], dots[1], term)
+    if len(offsets) == 1:
+        term = tl.fma(offsets[0], sums[0] + sums[1], term)
+    if len(offsets) == 2:
+        term = tl.fma(offsets[1], sums[1], tl.fma(offsets[0], sums[0], term))
+    return term
+
+
+@triton.jit
+def few_rows_kernel(
+    first_depth_tile: tl.int64,
+    first_column_tile: tl.int64,
+    x_codes: tensor,
+    x_scales: tensor,
+    x_sums: tensor,
+    x_rows: tl.int64,
+    data: tensor,
+    row_stride: tl.int64,
+    codebook: tensor,
+    decoder: tl.constexpr,
+    chains: tensor,
+    rows: tl.int64,
+    columns: tl.int64,
+    groups: tl.int64,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """A few segments' chains [segments, rows, columns].
+
+    Each thread decodes whole groups of weights into registers, and every row then meets them.
+    """
+    GROUPS: tl.constexpr = DEPTH // 32
+    start = (first_depth_tile + tl.program_id(0)) * GROUPS
+    column = (first_column_tile + tl.program_id(1)) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    count = tl.minimum(groups - start, GROUPS).to(tl.int32)
+    index = tl.arange(0, GROUPS)[:, None]
+    group = tl.minimum(index, count - 1)
+    data += tl.minimum(column, columns - 1) * row_stride + column_offset(32 * start, decoder)
+    words, scales, offsets = read_group(data, group, codebook, decoder)
+
+    segment = tl.arange(0, GROUPS // SEGMENT_GROUPS)[:, None]
+    x_codes += 32 * (start + group)
+    x_sums += 2 * (start + group) * x_rows
+    x_scales += (start + SEGMENT_GROUPS * segment) * x_rows
+    chains += (start // SEGMENT_GROUPS + segment) * rows * columns + column
+    for row in range(rows):
+        dots = _group_dots(words, x_codes + row * 32 * groups, decoder.parts)
+        sums = (tl.load(x_sums + row), tl.load(x_sums + x_rows + row))
+        term = _term(dots, scales, offsets[: decoder.parts * decoder.has_offsets], sums)
+        terms = _by_segment(tl.where(index < count, term, 0.0))
+        chain = tl.zeros(terms[0].shape, tl.float32)
+        for i in tl.static_range(SEGMENT_GROUPS):
+            exists = SEGMENT_GROUPS * segment + i < count
+            chain = tl.fma(tl.load(x_scales + i * x_rows + row, exists, other=0.0), terms[i], chain)
+        tl.store(
+            chains + row * columns, chain, (SEGMENT_GROUPS * segment < count) & (column < columns)
+        )
+
+
+@triton.jit
+def _group_dots(words: tl.tuple, x_codes: tensor, parts: tl.constexpr) -> tl.tuple:
+    """The dots of each of the `parts` of a group with the 32 bytes at `x_codes`, as float32."""
+    dots: tl.tuple = ()
+    for part in tl.static_range(parts):
+        dot = 0
+        for octet in tl.static_range(4 // parts * part, 4 // parts * (part + 1)):
+            first, second = load_pair(x_codes + 8 * octet, 8)
+            dot = dot_bytes(words[2 * octet + 1], second, dot_bytes(words[2 * octet], first, dot))
+        dots += (dot.to(tl.float32),)
+    return dots
+
+
+@triton.jit
+def _by_segment(tile: tensor) -> tl.tuple:
+    """[segments * 8, columns] -> eight tiles [segments, columns]: a thread has a whole chain."""
+    segments: tl.constexpr = tile.shape[0] // SEGMENT_GROUPS
+    return unstack(tile.reshape(segments, SEGMENT_GROUPS, tile.shape[1]).permute(0, 2, 1))
+
+
+@triton.jit
+def unpack_kernel(
+    first_depth_tile: tl.int64,
+    first_column_tile: tl.int64,
+    data: tensor,
+    row_stride: tl.int64,
+    codebook: tensor,
+    decoder: tl.constexpr,
+    codes: tensor,
+    scales: tensor,
+    offsets: tensor,
+    columns: tl.int64,
+    groups: tl.int64,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """Weights -> codes [columns, width], and scales and offsets [groups * parts, columns]."""
+    start = (first_depth_tile + tl.program_id(0)) * (DEPTH // 32)
+    column = (first_column_tile + tl.program_id(1)) * COLUMNS + tl.arange(0, COLUMNS)
+    count = tl.minimum(groups - start, DEPTH // 32).to(tl.int32)
+    index = tl.arange(0, DEPTH // 8)[:, None]
+    data += tl.minimum(column, columns - 1) * row_stride + column_offset(32 * start, decoder)
+    group = tl.minimum(index >> 2, count - 1)
+    first, second, scale, offset = read_octet(data[None, :], group, index & 3, codebook, decoder)
+
+    k = tl.arange(0, DEPTH)[None, :]
+    codes += 32 * (column * groups + start)[:, None] + k
+    values = as_rows(as_floats(tl.join(first, second))).to(tl.float16)
+    tl.store(codes, values, (column < columns)[:, None] & (k < 32 * count))
+
+    octets: tl.constexpr = 4 // decoder.parts  # that share a scale
+    place = (start * decoder.parts + index // octets) * columns + column[None, :]
+    is_first = (index % octets == 0) & (index < 4 * count) & (column < columns)[None, :]
+    tl.store(scales + place, scale, is_first)
+    if decoder.has_offsets:
+        tl.store(offsets + place, offset, is_first)
+
+
+@triton.jit
+def many_rows_kernel(
+    first_row_tile: tl.int64,
+    first_column_tile: tl.int64,
+    x_codes: tensor,
+    x_scales: tensor,
+    x_sums: tensor,
+    x_rows: tl.int64,
+    w_codes: tensor,
+    w_scales: tensor,
+    w_offsets: tensor,
+    parts: tl.constexpr,
+    rows: tl.int64,
+    columns: tl.int64,
+    groups: tl.int64,
+    bias: tensor,
+    out: tensor,
+    out_stride: tl.int64,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """A tile of the result, from unpacked weights. `w_offsets` is None if there are none.
+
+    The codes are float16. Their dots stay below 2^19, so every card gets them exactly, and unlike
+    an int8 `tl.dot` this one can be 16 long, compiles for Turing and needs no conversion after.
+    """
+    row = (first_row_tile + tl.program_id(0)) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = (first_column_tile + tl.program_id(1)) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    x_row, w_row = tl.minimum(row, rows - 1), tl.minimum(column, columns - 1)
+    x_codes += 32 * x_row * groups + tl.arange(0, 32 // parts)[None, :]
+    w_codes += 32 * w_row * groups + tl.arange(0, 32 // parts)[:, None]
+
+    total = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for first in range(0, groups, SEGMENT_GROUPS):
+        chain = tl.zeros([ROWS, COLUMNS], tl.float32)
+        for group in range(first, tl.minimum(first + SEGMENT_GROUPS, groups)):
+            dots: tl.tuple = ()
+            scales: tl.tuple = ()
+            offsets: tl.tuple = ()
+            for part in tl.static_range(parts):
+                k = 32 * group + 16 * part
+                dots += (tl.dot(tl.load(x_codes + k), tl.load(w_codes + k)),)
+                place = (parts * group + part) * columns + w_row
+                scales += (tl.load(w_scales + place),)
+                if w_offsets is not None:
+                    offsets += (tl.load(w_offsets + place),)
+            sums = x_sums + 2 * group * x_rows + x_row
+            term = _term(dots, scales, offsets, (tl.load(sums), tl.load(sums + x_rows)))
+            chain = tl.fma(tl.load(x_scales + group * x_rows + x_row), term, chain)
+        total += chain
+    store_result(total, row, column, rows, columns, bias, out, out_stride)

@@ -1,0 +1,79 @@
+"""The arrays that a product keeps between its kernels, and where they lie in one workspace."""
+
+import math
+from typing import TypeAlias
+
+import torch
+
+from qref.arguments.matmul import MatmulPlan
+from qref.formats import Format, PlainFormat
+from qref.launch import ceil_div
+from qref.numerics import FLOAT32, FLOATS, TensorCore
+from qref_triton.runtime.arrays import torch_dtype
+
+# Weights are taken in slices whose scratch fits in this, or else one row at a time.
+SLICE_BYTES = 128 * 2**20
+ALIGNMENT = 16
+
+# The shape of each array and its dtype, by name.
+Layout: TypeAlias = dict[str, tuple[tuple[int, ...], torch.dtype]]
+
+
+class Scratch:
+    """What a call needs: a copy of x in the arithmetic's terms, and room for one slice."""
+
+    def __init__(self, plan: MatmulPlan, is_few: bool) -> None:
+        widest = max(len(part.columns) for part in plan.parts)
+        fitting = SLICE_BYTES // max(_size(_per_slice(plan, is_few, 128)) // 128, 1)
+        self.slice_columns = max(min(widest, fitting // 128 * 128 or fitting), 1)
+        self._layout = _activations(plan, is_few) | _per_slice(plan, is_few, self.slice_columns)
+        self.nbytes = _size(self._layout)
+
+    def arrays(self, workspace: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Views of `workspace`, which is uint8 [nbytes or more]."""
+        views, start = {}, 0
+        for name, (shape, dtype) in self._layout.items():
+            size = math.prod(shape) * dtype.itemsize
+            views[name] = workspace[start : start + size].view(dtype).view(shape)
+            start += ceil_div(size, ALIGNMENT) * ALIGNMENT
+        return views
+
+
+def _activations(plan: MatmulPlan, is_few: bool) -> Layout:
+    if plan.arithmetic == "int8":
+        return {
+            "x_codes": ((plan.rows, plan.width), torch.int8 if is_few else torch.float16),
+            "x_scales": ((plan.width // 32, plan.rows), torch.float32),
+            "x_sums": ((plan.width // 16, plan.rows), torch.float32),
+        }
+    is_rounded = isinstance(plan.arithmetic, TensorCore) and plan.x_dtype != plan.compute_dtype
+    if is_rounded and not is_few:
+        return {"x": ((plan.rows, plan.width), torch_dtype(plan.compute_dtype))}
+    return {}
+
+
+def _per_slice(plan: MatmulPlan, is_few: bool, columns: int) -> Layout:
+    if is_few:
+        segments = ceil_div(plan.width, plan.segment)
+        return {"chains": ((segments, plan.rows // max(plan.batch, 1), columns), torch.float32)}
+    if plan.arithmetic == "int8":
+        return {
+            "w": ((columns, plan.width), torch.float16),
+            "w_scales": ((plan.width // 16, columns), torch.float32),
+            "w_offsets": ((plan.width // 16, columns), torch.float32),
+        }
+    if all(is_read_in_place(part.format, plan) for part in plan.parts):
+        return {}
+    return {"w": ((columns, plan.width), torch_dtype(plan.compute_dtype))}
+
+
+def is_read_in_place(format: Format, plan: MatmulPlan) -> bool:
+    """Whether rounding to the compute dtype would leave weights as they are."""
+    if not isinstance(format, PlainFormat) or format.dtype not in FLOATS:
+        return False
+    return plan.compute_dtype in (format.dtype, FLOAT32)
+
+
+def _size(layout: Layout) -> int:
+    sizes = (math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
+    return sum(ceil_div(size, ALIGNMENT) * ALIGNMENT for size in sizes)
