@@ -3,6 +3,7 @@
 from importlib.metadata import entry_points
 from typing import Any, Protocol, cast
 
+from qref.config import Glu, Norm, Rope, Scale
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.launch import Device
@@ -49,6 +50,94 @@ class Backend(Protocol):
         workspace: Any = None,
     ) -> Any:
         """See `qref.matmul`. An arithmetic that the device lacks raises `UnsupportedError`."""
+
+    def matmul_workspace(
+        self,
+        x: Any,
+        w: Any,
+        *,
+        bias: Any = None,
+        arithmetic: str | TensorCore = "ieee",
+        compute_dtype: object = None,
+        dtype: object = None,
+    ) -> int:
+        """How many bytes of `workspace` are enough for that call of `matmul`."""
+
+    def rope(
+        self,
+        x: Any,
+        positions: Any,
+        rope: Rope | None = None,
+        *,
+        sequence_length: int | None = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """See `qref.rope`. `out` may be x. On the device, a position past ±2^24 gives NaN."""
+
+    def norm(
+        self,
+        x: Any,
+        weight: Any = None,
+        norm: Norm | None = None,
+        *,
+        bias: Any = None,
+        gate: Any = None,
+        dtype: object = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """See `qref.norm`."""
+
+    def add_norm(
+        self,
+        x: Any,
+        residual: Any,
+        weight: Any = None,
+        norm: Norm | None = None,
+        *,
+        bias: Any = None,
+        dtype: object = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> tuple[Any, Any]:
+        """See `qref.add_norm`. `out` is a pair, like the result, and may be (x, residual)."""
+
+    def glu(
+        self,
+        gate: Any,
+        up: Any = None,
+        glu: Glu | None = None,
+        *,
+        dtype: object = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """See `qref.glu`."""
+
+    def softcap(
+        self,
+        x: Any,
+        cap: float,
+        *,
+        casts: str = "once",
+        dtype: object = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """See `qref.softcap`."""
+
+    def scale(
+        self,
+        x: Any,
+        factor: Scale | float,
+        *,
+        residual: Any = None,
+        dtype: object = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """See `qref.scale`."""
 
     def native_arithmetic(self) -> str:
         """The fastest arithmetic for 16-bit operands that the device is seen to follow."""

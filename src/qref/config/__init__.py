@@ -1,0 +1,8 @@
+"""A model's conventions as frozen values, and how they are read from its config."""
+
+from qref.config.glu import Glu
+from qref.config.norm import Norm
+from qref.config.rope import Rope
+from qref.config.scalings import Scale, Scalings
+
+__all__ = ["Glu", "Norm", "Rope", "Scale", "Scalings"]
