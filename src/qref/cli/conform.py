@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from qref import launch
-from qref.backend import backend_names, load_backend
+from qref.backend import load_backend
 from qref.cli import terminal
 from qref.cli.kernels import load_kernel
 from qref.conformance import manifest
@@ -17,8 +17,9 @@ from qref.conformance.catalogue import select_cases
 from qref.conformance.report import FORMAT_VERSION
 from qref.conformance.runtimes import load_runtime
 from qref.conformance.suite import run_cases
+from qref.conformance.verify import runnable_backends
 from qref.conformance.wording import counted
-from qref.errors import QrefError, UnsupportedError
+from qref.errors import QrefError
 
 
 class _Entrant(NamedTuple):
@@ -67,8 +68,12 @@ def conform(
     say = (lambda text: None) if json else terminal.say
 
     with launch.restrict(arch, grid_limit):
-        entrants, not_run = ([], {}) if chosen else _available_backends()
-        entrants += map(_backend, backends or ())
+        ready, not_run = ({}, {}) if chosen else runnable_backends()
+        ready |= {name: load_backend(name) for name in backends or ()}
+        entrants = [
+            _Entrant(f"{name} ({backend.device().name})", backend, strict=True)
+            for name, backend in ready.items()
+        ]
         entrants += [_runtime(name, strict) for name in runtimes or ()]
         with redirect_stdout(sys.stderr):
             entrants += [_Entrant(name, load_kernel(name), strict) for name in kernels or ()]
@@ -92,25 +97,9 @@ def conform(
     terminal.finish(ok)
 
 
-def _backend(name: str) -> _Entrant:
-    backend = load_backend(name)
-    return _Entrant(f"{name} ({backend.device().name})", backend, strict=True)
-
-
 def _runtime(name: str, strict: bool) -> _Entrant:
     adapter = load_runtime(name)
     return _Entrant(f"{name} {adapter.version()}", adapter, strict)
-
-
-def _available_backends() -> tuple[list[_Entrant], dict[str, str]]:
-    """Those that can run here, and for each of the others the reason."""
-    entrants, not_run = [], {}
-    for name in backend_names():
-        try:
-            entrants.append(_backend(name))
-        except UnsupportedError as reason:
-            not_run[name] = str(reason)
-    return entrants, not_run
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 from qref.conformance.case import Kernel, Remark
 from qref.conformance.judge import Verdict
+from qref.conformance.patterns import OF_SPECIAL_VALUES
 from qref.conformance.result import Difference, Result
 from qref.conformance.wording import counted, listed
 
@@ -21,7 +22,7 @@ _PROBLEMS = {
 
 @dataclass(frozen=True)
 class Finding:
-    """Failures that seem to share a cause, told through `lead`, the smallest that shows it."""
+    """Failures that seem to share a cause, told through `lead`, the simplest that shows it."""
 
     title: str
     lead: Result
@@ -73,16 +74,17 @@ def _variant(result: Result) -> str:
 
 
 def _lead(failures: Sequence[Result]) -> Result:
-    """In the first variant that fails, the smallest case among those that show the most."""
-    return min(
-        (failure for failure in failures if _variant(failure) == _variant(failures[0])),
-        key=lambda failure: (
-            failure.case.large,
-            all(pattern.name == "same-positions" for pattern in failure.patterns),
-            not failure.patterns,
-            failure.difference.size if failure.difference else 0,
-        ),
-    )
+    """In the first variant that fails, the simplest of the cases that tell the most."""
+    candidates = [failure for failure in failures if _variant(failure) == _variant(failures[0])]
+    return min(candidates, key=lambda failure: (failure.case.large, -_telling(failure)))
+
+
+def _telling(failure: Result) -> int:
+    names = {pattern.name for pattern in failure.patterns}
+    # "Only infinities are wrong" would mislead if ordinary values are wrong in another case.
+    if names & set(OF_SPECIAL_VALUES):
+        return -1
+    return 2 if names - {"same-positions"} else len(names)
 
 
 def _finding(

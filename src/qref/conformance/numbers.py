@@ -1,5 +1,7 @@
 """Ordinary and awkward numbers of each type, made from their bits and never by rounding."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
@@ -12,9 +14,14 @@ def from_bits(bits: object, dtype: DType) -> Array:
     return np.array(bits, np.uint64).astype(f"u{dtype.itemsize}").view(dtype)
 
 
+def float_info(dtype: DType) -> "np.finfo[Any]":
+    """`np.finfo`, for the types of ml_dtypes too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def _widths(dtype: DType) -> tuple[int, int]:
     """The bits in the exponent and in the fraction."""
-    info = ml_dtypes.finfo(dtype)
+    info = float_info(dtype)
     return int(info.nexp), int(info.nmant)
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-import ml_dtypes
 import numpy as np
 
+from qref.conformance.numbers import float_info
 from qref.conformance.result import Pattern
 from qref.conformance.wording import listed, number, runs, span
-from qref.numerics import Array, bits_of
+from qref.numerics import FLOATS, Array, bits_of, cast
 
 # Fewer distinct values than this could share a ratio or a difference by chance.
 _ENOUGH = 4
@@ -38,6 +38,15 @@ class Evidence:
     def varied(self) -> bool:
         return len(np.unique(self.wanted[:4096])) >= _ENOUGH
 
+    @cached_property
+    def elements(self) -> range:
+        """From the first wrong element to the last, counting through all the rows."""
+        return _extent(self.wrong.reshape(-1))
+
+    @cached_property
+    def columns(self) -> range:
+        return _extent(np.asarray(self.wrong.any(axis=0)))
+
     @property
     def is_float(self) -> bool:
         return self.expected.dtype.kind not in "iub"
@@ -65,8 +74,17 @@ def _non_finite(seen: Evidence) -> str | None:
 def _flushed(seen: Evidence) -> str | None:
     if not seen.is_float or seen.got.any():
         return None
-    if (np.abs(seen.wanted) < float(ml_dtypes.finfo(seen.expected.dtype).tiny)).all():
+    if (np.abs(seen.wanted) < float(float_info(seen.expected.dtype).tiny)).all():
         return "Only subnormal results are wrong, and they are zero: flush-to-zero is on."
+    return None
+
+
+def _narrowed(seen: Evidence) -> str | None:
+    wanted = seen.expected[seen.wrong]
+    for narrow in FLOATS:
+        rounded = np.asarray(cast(wanted, narrow), np.float64)
+        if narrow != wanted.dtype and seen.got.any() and np.array_equal(rounded, seen.got):
+            return f"Every wrong value is the right one rounded to {narrow} on the way."
     return None
 
 
@@ -76,8 +94,8 @@ def _last_bit(seen: Evidence) -> str | None:
     got, wanted = bits_of(seen.actual[seen.wrong]), bits_of(seen.expected[seen.wrong])
     if not (np.maximum(got, wanted) - np.minimum(got, wanted) == 1).all():
         return None
-    if len(got) >= 4 * _ENOUGH and (got < wanted).all():
-        return "Only the last bit is wrong, always towards zero: a cast truncates. Round to even."
+    if len(got) > _ENOUGH and (got < wanted).all():
+        return "Only the last bit is wrong, always towards zero. Does a cast truncate?"
     return (
         "Only the last bit is wrong: something is rounded twice, at another step, or with "
         "another rule for ties."
@@ -89,7 +107,7 @@ def _unwritten(seen: Evidence) -> str | None:
     filled = bits_of(seen.actual) == bits_of(np.asarray(fill))
     if not seen.varied or not filled[seen.wrong].all():
         return None
-    elements, columns = _extent(seen.wrong.reshape(-1)), _extent(seen.wrong.any(axis=0))
+    elements, columns = seen.elements, seen.columns
     if filled.all():
         region = "The whole output holds"
     elif filled.reshape(-1)[elements.start : elements.stop].all():
@@ -135,7 +153,7 @@ def _factor(seen: Evidence) -> str | None:
     ratios = seen.got / seen.wanted
     factor = np.median(ratios)
     # Both sides of a ratio have been rounded. This describes a failure, and excuses none.
-    slack = 2 * float(ml_dtypes.finfo(seen.expected.dtype).eps)
+    slack = 2 * float(float_info(seen.expected.dtype).eps)
     if not abs(factor - 1) > 4 * slack or not (np.abs(ratios / factor - 1) <= slack).all():
         return None
     return f"Every wrong value is {factor:.6g} times the right one: a constant factor."
@@ -143,8 +161,7 @@ def _factor(seen: Evidence) -> str | None:
 
 def _tail(seen: Evidence) -> str | None:
     rows, width = seen.wrong.shape
-    column = _extent(seen.wrong.any(axis=0)).start
-    first = _extent(seen.wrong.reshape(-1)).start
+    column, first = seen.columns.start, seen.elements.start
     advice = "Check the last, partial tile and the size of the grid."
     if rows > 1 and column >= max(seen.period, width / 2) and _dense(seen.wrong[:, column:]):
         return f"Only the tail of each row is wrong, from column {column} of {width}. {advice}"
@@ -177,10 +194,14 @@ def _dense(mask: Array) -> bool:
 _Finder = Callable[[Evidence], str | None]
 
 # In each table the first that fits is the most specific.
-_OF_VALUES: dict[str, _Finder] = {
+OF_SPECIAL_VALUES: dict[str, _Finder] = {
     "nan-bits-or-zero-signs": _nan_bits_and_zero_signs,
     "non-finite": _non_finite,
     "flushed": _flushed,
+}
+_OF_VALUES: dict[str, _Finder] = {
+    **OF_SPECIAL_VALUES,
+    "narrowed": _narrowed,
     "last-bit": _last_bit,
     "misplaced": _misplaced,
     "unwritten": _unwritten,

@@ -91,9 +91,9 @@ def explain_element(w: QTensor, row: int, column: int) -> list[Remark]:
         value = format.values(block)[0, 0]
         where = f"row {row}, column {column}"
         return [Remark("Stored", f"{format} {number(value)} ({hexadecimal(value)}) in {where}")]
-    place = span(range(start, start + format.block_bytes))
+    place = f"bytes {span(range(start, start + format.block_bytes))} of row {row}"
     return [
-        Remark("Block", f"position {position} of block {which} in row {row} (its bytes {place})"),
+        Remark("Block", f"position {position} of block {which}, which is {place}"),
         Remark("Fed by", _contents(format, block, feeding_bits(format, block, position))),
     ]
 

@@ -24,7 +24,7 @@ from qref.conformance.provenance import explain_element, explain_misreading
 from qref.conformance.trial import call_kernel
 from qref.formats import BlockFormat, Format, PlainFormat, QTensor, all_formats
 from qref.formats.codebooks import codebook
-from qref.numerics import FLOAT32, Array
+from qref.numerics import FLOAT16, FLOAT32, Array, bits_of
 from qref.numerics.dtypes import DType
 from qref.ops.dequantize import dequantize, gather
 
@@ -67,7 +67,7 @@ class _Recipe(NamedTuple):
 def cases() -> Iterator[Case]:
     for operation, recipes_for in ((DEQUANTIZE, _dequantize_recipes), (GATHER, _gather_recipes)):
         for format in all_formats():
-            recipes = sorted(recipes_for(format), key=lambda recipe: recipe.large)
+            recipes = list(recipes_for(format))
             for dtype in format.output_dtypes:
                 for name, purpose, make, large, isolates in recipes:
                     # The default dtype shows every bit, so the large cases need no other.
@@ -110,7 +110,15 @@ def _dequantize_recipes(format: Format) -> Iterator[_Recipe]:
     yield shaped("no-rows", "An empty tensor.", 0, 2 * step)
     yield shaped("no-columns", "Rows with nothing in them.", 3, 0)
     yield _Recipe("strided", "Rows with gaps between them.", partial(_strided, format))
-    yield shaped("many-rows", "More than 65,535 rows.", _MANY, step, large=True)
+    if isinstance(format, BlockFormat):
+        purpose = "Each byte of codes takes all 256 values, and every codebook entry is used."
+        yield _Recipe("every-code", purpose, partial(_every_code, format))
+    if any(scale.dtype == FLOAT16 for scale in scales_of(format)):
+        # Each of the two needs 65,536 blocks, so one case does for both in half the time.
+        purpose = "More than 65,535 rows, in which each float16 scale takes every bit pattern."
+        yield _Recipe("many-rows", purpose, partial(_every_float16_scale, format), large=True)
+    else:
+        yield shaped("many-rows", "More than 65,535 rows.", _MANY, step, large=True)
 
 
 def _strided(format: Format, generator: Generator) -> QTensor:
@@ -128,8 +136,6 @@ def _field_recipes(format: BlockFormat) -> Iterator[_Recipe]:
     for name, bits in (code_bits | scale_bits).items():
         purpose = f"Only {name} varies. Other floats are 1, and other integers have every bit set."
         yield _Recipe(f"field-{name}", purpose, partial(_one_field, format, bits), isolates=name)
-    purpose = "Each byte of codes takes all 256 values, and every codebook entry is used."
-    yield _Recipe("every-code", purpose, partial(_every_code, format))
 
 
 def _one_field(format: Format, bits: Array, generator: Generator) -> QTensor:
@@ -149,31 +155,26 @@ def _every_code(format: BlockFormat, generator: Generator) -> QTensor:
 def _scale_recipes(format: BlockFormat) -> Iterator[_Recipe]:
     for scale in scales_of(format):
         name = scale.name
-        if not scale.is_byte:
+        if scale.is_byte:
+            purpose = f"{name} takes all 256 values."
+            yield _Recipe(f"{name}-every-value", purpose, partial(_every_byte_scale, format, scale))
+        else:
             purpose = f"Only {name} varies: zeros, subnormals and the largest finite values."
             yield _Recipe(f"{name}-edges", purpose, partial(_edges, format, scale), isolates=name)
             purpose = f"{name} is infinite or NaN."
             yield _Recipe(f"{name}-non-finite", purpose, partial(_non_finite, format, scale))
-        if scale.dtype.itemsize <= 2:
-            purpose = f"{name} takes all {256**scale.dtype.itemsize:,} bit patterns."
-            sweep = partial(_every_scale, format, scale)
-            yield _Recipe(f"{name}-every-value", purpose, sweep, large=not scale.is_byte)
     purpose = "Scales of every size, so that results round, overflow and vanish."
     yield _Recipe(
         "wide-scales", purpose, lambda random: as_tensor(format, _wide(format, random), 8)
     )
 
 
-def _alone(format: Format, scale: Scale, values: Array, blocks: Array) -> Array:
-    """Store `values` in `scale`, and zero in any other, which could drown them or make them NaN."""
-    for other in scales_of(format):
-        other.write(blocks, values if other is scale else np.zeros((), other.dtype))
-    return blocks
-
-
 def _edges(format: Format, scale: Scale, generator: Generator) -> QTensor:
     values = numbers.edges(scale.dtype)[:, None]
-    return as_tensor(format, _alone(format, scale, values, neutral_blocks(format, len(values))))
+    blocks = neutral_blocks(format, len(values))
+    for each in scales_of(format):  # another scale is zero, or it would drown the subnormals
+        each.write(blocks, values if each is scale else np.zeros((), each.dtype))
+    return as_tensor(format, blocks)
 
 
 def _non_finite(format: Format, scale: Scale, generator: Generator) -> QTensor:
@@ -183,12 +184,32 @@ def _non_finite(format: Format, scale: Scale, generator: Generator) -> QTensor:
     return as_tensor(format, blocks)
 
 
-def _every_scale(format: Format, scale: Scale, generator: Generator) -> QTensor:
-    every = numbers.every_value(scale.dtype)
-    # Where a block has several, each takes every value, out of step with its neighbours.
-    values = np.stack([np.roll(every, 67 * which) for which in range(len(scale.bits))], axis=1)
-    blocks = generator.bytes(len(values), format.block_bytes)
-    return as_tensor(format, _alone(format, scale, values, blocks), rows=len(values) // 64)
+def _every_byte_scale(format: Format, scale: Scale, generator: Generator) -> QTensor:
+    blocks = generator.bytes(256, format.block_bytes)
+    scale.write(blocks, generator.permutations(256, len(scale.bits)).astype(np.uint8))
+    return as_tensor(format, blocks, rows=4)
+
+
+def _every_float16_scale(format: Format, generator: Generator) -> QTensor:
+    """A block to a row. With two scales, neither may hide the other.
+
+    So infinities and NaNs come first, for one scale at a time. Then the finite values come in
+    pairs with the same exponent. Three ordinary rows end the tensor.
+    """
+    every, scales = bits_of(numbers.every_value(FLOAT16)), scales_of(format)
+    is_finite = every & 0x7C00 != 0x7C00
+    finite, non_finite = every[is_finite], every[~is_finite]
+
+    parts = []
+    for scale in scales:
+        parts.append(ordinary_blocks(format, generator, len(non_finite)))
+        scale.write(parts[-1], non_finite[:, None])
+    parts.append(generator.bytes(len(finite), format.block_bytes))
+    for which, scale in enumerate(scales):
+        partners = finite ^ 0x155 ^ (finite & 1) << 15  # another fraction; at times another sign
+        scale.write(parts[-1], (partners if which else finite)[:, None])
+    blocks = np.vstack([*parts, ordinary_blocks(format, generator, 3)])
+    return as_tensor(format, blocks, rows=len(blocks))
 
 
 def _wide(format: Format, generator: Generator) -> Array:
