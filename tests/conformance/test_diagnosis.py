@@ -165,8 +165,12 @@ def test_the_first_difference_is_traced_to_its_fields():
     assert fields == [
         *("d", "dmin", "scales[0] bits 6-7", "scales[4] bits 6-7", "scales[8]", "qs[64] bits 0-3")
     ]
-    assert "wrong for scales; right for d, dmin and qs" in remark(finding, "Fields")
     assert "ignores scales[0] bits 6-7." in remark(finding, "Probe")
+
+
+def test_the_field_at_fault_is_named():
+    fields = remark(finding_for(nibbles_swapped, "q4_k/float32"), "Fields")
+    assert "wrong for qs; right for d, dmin and scales" in fields
 
 
 def test_probing_finds_the_bits_that_are_read_instead():

@@ -162,7 +162,7 @@ def test_a_module_may_lack_an_operation():
 
 
 def test_bad_arguments():
-    with pytest.raises(qref.QrefError, match="cannot do dequantize.*gather"):
+    with pytest.raises(qref.QrefError, match=r"cannot do dequantize.*gather"):
         qref.check(qref.dequantize, "*/q4_k")
     with pytest.raises(qref.QrefError, match="a kernel is a function"):
         qref.check("cuda", "dequantize")
