@@ -7,7 +7,7 @@ from helpers import assert_same_bytes
 
 import qref
 from qref.arguments.matmul import plan_matmul
-from qref.conformance import Verdict, select_cases
+from qref.conformance import Verdict, manifest, select_cases
 from qref.conformance.mistakes.matmul import MISTAKES
 from qref.conformance.trial import Trial
 from qref.formats.tensor import select
@@ -156,3 +156,18 @@ def test_an_unknown_mistake_is_traced_to_its_weight():
 def test_the_parts_of_a_fused_weight_count_as_inputs():
     (case,) = select_cases("matmul/q4_k/ieee/fused")
     assert set(case.build().arrays()) == {"x", "w.0.data", "w.1.data", "bias"}
+
+
+def test_saturation_on_one_pair_of_products():
+    block = np.array([0x00, 0x3C, *[0xFF] * 16], np.uint8)  # a scale of 1, and weights of 113
+    x, w = np.zeros((1, 32), np.float32), qref.QTensor("iq4_nl", (1, 32), {"data": block})
+    x[0, :2] = 127
+    (mistake,) = (mistake for mistake in MISTAKES if mistake.name == "int16-pair-saturation")
+    assert qref.matmul(x, w, arithmetic="int8") == 28702
+    assert mistake.kernels["matmul"](x, w, arithmetic="int8") == 255
+
+
+def test_inputs_and_answers_are_those_of_the_manifest():
+    # `qref conform` checks every format. Here it is one of each kind.
+    cases = select_cases("matmul/q8_0", "matmul/q2_k", "matmul/nvfp4", "matmul/i64", large=False)
+    assert manifest.mismatches(cases) == {}
