@@ -7,6 +7,7 @@ from triton.language import tensor
 PERMUTE = tl.constexpr("prmt.b32 $0, $1, $2, $3;")
 COUNT_ONES = tl.constexpr("popc.b32 $0, $1;")
 DOT_BYTES = tl.constexpr("dp4a.s32.s32 $0, $1, $2, $3;")
+MOVE = tl.constexpr("mov.b32 $0, $1;")
 QUIET_HALVES = tl.constexpr(
     "{ .reg .b32 nan; set.nan.u32.f16x2 nan, $1, $1; lop3.b32 $0, nan, 0x7E007E00, $1, 0xCA; }"
 )
@@ -35,3 +36,13 @@ def dot_bytes(left: tensor, right: tensor, total: tensor) -> tensor:
 def quiet_halves(x: tensor) -> tensor:
     """Make every float16 NaN the quiet one. Two at a time takes 2 instructions, `tl.where` 5."""
     return tl.inline_asm_elementwise(QUIET_HALVES, "=r,r", [x], tl.float16, is_pure=True, pack=2)
+
+
+@triton.jit
+def opaque(x: tensor) -> tensor:
+    """The same 16-bit values, with their origin hidden from the compiler. It costs nothing.
+
+    When an operand of `tl.dot` comes from narrower loads, Triton deals K out to `mma.sync`
+    instructions in another order. That moves products between steps, which changes the sum.
+    """
+    return tl.inline_asm_elementwise(MOVE, "=r,r", [x], x.dtype, is_pure=False, pack=2)

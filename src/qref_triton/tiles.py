@@ -1,4 +1,4 @@
-"""Putting a tile together along a new last axis, and taking one apart.
+"""Where a program's tile lies, and how to put one together or take one apart.
 
 Triton has no indexing, but it can join and split an axis of length two. That axis lies within a
 thread, so `stack` moves no data, and `unstack` makes the compiler bring the axis into one thread.
@@ -10,9 +10,22 @@ from triton.language import tensor
 
 
 @triton.jit
+def span(first_tile: tensor, axis: tl.constexpr, size: tl.constexpr, total: tensor) -> tl.tuple:
+    """This program's share of `total` items, `size` to a tile: its int64 start and int32 count."""
+    start = (first_tile + tl.program_id(axis)) * size
+    return start, tl.minimum(total - start, size).to(tl.int32)
+
+
+@triton.jit
+def clamped(size: tl.constexpr, count: tensor) -> tensor:
+    """0 to `size` - 1, but below `count`. Threads past an edge repeat work, and need no masks."""
+    return tl.minimum(tl.arange(0, size), count - 1)
+
+
+@triton.jit
 def stack(parts: tl.tuple) -> tensor:
     """2^n tiles [...] -> [..., 2^n]."""
-    return _joined(parts, 0, 1).reshape(parts[0].shape + (len(parts),))
+    return _joined(parts, 0, 1).reshape(parts[0].shape + (len(parts),))  # noqa: RUF005, Triton has no * here
 
 
 @triton.jit

@@ -43,7 +43,7 @@ def read_group(row: tensor, group: tensor, codebook: tensor, decoder: tl.constex
 
 @triton.jit
 def as_floats(words: tensor) -> tensor:
-    """Words of int8 [..., count] -> float32 [..., 4 * count].
+    """Words of int8 [...] -> float32 [..., 4].
 
     Placing code + 128 in the fraction of 2^23 is several times faster than a conversion.
     """
@@ -51,36 +51,37 @@ def as_floats(words: tensor) -> tensor:
     bits: tl.tuple = ()
     for byte in tl.static_range(4):
         bits += (permute(0x4B000000, biased, 0x3004 + byte),)
-    floats = stack(bits).to(tl.float32, bitcast=True) - (2.0**23 + 128)
-    return floats.reshape(words.shape[0], words.shape[1], 4 * words.shape[2])
-
-
-@triton.jit
-def scaled(words: tensor, scale: tensor, offset: tensor, decoder: tl.constexpr) -> tensor:
-    """Words [a, b, count] with their scale and offset [a, b] -> float32 [a, b, 4 * count]."""
-    if decoder.has_offsets:
-        # These formats' products fit in 24 bits, so fusing skips a rounding that does nothing.
-        values = tl.fma(as_floats(words), scale[:, :, None], offset[:, :, None])
-    else:
-        values = as_floats(words) * scale[:, :, None]  # adding 0 would lose the sign of -0
-    return values
+    return stack(bits).to(tl.float32, bitcast=True) - (2.0**23 + 128)
 
 
 @triton.jit
 def as_rows(values: tensor) -> tensor:
-    """[runs, rows, length] -> [rows, runs * length].
+    """[runs, rows, words, 4] -> [rows, runs * words * 4].
 
     Decoders work on [runs, rows], because Triton lays threads along the first axis of a
     scattered load, and neighbouring threads should read neighbouring bytes.
     """
-    return values.permute(1, 0, 2).reshape(values.shape[1], values.shape[0] * values.shape[2])
+    rows: tl.constexpr = values.shape[1]
+    return values.permute(1, 0, 2, 3).reshape(rows, values.numel // rows)
+
+
+@triton.jit
+def _values(words: tl.tuple, scales: tl.tuple, offsets: tl.tuple, decoder: tl.constexpr) -> tensor:
+    """Words [runs, rows], with a scale and an offset for each -> float32 [rows, values]."""
+    codes, scale = as_floats(stack(words)), stack(scales)[:, :, :, None]
+    if decoder.has_offsets:
+        # These formats' products fit in 24 bits, so fusing skips a rounding that does nothing.
+        values = tl.fma(codes, scale, stack(offsets)[:, :, :, None])
+    else:
+        values = codes * scale  # adding 0 would lose the sign of -0
+    return as_rows(values)
 
 
 @triton.jit
 def octet_values(row: tensor, index: tensor, codebook: tensor, decoder: tl.constexpr) -> tensor:
     """Octets `index` [count, 1] after pointers `row` [1, rows] -> float32 [rows, 8 * count]."""
     first, second, scale, offset = read_octet(row, index >> 2, index & 3, codebook, decoder)
-    return as_rows(scaled(tl.join(first, second), scale, offset, decoder))
+    return _values((first, second), (scale, scale), (offset, offset), decoder)
 
 
 @triton.jit
@@ -89,12 +90,9 @@ def group_values(
 ) -> tensor:
     """Groups [count, 1] after `row` [1, rows] -> float32 [rows, 32 * count], 0 from `groups` on."""
     words, scales, offsets = read_group(row, tl.minimum(group, groups - 1), codebook, decoder)
-    halves: tl.tuple = ()
-    for i in tl.static_range(2):
-        scale, offset = (
-            tl.where(group < groups, scales[i], 0.0),
-            tl.where(group < groups, offsets[i], 0.0),
-        )
-        halves += (scaled(stack(words[4 * i : 4 * i + 4]), scale, offset, decoder),)
-    values = stack(halves).permute(0, 1, 3, 2)
-    return as_rows(values.reshape(values.shape[0], values.shape[1], 32))
+    word_scales: tl.tuple = ()
+    word_offsets: tl.tuple = ()
+    for word in tl.static_range(8):
+        word_scales += (tl.where(group < groups, scales[word // 4], 0.0),)
+        word_offsets += (tl.where(group < groups, offsets[word // 4], 0.0),)
+    return _values(words, word_scales, word_offsets, decoder)

@@ -15,10 +15,10 @@ from qref_triton.numerics import cast, missing, rounded, unify_nans
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Aligned, Launch
 from qref_triton.runtime.weights import Weights, device_weights
+from qref_triton.tiles import clamped, span
 
 # A thread takes the same octet of every row of a tile, so it works out where the bits are once.
-TILE_ROWS = tl.constexpr(4)
-TILE_COLUMNS = tl.constexpr(1024)
+_TILE = (4, 1024)
 
 
 @triton.jit
@@ -34,16 +34,18 @@ def dequantize_kernel(
     out: tensor,
     rows: tl.int64,
     width: tl.int64,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
     """out [rows, width] = the stored rows `ids`, or the first `rows` if `ids` is None."""
     dtype: tl.constexpr = out.dtype.element_ty
-    start = (first_column_tile + tl.program_id(0)) * TILE_COLUMNS
-    row = (first_row_tile + tl.program_id(1)) * TILE_ROWS + tl.arange(0, TILE_ROWS)
-    column = tl.arange(0, TILE_COLUMNS)[None, :]
-    columns = tl.minimum(width - start, TILE_COLUMNS).to(tl.int32)
+    start, column_count = span(first_column_tile, 0, COLUMNS, width)
+    # The values that a thread loads and stores together. With more, its loads would be far apart.
+    run: tl.constexpr = 4 if decoder.is_plain and decoder.block_bytes == 8 else 8
+    first_row, row_count = span(first_row_tile, 1, ROWS, rows)
+    row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
 
-    # Threads past an edge decode something valid again, so that decoders need no masks.
-    source = tl.minimum(row, rows - 1)
+    source = first_row + clamped(ROWS, row_count)
     if ids is not None:
         source = tl.load(ids + source).to(tl.int64)
         exists = (source >= 0) & (source < stored_rows)
@@ -51,28 +53,31 @@ def dequantize_kernel(
     data += source * row_stride + column_offset(start, decoder)
 
     if ids is not None and stored_rows == 0:  # there is not even a row 0 to read
-        values = tl.broadcast_to(missing(dtype), TILE_ROWS, TILE_COLUMNS)
+        values = tl.broadcast_to(missing(dtype), ROWS, COLUMNS)
     elif decoder.is_plain:
-        # Eight to a thread, as they are stored. Bytes would otherwise be loaded in sixteens.
-        stored = tl.load(tl.max_contiguous(data[:, None] + column, [1, 8]), column < columns)
+        stored = tl.load(tl.max_contiguous(data[:, None] + column, [1, run]), column < column_count)
         values = cast(decoder.decode(stored), dtype)
     else:
-        octet = tl.minimum(tl.arange(0, TILE_COLUMNS // 8), (columns >> 3) - 1)
+        octet = clamped(COLUMNS // 8, column_count >> 3)
         values = octet_values(data[None, :], octet[:, None], codebook, decoder)
         values = unify_nans(rounded(values, dtype))
 
     if ids is not None:
         values = tl.where(exists[:, None], values, missing(dtype))
-    out += (row * width + start)[:, None]
-    tl.store(out + column, values, (row < rows)[:, None] & (column < columns))
+    out += first_row * width + start
+    tl.store(
+        tl.max_contiguous(out + row * width + column, [1, run]),
+        values,
+        (row < row_count) & (column < column_count),
+    )
 
 
 def decoding(weights: Weights, out: torch.Tensor, ids: torch.Tensor | None = None) -> Launch:
     """The launch that fills `out` [rows, width]."""
     rows, width = out.shape
-    blocks = (ceil_div(width, TILE_COLUMNS.value), ceil_div(rows, TILE_ROWS.value))
+    blocks = (ceil_div(width, _TILE[1]), ceil_div(rows, _TILE[0]))
     arguments = (*weights.arguments(), len(weights.rows), ids, Aligned(out), rows, Aligned(width))
-    return Launch(dequantize_kernel, blocks, arguments)
+    return Launch(dequantize_kernel, blocks, (*arguments, *_TILE))
 
 
 def dequantize(w: QTensor, dtype: object = None, *, out: Any = None, stream: Any = None) -> Any:

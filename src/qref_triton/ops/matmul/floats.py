@@ -6,8 +6,10 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref_triton.formats.octets import column_offset, group_values
+from qref_triton.instructions import opaque
 from qref_triton.numerics import rounded
 from qref_triton.ops.matmul.results import store_result
+from qref_triton.tiles import clamped, span
 
 
 @triton.jit
@@ -36,28 +38,32 @@ def few_rows_kernel(
 
     A few rows make too few tiles to fill a GPU, but segments are independent.
     """
-    segment = first_segment + tl.program_id(0)
-    column = (first_column_tile + tl.program_id(1)) * COLUMNS + tl.arange(0, COLUMNS)
-    row = (first_row_tile + tl.program_id(2)) * ROWS + tl.arange(0, ROWS)
-    length = tl.minimum(width - segment * SEGMENT, SEGMENT).to(tl.int32)
-    x += row * x_stride + segment * SEGMENT
-    data += tl.minimum(column, columns - 1) * row_stride + column_offset(segment * SEGMENT, decoder)
+    first_k, length = span(first_segment, 0, SEGMENT, width)
+    first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
+    first_row, row_count = span(first_row_tile, 2, ROWS, rows)
+    x += first_row * x_stride + first_k
+    x += clamped(ROWS, row_count) * x_stride
+    data += first_column * row_stride + column_offset(first_k, decoder)
+    data += clamped(COLUMNS, column_count) * row_stride
 
     # The weights are the left operand, whose tile must be tall.
     chain = tl.zeros([COLUMNS, ROWS], tl.float32)
     for start in range(0, length, DEPTH):
         k = start + tl.arange(0, DEPTH)
-        inputs = tl.load(x[:, None] + k, (row < rows)[:, None] & (k < length), other=0.0)
+        inputs = tl.load(x[:, None] + k, (k < length)[None, :], other=0.0)
         if decoder.is_plain:
             weights = decoder.decode(tl.load(data[:, None] + k, (k < length)[None, :], other=0))
         else:
             group = (start >> 5) + tl.arange(0, DEPTH // 32)[:, None]
             weights = group_values(data[None, :], group, length >> 5, codebook, decoder)
         weights = rounded(rounded(weights, compute_dtype), operand_dtype)
+        if operand_dtype != tl.float32:
+            weights = opaque(weights)
         chain = tl.dot(weights, rounded(inputs, operand_dtype).T, chain, input_precision="ieee")
 
-    chains += (segment * rows + row[None, :]) * columns + column[:, None]
-    tl.store(chains, chain, (row < rows)[None, :] & (column < columns)[:, None])
+    row, column = tl.arange(0, ROWS)[None, :], tl.arange(0, COLUMNS)[:, None]
+    chains += (first_k // SEGMENT * rows + first_row) * columns + first_column
+    tl.store(chains + row * columns + column, chain, (row < row_count) & (column < column_count))
 
 
 @triton.jit
@@ -82,32 +88,21 @@ def many_rows_kernel(
     FLAT: tl.constexpr,
 ) -> None:
     """A tile of the result, from x [rows, width] and decoded weights w [columns, width]."""
-    row = (first_row_tile + tl.program_id(0)) * ROWS + tl.arange(0, ROWS)
-    column = (first_column_tile + tl.program_id(1)) * COLUMNS + tl.arange(0, COLUMNS)
-    k = tl.arange(0, DEPTH)
-    x += tl.minimum(row, rows - 1)[:, None] * x_stride + k
-    w += tl.minimum(column, columns - 1)[:, None] * w_stride + k
+    first_row, row_count = span(first_row_tile, 0, ROWS, rows)
+    first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
+    k = tl.arange(0, DEPTH)[None, :]
+    x += (first_row + clamped(ROWS, row_count)[:, None]) * x_stride + k
+    w += (first_column + clamped(COLUMNS, column_count)[:, None]) * w_stride + k
 
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
-    if FLAT == 2:
+    for segment in tl.range(0, width, SEGMENT, flatten=FLAT == 1):
         chain = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for start in range(0, width, DEPTH):
-            inside = (k < tl.minimum(width - start, DEPTH).to(tl.int32))[None, :]
-            inputs = rounded(tl.load(x + start, inside, other=0.0), operand_dtype)
-            weights = rounded(tl.load(w + start, inside, other=0.0), operand_dtype)
+        length = tl.minimum(width - segment, SEGMENT).to(tl.int32)
+        for start in range(0, SEGMENT if FLAT else length, DEPTH):
+            inputs = rounded(tl.load(x + (segment + start), k < length - start, 0.0), operand_dtype)
+            weights = rounded(
+                tl.load(w + (segment + start), k < length - start, 0.0), operand_dtype
+            )
             chain = tl.dot(inputs, weights.T, chain, input_precision="ieee")
-            if (start + DEPTH) % SEGMENT == 0:
-                total += chain
-                chain = tl.zeros([ROWS, COLUMNS], tl.float32)
         total += chain
-    else:
-        for segment in tl.range(0, width, SEGMENT, flatten=FLAT == 1):
-            chain = tl.zeros([ROWS, COLUMNS], tl.float32)
-            length = tl.minimum(width - segment, SEGMENT).to(tl.int32)
-            for start in range(0, SEGMENT if FLAT else length, DEPTH):
-                inside = (k < length - start)[None, :]
-                inputs = rounded(tl.load(x + segment + start, inside, other=0.0), operand_dtype)
-                weights = rounded(tl.load(w + segment + start, inside, other=0.0), operand_dtype)
-                chain = tl.dot(inputs, weights.T, chain, input_precision="ieee")
-            total += chain
-    store_result(total, row[:, None], column[None, :], rows, columns, bias, out, out_stride)
+    store_result(total, (first_row, row_count), (first_column, column_count), bias, out, out_stride)

@@ -1,7 +1,7 @@
 """The "int8" arithmetic: exact integer dots over each 32 values, then scales in a fixed order.
 
-Quantized activations are three arrays: codes [rows, width], scales [width / 32, rows] and the
-sums of each 16 codes [width / 16, rows].
+Quantized activations are three arrays: codes [rows, width], scales [rows, width / 32] and the
+sums of each 16 codes [rows, width / 16].
 """
 
 import triton
@@ -14,7 +14,7 @@ from qref_triton.formats.words import load_pair
 from qref_triton.instructions import dot_bytes
 from qref_triton.numerics import missing, rounded
 from qref_triton.ops.matmul.results import store_result
-from qref_triton.tiles import unstack
+from qref_triton.tiles import clamped, span, unstack
 
 SEGMENT_GROUPS = tl.constexpr(FMA_SEGMENT // 32)
 
@@ -28,7 +28,6 @@ def quantize_kernel(
     codes: tensor,
     scales: tensor,
     sums: tensor,
-    rows: tl.int64,
     groups: tl.int64,
     GROUPS: tl.constexpr,
 ) -> None:
@@ -46,9 +45,9 @@ def quantize_kernel(
     whole = tl.where(scale > 0, quotients + 1.5 * 2**23 - 1.5 * 2**23, 0.0)
 
     tl.store(codes + row * 32 * groups + k, whole.to(codes.dtype.element_ty), group < groups)
-    tl.store(scales + group * rows + row, scale, group < groups)
+    tl.store(scales + row * groups + group, scale, group < groups)
     halves = tl.sum(whole.reshape(GROUPS, 2, 16), axis=2)  # exact in any order
-    tl.store(sums + (2 * group + tl.arange(0, 2)) * rows + row, halves, group < groups)
+    tl.store(sums + 2 * (row * groups + group) + tl.arange(0, 2), halves, group < groups)
 
 
 @triton.jit
@@ -72,7 +71,6 @@ def few_rows_kernel(
     x_codes: tensor,
     x_scales: tensor,
     x_sums: tensor,
-    x_rows: tl.int64,
     data: tensor,
     row_stride: tl.int64,
     codebook: tensor,
@@ -89,31 +87,35 @@ def few_rows_kernel(
     Each thread decodes whole groups of weights into registers, and every row then meets them.
     """
     GROUPS: tl.constexpr = DEPTH // 32
-    start = (first_depth_tile + tl.program_id(0)) * GROUPS
-    column = (first_column_tile + tl.program_id(1)) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    count = tl.minimum(groups - start, GROUPS).to(tl.int32)
-    index = tl.arange(0, GROUPS)[:, None]
-    group = tl.minimum(index, count - 1)
-    data += tl.minimum(column, columns - 1) * row_stride + column_offset(32 * start, decoder)
+    start, count = span(first_depth_tile, 0, GROUPS, groups)
+    first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
+    index, group = tl.arange(0, GROUPS)[:, None], clamped(GROUPS, count)[:, None]
+    data += first_column * row_stride + column_offset(32 * start, decoder)
+    data += clamped(COLUMNS, column_count)[None, :] * row_stride
     words, scales, offsets = read_group(data, group, codebook, decoder)
 
-    segment = tl.arange(0, GROUPS // SEGMENT_GROUPS)[:, None]
-    x_codes += 32 * (start + group)
-    x_sums += 2 * (start + group) * x_rows
-    x_scales += (start + SEGMENT_GROUPS * segment) * x_rows
-    chains += (start // SEGMENT_GROUPS + segment) * rows * columns + column
-    for row in range(rows):
-        dots = _group_dots(words, x_codes + row * 32 * groups, decoder.parts)
-        sums = (tl.load(x_sums + row), tl.load(x_sums + x_rows + row))
+    segment, column = (
+        tl.arange(0, GROUPS // SEGMENT_GROUPS)[:, None],
+        tl.arange(0, COLUMNS)[None, :],
+    )
+    x_codes += 32 * start + 32 * group
+    x_sums += 2 * start + 2 * group
+    x_scales += start + SEGMENT_GROUPS * segment
+    chains += (start // SEGMENT_GROUPS + segment) * rows * columns + first_column + column
+    for _ in range(rows):
+        dots = _group_dots(words, x_codes, decoder.parts)
+        sums = (tl.load(x_sums), tl.load(x_sums + 1))
         term = _term(dots, scales, offsets[: decoder.parts * decoder.has_offsets], sums)
         terms = _by_segment(tl.where(index < count, term, 0.0))
         chain = tl.zeros(terms[0].shape, tl.float32)
         for i in tl.static_range(SEGMENT_GROUPS):
-            exists = SEGMENT_GROUPS * segment + i < count
-            chain = tl.fma(tl.load(x_scales + i * x_rows + row, exists, other=0.0), terms[i], chain)
-        tl.store(
-            chains + row * columns, chain, (SEGMENT_GROUPS * segment < count) & (column < columns)
-        )
+            x_scale = tl.load(x_scales + i, SEGMENT_GROUPS * segment + i < count, other=0.0)
+            chain = tl.fma(x_scale, terms[i], chain)
+        tl.store(chains, chain, (SEGMENT_GROUPS * segment < count) & (column < column_count))
+        x_codes += 32 * groups
+        x_sums += 2 * groups
+        x_scales += groups
+        chains += columns
 
 
 @triton.jit
@@ -153,22 +155,22 @@ def unpack_kernel(
     DEPTH: tl.constexpr,
 ) -> None:
     """Weights -> codes [columns, width], and scales and offsets [groups * parts, columns]."""
-    start = (first_depth_tile + tl.program_id(0)) * (DEPTH // 32)
-    column = (first_column_tile + tl.program_id(1)) * COLUMNS + tl.arange(0, COLUMNS)
-    count = tl.minimum(groups - start, DEPTH // 32).to(tl.int32)
-    index = tl.arange(0, DEPTH // 8)[:, None]
-    data += tl.minimum(column, columns - 1) * row_stride + column_offset(32 * start, decoder)
-    group = tl.minimum(index >> 2, count - 1)
-    first, second, scale, offset = read_octet(data[None, :], group, index & 3, codebook, decoder)
+    start, count = span(first_depth_tile, 0, DEPTH // 32, groups)
+    first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
+    data += first_column * row_stride + column_offset(32 * start, decoder)
+    data += clamped(COLUMNS, column_count)[None, :] * row_stride
+    octet = clamped(DEPTH // 8, 4 * count)[:, None]
+    first, second, scale, offset = read_octet(data, octet >> 2, octet & 3, codebook, decoder)
 
-    k = tl.arange(0, DEPTH)[None, :]
-    codes += 32 * (column * groups + start)[:, None] + k
+    column, k = tl.arange(0, COLUMNS)[:, None], tl.arange(0, DEPTH)[None, :]
+    codes += 32 * ((first_column + column) * groups + start) + k
     values = as_rows(as_floats(tl.join(first, second))).to(tl.float16)
-    tl.store(codes, values, (column < columns)[:, None] & (k < 32 * count))
+    tl.store(codes, values, (column < column_count) & (k < 32 * count))
 
-    octets: tl.constexpr = 4 // decoder.parts  # that share a scale
-    place = (start * decoder.parts + index // octets) * columns + column[None, :]
-    is_first = (index % octets == 0) & (index < 4 * count) & (column < columns)[None, :]
+    sharing: tl.constexpr = 4 // decoder.parts  # octets to a scale
+    index = tl.arange(0, DEPTH // 8)[:, None]
+    place = (start * decoder.parts + index // sharing) * columns + first_column + column.T
+    is_first = (index % sharing == 0) & (index < 4 * count) & (column.T < column_count)
     tl.store(scales + place, scale, is_first)
     if decoder.has_offsets:
         tl.store(offsets + place, offset, is_first)
@@ -181,7 +183,6 @@ def many_rows_kernel(
     x_codes: tensor,
     x_scales: tensor,
     x_sums: tensor,
-    x_rows: tl.int64,
     w_codes: tensor,
     w_scales: tensor,
     w_offsets: tensor,
@@ -194,34 +195,37 @@ def many_rows_kernel(
     out_stride: tl.int64,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
 ) -> None:
     """A tile of the result, from unpacked weights. `w_offsets` is None if there are none.
 
     The codes are float16. Their dots stay below 2^19, so every card gets them exactly, and unlike
     an int8 `tl.dot` this one can be 16 long, compiles for Turing and needs no conversion after.
     """
-    row = (first_row_tile + tl.program_id(0)) * ROWS + tl.arange(0, ROWS)[:, None]
-    column = (first_column_tile + tl.program_id(1)) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    x_row, w_row = tl.minimum(row, rows - 1), tl.minimum(column, columns - 1)
-    x_codes += 32 * x_row * groups + tl.arange(0, 32 // parts)[None, :]
-    w_codes += 32 * w_row * groups + tl.arange(0, 32 // parts)[:, None]
+    first_row, row_count = span(first_row_tile, 0, ROWS, rows)
+    first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
+    x_start = (first_row + clamped(ROWS, row_count)[:, None]) * groups
+    w_start = (first_column + clamped(COLUMNS, column_count)[None, :]) * groups
+    x_codes += 32 * x_start + tl.arange(0, 32 // parts)[None, :]
+    w_codes += 32 * w_start + tl.arange(0, 32 // parts)[:, None]
+    column = tl.arange(0, COLUMNS)[None, :]
 
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, groups, SEGMENT_GROUPS):
         chain = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for group in range(first, tl.minimum(first + SEGMENT_GROUPS, groups)):
+        for group in tl.range(first, tl.minimum(first + SEGMENT_GROUPS, groups), num_stages=STAGES):
             dots: tl.tuple = ()
             scales: tl.tuple = ()
             offsets: tl.tuple = ()
             for part in tl.static_range(parts):
                 k = 32 * group + 16 * part
                 dots += (tl.dot(tl.load(x_codes + k), tl.load(w_codes + k)),)
-                place = (parts * group + part) * columns + w_row
-                scales += (tl.load(w_scales + place),)
+                place = (parts * group + part) * columns + first_column
+                scales += (tl.load(w_scales + place + column, column < column_count),)
                 if w_offsets is not None:
-                    offsets += (tl.load(w_offsets + place),)
-            sums = x_sums + 2 * group * x_rows + x_row
-            term = _term(dots, scales, offsets, (tl.load(sums), tl.load(sums + x_rows)))
-            chain = tl.fma(tl.load(x_scales + group * x_rows + x_row), term, chain)
+                    offsets += (tl.load(w_offsets + place + column, column < column_count),)
+            sums = x_sums + 2 * (x_start + group)
+            term = _term(dots, scales, offsets, (tl.load(sums), tl.load(sums + 1)))
+            chain = tl.fma(tl.load(x_scales + x_start + group), term, chain)
         total += chain
-    store_result(total, row, column, rows, columns, bias, out, out_stride)
+    store_result(total, (first_row, row_count), (first_column, column_count), bias, out, out_stride)

@@ -5,24 +5,27 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref_triton.numerics import rounded, unify_nans
+from qref_triton.tiles import span
 
 
 @triton.jit
 def store_result(
     total: tensor,
-    row: tensor,
-    column: tensor,
-    rows: tensor,
-    columns: tensor,
+    row_span: tl.tuple,
+    column_span: tl.tuple,
     bias: tensor,
     out: tensor,
     out_stride: tensor,
 ) -> None:
-    """out[row, column] = total + bias[column], where the indices are in range."""
+    """Finish a tile [rows, columns] whose segments are added up. It lies at the two spans."""
+    first_row, row_count = row_span
+    first_column, column_count = column_span
+    row, column = tl.arange(0, total.shape[0])[:, None], tl.arange(0, total.shape[1])[None, :]
     if bias is not None:
-        total += rounded(tl.load(bias + column, column < columns), tl.float32)
+        total += rounded(tl.load(bias + first_column + column, column < column_count), tl.float32)
     result = unify_nans(rounded(total, out.dtype.element_ty))
-    tl.store(out + row * out_stride + column, result, (row < rows) & (column < columns))
+    out += first_row * out_stride + first_column
+    tl.store(out + row * out_stride + column, result, (row < row_count) & (column < column_count))
 
 
 @triton.jit
@@ -40,12 +43,12 @@ def add_segments_kernel(
     AT_ONCE: tl.constexpr,
 ) -> None:
     """Finish the float32 `chains` [segments, rows, columns]."""
-    column = (first_column_tile + tl.program_id(0)) * COLUMNS + tl.arange(0, COLUMNS)
-    row = first_row + tl.program_id(1)
-    chains += row * columns + column
-    total = tl.zeros([COLUMNS], tl.float32)
+    first_column, column_count = span(first_column_tile, 0, COLUMNS, columns)
+    row, column = first_row + tl.program_id(1), tl.arange(0, COLUMNS)[None, :]
+    chains += row * columns + first_column + column
+    total = tl.zeros([1, COLUMNS], tl.float32)
     for first in range(0, segments, AT_ONCE):  # to have many loads in flight; +0 is harmless
         for i in tl.static_range(AT_ONCE):
-            exists = (column < columns) & (first + i < segments)
-            total += tl.load(chains + (first + i) * rows * columns, exists, other=0.0)
-    store_result(total, row, column, rows, columns, bias, out, out_stride)
+            total += tl.load(chains, (column < column_count) & (first + i < segments), other=0.0)
+            chains += rows * columns
+    store_result(total, (row, 1), (first_column, column_count), bias, out, out_stride)

@@ -68,8 +68,8 @@ class Schedule:
         if self.plan.arithmetic != "int8":
             return []
         rows, groups, tile = self.plan.rows, self.plan.width // 32, 16
-        quantized = self._quantized(slice(None))[:3]
-        arguments = (*_matrix(self.x), *quantized, rows, groups, tile)
+        quantized = self._quantized(slice(None))
+        arguments = (*_matrix(self.x), *quantized, groups, tile)
         return [Launch(int8.quantize_kernel, (ceil_div(groups, tile), rows), arguments)]
 
     def _slices(self, product: Product, weights: Weights) -> Iterator[Slice]:
@@ -164,8 +164,19 @@ class Schedule:
         )
         arguments = (
             *self._quantized(piece.rows),
-            *(*unpacked, decoder.parts, rows, Aligned(columns), width // 32),
-            *(*piece.result_arguments(), rung.rows, rung.columns),
+            *(
+                *(Aligned(a) if isinstance(a, torch.Tensor) else a for a in unpacked),
+                decoder.parts,
+                rows,
+                Aligned(columns),
+                width // 32,
+            ),
+            *(
+                *piece.result_arguments(),
+                rung.rows,
+                rung.columns,
+                rung.stages if rung.flat else None,
+            ),
         )
         blocks = (ceil_div(rows, rung.rows), ceil_div(columns, rung.columns))
         return [
@@ -174,10 +185,10 @@ class Schedule:
         ]
 
     def _quantized(self, rows: slice) -> tuple[Any, ...]:
-        """A kernel's `x_codes, x_scales, x_sums, x_rows`."""
+        """A kernel's `x_codes, x_scales, x_sums`."""
         codes, scales, sums = (self.scratch[name] for name in ("x_codes", "x_scales", "x_sums"))
         codes = codes[rows].view(torch.uint8) if self.is_few else codes[rows]
-        return Aligned(codes), scales[:, rows], sums[:, rows], self.plan.rows
+        return Aligned(codes), scales[rows], sums[rows]
 
     def _operand_dtype(self) -> tl.dtype:
         is_tensor_core = isinstance(self.plan.arithmetic, TensorCore)
