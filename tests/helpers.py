@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 import qref
+from qref.conformance.blocks import ordinary_tensor
+from qref.conformance.generator import Generator
 from qref.formats import BlockFormat, all_formats, find_format
 from qref.numerics import bits_of
 
@@ -30,3 +32,12 @@ def assert_same_bytes(actual, expected):
             f"{actual[first]!r} ({bits_of(actual)[first]:#x}), "
             f"expected {expected[first]!r} ({bits_of(expected)[first]:#x})"
         )
+
+
+def weights(format, shape, seed=0):
+    """Random codes under finite scales, so that one bad weight cannot hide behind a NaN."""
+    return ordinary_tensor(find_format(format), Generator(f"weights {seed}"), *shape)
+
+
+def activations(shape, dtype=np.float16, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype)

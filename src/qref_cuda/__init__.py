@@ -5,7 +5,17 @@ This module is a `qref.backend.Backend`: each operation returns the reference's 
 
 from qref_cuda.formats import prepare
 from qref_cuda.ops.dequantize import dequantize, gather
+from qref_cuda.ops.matmul import matmul, matmul_workspace, native_arithmetic
 from qref_cuda.runtime.arrays import DeviceArray
 from qref_cuda.runtime.call import device
 
-__all__ = ["DeviceArray", "dequantize", "device", "gather", "prepare"]
+__all__ = [
+    "DeviceArray",
+    "dequantize",
+    "device",
+    "gather",
+    "matmul",
+    "matmul_workspace",
+    "native_arithmetic",
+    "prepare",
+]

@@ -20,14 +20,14 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
 def test_decoding_compiles(format):
-    variants = itertools.cycle(itertools.product((True, False), (False, True)))
+    regular = itertools.cycle((True, False))
     for arch, dtype in zip(ARCHITECTURES, itertools.cycle(format.output_dtypes)):
-        kernel = decoding_kernel(format, dtype, *next(variants))
+        kernel = decoding_kernel(format, dtype, next(regular))
         assert compiler.compile_kernel(kernel, arch).startswith(b"\x7fELF")
 
 
 def test_a_second_compilation_comes_from_the_disk(monkeypatch):
-    kernel = decoding_kernel(FORMATS[0], FLOATS[0], regular=True, gather=False)
+    kernel = decoding_kernel(FORMATS[0], FLOATS[0], regular=True)
     first = compiler.compile_kernel(kernel, 75, ptx=True)
     assert b".target sm_75" in first
     monkeypatch.delattr(compiler, "_run_nvrtc")
@@ -35,6 +35,6 @@ def test_a_second_compilation_comes_from_the_disk(monkeypatch):
 
 
 def test_a_format_without_a_decoder_is_named():
-    kernel = compiler.Kernel("ops/dequantize.cu", "dequantize", ("Q9_9", "f32", 1, True, False))
+    kernel = compiler.Kernel("ops/dequantize.cu", "dequantize", ("Q9_9", "f32", 1, True))
     with pytest.raises(qref.QrefError, match="Q9_9"):
         compiler.compile_kernel(kernel, 75)

@@ -25,6 +25,11 @@ def element_type(dtype: DType) -> str:
     return dtype.name.replace("float", "f").replace("int", "i")
 
 
+def row_alignment(format: Format) -> int:
+    """What its decoder assumes of the address of every row."""
+    return math.gcd(format.block_bytes, 8 if isinstance(format, PlainFormat) else 4)
+
+
 def prepare(w: QTensor) -> QTensor:
     """The same tensor on the device."""
     require_qtensor(w)
@@ -48,7 +53,7 @@ def packed_rows(call: Call, w: QTensor) -> Matrix:
         raise w.error(f"strided data must have rows of {row_bytes} bytes, not {stored_bytes}")
     pitch = rows.pitch if stored_bytes == row_bytes else row_bytes
     matrix = Matrix(rows.address, w.rows, w.width, pitch)
-    alignment = w.format.block_bytes if plain else math.gcd(w.format.block_bytes, 4)
+    alignment = row_alignment(w.format)
     if not matrix.aligned(alignment):
         raise w.error(f"the rows of {w.format} data must be aligned to {alignment} bytes")
     return matrix

@@ -61,13 +61,14 @@ template <int zero> DEVICE u32 centred(u32 codes) {
 // The low four bits, one to a byte.
 DEVICE u32 spread_bits(u32 bits) { return (bits & 15) * 0x00204081 & EACH_BYTE; }
 
-DEVICE u32 byte_of(u32 word, u32 index) { return word >> 8 * index & 255; }
+// Byte `index` of a word, minus `zero`, as a float. 2^23 + n has n for its low bits, so a byte
+// move and a subtraction do the work of the much slower conversion instruction.
+template <int zero = 0> DEVICE float byte_as_float(u32 word, u32 index) {
+  return reinterpret<float>(permute_bytes(word, 0x4B000000, 0x7650 + index)) - (8388608.0f + zero);
+}
 
-// Code `index` of a word as a float. 2^23 + n has n for its low bits, so a byte move and a
-// subtraction do the work of the conversion instruction, which runs at an eighth of their rate.
 DEVICE float code_as_float(u32 codes, u32 index) {
-  u32 biased = permute_bytes(codes ^ 128 * EACH_BYTE, 0x4B000000, 0x7650 + index);
-  return reinterpret<float>(biased) - (8388608.0f + 128.0f);
+  return byte_as_float<128>(codes ^ 128 * EACH_BYTE, index);
 }
 
 // Elements i to i + 3 of a block, in float32. Where there is an offset, scale * code needs at

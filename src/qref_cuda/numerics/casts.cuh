@@ -106,6 +106,7 @@ template <class Out, class In> DEVICE float on_the_way_to(In value) {
   if constexpr (!is_integer<In> && !is_same<In, double>) return widen(value);
   else if constexpr (is_same<Out, float> || sizeof(In) <= 2) return float(value);
   else if constexpr (is_same<In, double>) return round_to_odd(value);
+  else if constexpr (is_same<Out, f16>) return float(value);  // what rounds here overflows there
   else return round_to_odd(i64(value));
 }
 

@@ -1,8 +1,8 @@
 // Decode all the rows of a tensor, or chosen ones.
 //
 // A thread makes 8 neighbouring values, which is one 16-byte store of float16, so a warp writes
-// whole cache lines. It does so for several rows: they share the index arithmetic, and their
-// loads are in flight together.
+// 256 at a time in whole cache lines. It does so `steps` times along the row. 256 values are a
+// whole number of blocks, so the steps share their index arithmetic and load at constant offsets.
 #include "formats/decoder.cuh"
 #include "runtime/launch.cuh"
 
@@ -16,32 +16,43 @@ struct RowIds {
   }
 };
 
-// `regular`: the width is a multiple of 8, and the rows are aligned for whole-Pack access.
-template <class Format, class Out, int rows_per_thread, bool regular, bool gather>
-__global__ void __launch_bounds__(256)
-    dequantize(Chunk chunk, Format format, Matrix w, RowIds ids, Matrix out) {
-  i64 column = (chunk.x() * blockDim.x + threadIdx.x) * 8;
-  i64 first_row = (chunk.y() * blockDim.y + threadIdx.y) * rows_per_thread;
-  if (column >= out.width || first_row >= out.rows) return;
-
-  Pack<Out, 8> values[rows_per_thread];
+template <class Out, bool regular, int steps, class Format>
+DEVICE void decode_steps(Format format, const u8 *row, Out *out, i64 column, i64 width) {
+  Pack<Out, 8> values[steps];  // every load is under way before the first store
 #pragma unroll
-  for (int r = 0; r < rows_per_thread; ++r) {
-    i64 row = min(first_row + r, out.rows - 1);  // past the end: decode again, rather than branch
-    if constexpr (gather) row = ids[row];
-    if (!gather || u64(row) < u64(w.rows))
-      values[r] = decode_eight<Out, regular>(format, w.row(row), column, w.width);
-    else
-      for (int n = 0; n < 8; ++n) values[r].at[n] = missing<Out>();
+  for (int step = 0; step < steps; ++step) {
+    const u8 *moved = row + step * (256 / Format::block_size * Format::block_bytes);
+    values[step] = decode_eight<Out, regular>(format, moved, column, width - 256 * step);
   }
-
 #pragma unroll
-  for (int r = 0; r < rows_per_thread; ++r) {
-    if (first_row + r >= out.rows) break;
-    Out *target = out.row<Out>(first_row + r) + column;
-    if constexpr (regular) *reinterpret_cast<Pack<Out, 8> *>(target) = values[r];
+  for (int step = 0; step < steps; ++step) {
+    i64 first = column + 256 * step;
+    if constexpr (regular) *reinterpret_cast<Pack<Out, 8> *>(out + first) = values[step];
     else
       for (int n = 0; n < 8; ++n)
-        if (column + n < out.width) target[n] = values[r].at[n];
+        if (first + n < width) out[first + n] = values[step].at[n];
+  }
+}
+
+// `regular`: the width is a multiple of 8, and the rows are aligned for whole-Pack access.
+template <class Format, class Out, int steps, bool regular, int resident>
+__global__ void __launch_bounds__(256, resident)
+    dequantize(Chunk chunk, Format format, Matrix w, RowIds ids, Matrix out) {
+  i64 warp = chunk.x() * (blockDim.x / 32) + threadIdx.x / 32;
+  i64 column = warp * (256 * steps) + 8 * lane(), end = min(out.width, (warp + 1) * (256 * steps));
+  i64 row = chunk.y() * blockDim.y + threadIdx.y;
+  if (row >= out.rows) return;
+
+  i64 source = ids.data ? ids[row] : row;
+  Out *target = out.row<Out>(row);
+  if (u64(source) >= u64(w.rows)) {
+#pragma unroll 1
+    for (i64 n = column - 7 * lane(); n < end; n += 32) target[n] = missing<Out>();
+  } else if (regular && column + 256 * (steps - 1) < end) {
+    decode_steps<Out, regular, steps>(format, w.row(source), target, column, w.width);
+  } else {
+#pragma unroll 1
+    for (; column < end; column += 256)
+      decode_steps<Out, regular, 1>(format, w.row(source), target, column, w.width);
   }
 }

@@ -14,7 +14,7 @@ from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
 
-_THREADS, _VALUES_PER_THREAD, _ROWS_PER_THREAD = 256, 8, 4
+_WARPS, _STEPS, _RES = 8, 4, 4
 
 
 def dequantize(w: QTensor, dtype: object = None, *, out: Any = None, stream: Any = None) -> Any:
@@ -43,9 +43,9 @@ def gather(
     return call.result()
 
 
-def decoding_kernel(format: Format, dtype: DType, regular: bool, gather: bool) -> Kernel:
-    types = (decoder_type(format), element_type(dtype))
-    return Kernel("ops/dequantize.cu", "dequantize", (*types, _ROWS_PER_THREAD, regular, gather))
+def decoding_kernel(format: Format, dtype: DType, regular: bool) -> Kernel:
+    arguments = (decoder_type(format), element_type(dtype), _STEPS, regular, _RES)
+    return Kernel("ops/dequantize.cu", "dequantize", arguments)
 
 
 def decode_rows(
@@ -57,14 +57,16 @@ def decode_rows(
     ids: DeviceArray | None = None,
 ) -> None:
     """Queue the decoding of `source`, or of its rows `ids`, into `target`."""
+    tight = (format.row_bytes(source.width), target.width * dtype.itemsize)
+    if ids is None and (source.pitch, target.pitch) == tight:  # one long row keeps every warp full
+        whole = {"rows": 1, "width": source.rows * source.width}
+        source, target = source._replace(**whole), target._replace(**whole)
     readable = not isinstance(format, PlainFormat) or source.aligned(16)
-    regular = readable and target.aligned(16) and target.width % _VALUES_PER_THREAD == 0
-    # Narrow rows share a block, so that few threads idle.
-    columns = ceil_div(target.width, _VALUES_PER_THREAD)
-    across = max(math.gcd(columns, _THREADS), min(32, 1 << columns.bit_length()))
-    down = _THREADS // across
-    blocks = (ceil_div(columns, across), ceil_div(target.rows, down * _ROWS_PER_THREAD))
+    regular = readable and target.aligned(16) and target.width % 8 == 0
+    warps = ceil_div(target.width, 256 * _STEPS)
+    across = _WARPS if warps >= 4 * _WARPS else math.gcd(warps, _WARPS)
+    blocks = (ceil_div(warps, across), ceil_div(target.rows, _WARPS // across))
     row_ids = (0, 0) if ids is None else (ids.address, ids.dtype.itemsize)
-    kernel = decoding_kernel(format, dtype, regular, gather=ids is not None)
     arguments = (codebook_address(call, format), *source, *row_ids, *target)
-    call.launch(kernel, blocks, (across, down), arguments)
+    kernel = decoding_kernel(format, dtype, regular)
+    call.launch(kernel, blocks, (32 * across, _WARPS // across), arguments)

@@ -24,6 +24,9 @@ class Matrix(NamedTuple):
     width: int
     pitch: int
 
+    def take(self, rows: range) -> "Matrix":
+        return self._replace(address=self.address + rows.start * self.pitch, rows=len(rows))
+
     def aligned(self, alignment: int) -> bool:
         """Whether every row starts at a multiple of `alignment`."""
         return self.address % alignment == 0 and (self.rows <= 1 or self.pitch % alignment == 0)

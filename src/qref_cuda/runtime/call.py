@@ -1,9 +1,7 @@
 """One call of an operation: where its arrays live, its stream, and its launches."""
 
-import struct
 import sys
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,11 +11,11 @@ from qref.launch import Device, grid_chunks, restricted
 from qref.numerics.dtypes import DType
 from qref_cuda.runtime import arrays
 from qref_cuda.runtime.arrays import DeviceArray
-from qref_cuda.runtime.compiler import Kernel, compile_kernel
-from qref_cuda.runtime.driver import Gpu, ask, call, current_gpu
+from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.driver import current_gpu
+from qref_cuda.runtime.functions import load
 from qref_cuda.runtime.libraries import ffi, nvrtc
 
-_MAX_DYNAMIC_SHARED_BYTES = 8  # CUfunction_attribute
 _OVERLAP_PREVIOUS_KERNEL = 6  # CUlaunchAttributeID: programmatic stream serialization
 
 
@@ -104,7 +102,7 @@ class Call:
         for chunk in grid_chunks(blocks, self.device):
             layout = ((*chunk.size, 1), (*threads, 1), shared_bytes, self.stream)
             config = ffi().new("launch_config *", (*layout, *attributes))
-            _launch(_load(self.gpu, kernel, self.device.arch), config, (*chunk.first, *words))
+            load(self.gpu, kernel, self.device.arch).launch(config, (*chunk.first, *words))
 
 
 def _stream_handle(stream: Any) -> int:
@@ -114,21 +112,3 @@ def _stream_handle(stream: Any) -> int:
     if not isinstance(handle, int):
         raise QrefError(f"stream must be a CUDA stream or its handle, not {type(stream).__name__}")
     return handle
-
-
-@cache
-def _load(gpu: Gpu, kernel: Kernel, arch: int) -> Any:
-    image = compile_kernel(kernel, arch, ptx=arch != gpu.device.arch)
-    module = ask("cuModuleLoadData", "handle", image)
-    function = ask("cuModuleEnumerateFunctions", "handle", 1, module)
-    call("cuFuncLoad", function)
-    call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED_BYTES, gpu.device.shared_bytes)
-    return function
-
-
-def _launch(function: Any, config: Any, words: tuple[int, ...]) -> None:
-    packed = struct.pack(f"<{len(words)}q", *words)
-    buffer, size = ffi().from_buffer(packed), ffi().new("size_t *", len(packed))
-    buffer_tag, size_tag = ffi().cast("void *", 1), ffi().cast("void *", 2)
-    extra = ffi().new("void *[]", [buffer_tag, buffer, size_tag, size, ffi().NULL])
-    call("cuLaunchKernelEx", config, function, ffi().NULL, extra)

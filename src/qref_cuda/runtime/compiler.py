@@ -13,14 +13,8 @@ from qref_cuda.runtime.libraries import ffi, nvrtc
 SOURCES = Path(__file__).parents[1]
 
 # Every fused multiply-add is written out, and nothing is approximated or flushed.
-_OPTIONS = (
-    "-std=c++20",
-    "-fmad=false",
-    "-ftz=false",
-    "-prec-div=true",
-    "-prec-sqrt=true",
-    "-minimal",
-)
+_EXACT = ("-fmad=false", "-ftz=false", "-prec-div=true", "-prec-sqrt=true")
+_OPTIONS = ("-std=c++20", "-default-device", "-minimal", *_EXACT)
 
 
 class Kernel(NamedTuple):

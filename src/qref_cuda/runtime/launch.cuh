@@ -1,4 +1,4 @@
-// The arguments that Python hands to kernels. Every member is 64 bits wide.
+// What a kernel knows of its launch. Python packs every member of an argument as 64 bits.
 #pragma once
 #include "numerics/platform.cuh"
 
@@ -19,3 +19,20 @@ struct Matrix {
     return reinterpret_cast<T *>(data + index * pitch);
   }
 };
+
+DEVICE u32 lane() { return threadIdx.x % 32; }
+
+// A value that all lanes share. Told so, the compiler keeps it in one register for the warp and
+// emits no second, divergent copy of the code that branches on it.
+DEVICE u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
+
+// From Hopper on, a kernel launched `early` starts while the previous one is still running. It
+// calls this before it touches that kernel's memory, which also lets the next kernel start early.
+DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+DEVICE u32 shared_address(const void *pointer) { return __cvta_generic_to_shared(pointer); }

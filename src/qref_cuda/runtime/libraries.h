@@ -27,6 +27,9 @@ int cuMemFreeAsync(address memory, address stream);
 int cuMemcpyHtoD_v2(address target, address source, size_t bytes);
 int cuMemcpyDtoH_v2(address target, address source, size_t bytes);
 int cuPointerGetAttribute(void *value, int attribute, address memory);
+int cuTensorMapEncodeTiled(void *map, int type, unsigned rank, address memory, const address *shape,
+                           const address *pitches, const unsigned *box, const unsigned *steps,
+                           int interleave, int swizzle, int promotion, int fill);
 
 typedef struct {
   int id, padding, value;
@@ -43,6 +46,8 @@ typedef struct {
 int cuModuleLoadData(handle *module, const char *image);
 int cuModuleEnumerateFunctions(handle *functions, unsigned count, handle module);
 int cuFuncLoad(handle function);
+int cuFuncGetAttribute(int *value, int attribute, handle function);
+int cuFuncGetParamInfo(handle function, size_t index, size_t *offset, size_t *size);
 int cuFuncSetAttribute(handle function, int attribute, int value);
 int cuLaunchKernelEx(const launch_config *config, handle function, void **parameters, void **extra);
 

@@ -11,7 +11,7 @@ struct Q2_K : Scaled<256, 84, 16, true> {
   enum { scales = 0, qs = 16, d = 80, dmin = 82 };
 
   DEVICE float four_bits(auto block, u32 nibble, u32 group) const {
-    return float(byte_of(pieces<4>(block.word(scales + group / 4 * 4), nibble), group % 4));
+    return byte_as_float(pieces<4>(block.word(scales + group / 4 * 4), nibble), group % 4);
   }
   DEVICE u32 codes(auto block, u32 i) const { return two_bit_runs(block, qs, i); }
   DEVICE float scale(auto block, u32 i) const {

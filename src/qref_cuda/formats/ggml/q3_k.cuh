@@ -12,6 +12,6 @@ struct Q3_K : Scaled<256, 110, 16> {
   DEVICE float scale(auto block, u32 i) const {
     u32 low = pieces<4>(block.word(scales_low + i / 64 % 2 * 4), i / 128);
     u32 high = pieces<2>(block.word(scales_high), i / 64);
-    return float16_at(block, d) * code_as_float(centred<32>(low | high << 4), i / 16 % 4);
+    return float16_at(block, d) * byte_as_float<32>(low | high << 4, i / 16 % 4);
   }
 };

@@ -10,7 +10,7 @@ template <int bytes> struct SixBitScales : Scaled<256, bytes, 32, true> {
   DEVICE float six_bits(auto block, u32 field, u32 nibble, u32 group) const {
     u32 own = block.word(field);
     u32 late = pieces<2>(own, 3) << 4 | pieces<4>(block.word(shared_nibbles), nibble);
-    return float(byte_of(group < 4 ? pieces<6>(own, 0) : late, group % 4));
+    return byte_as_float(group < 4 ? pieces<6>(own, 0) : late, group % 4);
   }
   DEVICE float scale(auto block, u32 i) const {
     return float16_at(block, d) * six_bits(block, scales, 0, i / 32);

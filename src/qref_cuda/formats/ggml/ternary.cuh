@@ -7,8 +7,8 @@ struct TQ1_0 : Scaled<256, 54, 256> {
 
   // Runs of 32, 16 and 4 bytes hold 160, 80 and 16 elements, a digit position at a time.
   DEVICE u32 codes(auto block, u32 i) const {
-    u32 offset = i < 160 ? i % 32 : i < 240 ? 32 + i % 16 : 48;
-    u32 position = i < 160 ? i / 32 : i < 240 ? (i - 160) / 16 : (i - 240) / 4;
+    u32 run_bits = 5 - (i >= 160) - 2 * (i >= 240), first = 160 * (i >= 160) + 80 * (i >= 240);
+    u32 offset = first / 5 + (i & (1 << run_bits) - 1), position = (i - first) >> run_bits;
     u32 power_of_three = permute_bytes(0x1B090301, 81, 0x5550 + position);
     // A byte is a fraction of 256. Multiplying drops the earlier digits off its top, and
     // tripling then lifts the wanted one into the byte above, so bytes go two at a time.

@@ -1,0 +1,134 @@
+"""Quantized matmul in both backends, beside ggml-cuda and dense float16 cuBLAS.
+
+    python benchmarks/gpu_matmul.py --ggml FOLDER [--backend NAME] [--json FILE] [FORMAT ...]
+
+FOLDER holds libggml-base.so and libggml-cuda.so; docs/benchmarks.md says how to build them.
+Activations and results are float32, as ggml's are, so converting or quantizing them is timed too.
+"""
+
+import argparse
+import itertools
+import json
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+import torch
+from ggml_cuda import GgmlCuda
+from gpu_timing import Weight, compile_ahead, require_same_bytes, seconds_per_call
+
+import qref
+from qref.backend import backend_names, load_backend
+
+FORMATS = ["q4_0", "q8_0", "q2_k", "q4_k", "q6_k", "iq2_xxs", "iq3_s", "iq4_xs", "ggml.mxfp4"]
+SHAPES = [(14336, 4096), (4096, 14336)]
+TOKENS = [1, 16, 512, 2048]
+
+
+def arithmetics(backend):
+    """The options of each, by name."""
+    native = backend.native_arithmetic()
+    options = {native: {"arithmetic": native, "compute_dtype": np.float16}}
+    return options | {name: {"arithmetic": name} for name in ("int8", "ieee")}
+
+
+def warm_up(backend_name, format, shape):
+    backend, w = load_backend(backend_name), Weight(format, *shape).copies()[0]
+    for options, tokens in itertools.product(arithmetics(backend).values(), TOKENS):
+        backend.matmul(torch.zeros((tokens, shape[1]), device="cuda"), w, **options)
+
+
+def sample(count):
+    return np.unique(np.linspace(0, count - 1, 7).astype(int))
+
+
+def time_backend(backend, x, weight, copies, options):
+    on_device, out = torch.tensor(x).cuda(), torch.zeros((len(x), weight.shape[0]), device="cuda")
+    size = backend.matmul_workspace(on_device, copies[0], **options)
+    scratch = {"out": out, "workspace": torch.empty(size, dtype=torch.uint8, device="cuda")}
+    seconds = seconds_per_call(lambda w: backend.matmul(on_device, w, **options, **scratch), copies)
+    tokens, rows = sample(len(x)), sample(weight.shape[0])
+    expected = qref.matmul(x[tokens], weight.on_host(rows), **options)
+    require_same_bytes(out[tokens][:, rows], expected, f"{backend.__name__} {copies[0]} {options}")
+    return seconds
+
+
+def time_ggml(ggml, x, weight, copies):
+    seconds, out = ggml.time_matmul(x, weight, len(copies))
+    tokens, rows = sample(len(x)), np.arange(64)
+    expected = qref.matmul(x[tokens], weight.on_host(rows)).astype(np.float64)
+    error = np.sum((out[tokens][:, rows] - expected) ** 2) / np.sum(expected**2)
+    if not error < 5e-4:  # the limit in ggml's own tests
+        raise SystemExit(f"ggml-cuda is not computing the same product: its error is {error:.2g}")
+    return seconds
+
+
+def time_cublas(shape, tokens):
+    x = torch.randn((tokens, shape[1]), dtype=torch.float16, device="cuda")
+    copies = [torch.randn(shape, dtype=torch.float16, device="cuda") for _ in range(3)]
+    out = x.new_empty((tokens, shape[0]))
+    return seconds_per_call(lambda w: torch.matmul(x, w.T, out=out), copies)
+
+
+def measure(ggml, backends, formats):
+    """Microseconds, by token count, then by "shape format", then by contestant."""
+    times = defaultdict(dict)
+    for shape in SHAPES:
+        dense = {tokens: time_cublas(shape, tokens) for tokens in TOKENS}
+        activations = np.random.default_rng(0).standard_normal((max(TOKENS), shape[1]), np.float32)
+        for format in formats:
+            weight = Weight(format, *shape)
+            all_copies = weight.copies()
+            for tokens in TOKENS:
+                # With many tokens the activations and results sweep L2 themselves.
+                x, copies = activations[:tokens], all_copies[: None if tokens <= 16 else 3]
+                row = {"cublas": dense[tokens], "ggml": time_ggml(ggml, x, weight, copies)}
+                for name, backend in backends.items():
+                    for arithmetic, options in arithmetics(backend).items():
+                        row[f"{name} {arithmetic}"] = time_backend(
+                            backend, x, weight, copies, options
+                        )
+                times[tokens][f"{shape[0]}×{shape[1]} {format}"] = {
+                    who: 1e6 * s for who, s in row.items()
+                }
+    return times
+
+
+def report(times, backends):
+    for tokens, rows in times.items():
+        contestants = list(next(iter(rows.values())))
+        print(f"\n{f'{tokens} rows, µs':24}" + "".join(f"{who:>12}" for who in contestants))
+        for label, row in rows.items():
+            print(f"{label:24}" + "".join(f"{row[who]:12.1f}" for who in contestants))
+        speedups = {who: [row["ggml"] / row[who] for row in rows.values()] for who in contestants}
+        for label, summary in (("× ggml, geometric mean", geometric_mean), ("× ggml, least", min)):
+            print(f"{label:24}" + "".join(f"{summary(speedups[who]):12.2f}" for who in contestants))
+        for name in backends:
+            own = [ratios for who, ratios in speedups.items() if who.split()[0] == name]
+            best = [max(ratios) for ratios in zip(*own, strict=True)]
+            print(
+                f"{name}, best of its arithmetics for each weight: "
+                f"geometric mean {geometric_mean(best):.2f}, least {min(best):.2f}"
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("formats", nargs="*", default=FORMATS)
+    parser.add_argument("--ggml", required=True, metavar="FOLDER")
+    parser.add_argument("--backend", action="append", choices=backend_names())
+    parser.add_argument("--json", type=Path, metavar="FILE")
+    arguments = parser.parse_args()
+    backends = {name: load_backend(name) for name in arguments.backend or backend_names()}
+    ggml = GgmlCuda(arguments.ggml)
+    compile_ahead(warm_up, itertools.product(backends, arguments.formats, SHAPES))
+    times = measure(ggml, backends, arguments.formats)
+    print(torch.cuda.get_device_name())
+    report(times, backends)
+    if arguments.json:
+        arguments.json.write_text(json.dumps(times, indent=1))
+
+
+if __name__ == "__main__":
+    main()

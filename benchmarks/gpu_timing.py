@@ -1,0 +1,84 @@
+"""What the GPU benchmarks share: weights, a clock, and compiling ahead on every core."""
+
+import math
+import multiprocessing
+import os
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import torch
+
+import qref
+from qref.conformance.blocks import ordinary_tensor
+from qref.conformance.generator import Generator
+from qref.formats import find_format
+from qref.formats.tensor import select
+from qref.numerics import as_dtype
+
+DISTINCT_ROWS = 251
+
+
+class Weight:
+    """A random weight on the GPU, made of a few distinct rows so that the reference can follow."""
+
+    def __init__(self, format, rows, width):
+        self.distinct = ordinary_tensor(find_format(format), Generator("w"), DISTINCT_ROWS, width)
+        self.choice = np.random.default_rng(0).integers(0, DISTINCT_ROWS, rows)
+        self.data = torch.tensor(self.distinct.parts["data"]).cuda()[
+            torch.tensor(self.choice).cuda()
+        ]
+        self.shape = (rows, width)
+
+    def copies(self):
+        """Enough of it that, taken in turn, none is still in L2 when its turn comes again."""
+        cache_bytes = torch.cuda.get_device_properties().L2_cache_size
+        count = max(math.ceil(4 * cache_bytes / self.data.nbytes), 3)
+        format = self.distinct.format
+        return [qref.QTensor(format, self.shape, {"data": self.data.clone()}) for _ in range(count)]
+
+    def on_host(self, rows):
+        return select(self.distinct, self.choice[rows])
+
+
+def require_same_bytes(tensor, expected, what):
+    actual = tensor.contiguous().view(torch.uint8).cpu().numpy()
+    if as_dtype(tensor.dtype) != expected.dtype or actual.tobytes() != expected.tobytes():
+        raise SystemExit(f"{what}: the bytes differ from the reference's")
+
+
+def seconds_per_run(run, synchronize=torch.cuda.synchronize, burst_seconds=0.01):
+    """The median of five bursts of back-to-back runs, by the host's clock."""
+
+    def burst(count):
+        synchronize()
+        start = time.perf_counter()
+        for _ in range(count):
+            run()
+        synchronize()
+        return (time.perf_counter() - start) / count
+
+    burst(1)
+    count = math.ceil(burst_seconds / burst(1))
+    return statistics.median(burst(count) for _ in range(5))
+
+
+def seconds_per_call(call, arguments):
+    """The time of `call(argument)`, from a CUDA graph that holds one call for each argument."""
+    call(arguments[0])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        graph.capture_begin()
+        for argument in arguments:
+            call(argument)
+        graph.capture_end()
+    return seconds_per_run(graph.replay) / len(arguments)
+
+
+def compile_ahead(warm_up, jobs):
+    """Run `warm_up(*job)` in other processes, which leaves its kernels in the disk caches."""
+    workers = min(os.cpu_count(), 12)
+    with ProcessPoolExecutor(workers, mp_context=multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(warm_up, *zip(*jobs, strict=True)))

@@ -1,0 +1,86 @@
+// The ring of shared-memory slots through which stacked warps get their operands.
+//
+// Warp k of `split` takes every split-th segment, one span to a turn. A slot holds one turn: the
+// weights of every stacked warp, then the activations that they share.
+#pragma once
+#include "ops/matmul/activations.cuh"
+#include "ops/matmul/staging.cuh"
+
+// With `bulk`, one lane hands each slot to the copy engine. Without, every thread copies a part,
+// which takes any pitch and any GPU but costs about a third as many instructions as multiplying.
+template <class Format, class Engine, int stack, int split, int depth, int alignment, bool bulk>
+struct Pipeline {
+  using Tile = typename Engine::Tile;
+  using Staged = Stage<Format, Engine::rows, alignment>;
+  static constexpr int turns_per_round = Engine::segment / Staged::span;
+  static constexpr int tiles_per_span = Staged::span / Tile::values;
+  static constexpr int w_bytes = stack * Staged::bytes, x_bytes = tiles_per_span * sizeof(Tile);
+
+  struct alignas(128) Slot {
+    u8 w[stack][Staged::bytes];
+    Tile x[tiles_per_span];
+    Barrier arrived;
+  };
+
+  Slot *ring;
+  const TensorMap &boxes;
+  Matrix w;  // from this warp's first row on
+  i64 first_row;
+  const Tile *x;
+  u32 k, level, spans;
+
+  DEVICE u32 span(u32 turn) const {
+    return (turn / turns_per_round * split + k) * turns_per_round + turn % turns_per_round;
+  }
+  DEVICE bool has_work(u32 turn) const { return span(turn) < spans; }
+  DEVICE Slot &slot(u32 turn) const { return ring[turn % depth]; }
+  DEVICE Staged weights(u32 turn) const { return {slot(turn).w[level], w, span(turn)}; }
+  DEVICE bool leads() const { return level == 0 && lane() == 0; }
+  DEVICE void meet_sharers() const { stack > 1 ? __syncthreads() : __syncwarp(); }
+
+  DEVICE void fetch_weights(u32 turn) const {
+    if constexpr (!bulk) {
+      weights(turn).fill();
+    } else if (leads() && has_work(turn)) {
+      // Split warps mean few tokens, so each weight is read once and need not stay in L2.
+      int first_word = u64(span(turn)) * Staged::span_bytes / 16 * 4;
+      slot(turn).arrived.arrive_expecting(w_bytes + x_bytes);
+      copy_box(slot(turn).w, boxes, first_word, first_row, slot(turn).arrived, split > 1 ? EVICT_FIRST : EVICT_NORMALLY);
+    }
+  }
+
+  DEVICE void fetch_activations(u32 turn) const {
+    const Tile *source = x + u64(span(turn)) * tiles_per_span;
+    if constexpr (!bulk) {
+      if (has_work(turn)) copy_together<x_bytes, 32 * stack>(slot(turn).x, source, 32 * level + lane());
+      end_copy_group();
+    } else if (leads() && has_work(turn)) {
+      copy_bulk(slot(turn).x, source, x_bytes, slot(turn).arrived);
+    }
+  }
+
+  DEVICE void start() const {
+    if constexpr (bulk)
+      if (leads()) {
+        for (u32 turn = 0; turn < depth; ++turn) slot(turn).arrived.expect_arrivals(1);
+        publish_barriers();
+      }
+#pragma unroll 1
+    for (u32 turn = 0; turn < depth; ++turn) fetch_weights(turn);
+  }
+
+  DEVICE void wait(u32 turn) const {
+    if constexpr (!bulk) {
+      wait_for_copy_groups<depth - 1>();
+      meet_sharers();
+    } else if (has_work(turn)) {
+      slot(turn).arrived.wait(turn / depth % 2);
+    }
+  }
+
+  DEVICE void reuse(u32 turn) const {
+    meet_sharers();
+    fetch_weights(turn + depth);
+    fetch_activations(turn + depth);
+  }
+};
