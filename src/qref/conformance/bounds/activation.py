@@ -1,0 +1,110 @@
+"""How far from the float64 value a right activation, softcap or scaling can be.
+
+`spec/bounds.md` has the derivation.
+"""
+
+import math
+
+import numpy as np
+
+from qref.arguments.activation import GluPlan, plan_glu, plan_scale, plan_softcap
+from qref.config import Glu, Scale
+from qref.conformance.bounds.estimate import FUNCTION_ULPS, Estimate, constant, exact, where
+from qref.conformance.case import Bound
+from qref.numerics import Array
+from qref.numerics.dtypes import DType
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+
+@np.errstate(all="ignore")
+def glu_bound(
+    gate: Array, up: Array | None = None, glu: Glu | None = None, *, dtype: object = None
+) -> Bound:
+    """The bound of each element of `qref.glu` with these arguments."""
+    plan = plan_glu(gate, up, glu, dtype=dtype)
+    result, step = exact(gate), plan.step_dtype
+    if plan.sparsity is not None and gate.size:
+        result = _excess(result, plan.sparsity, step)
+    if plan.limit is not None and not plan.glu.limit_after:
+        result = result.clamped(-math.inf, plan.limit)
+    result = _activate(result, plan)
+    if plan.limit is not None and plan.glu.limit_after:
+        result = result.clamped(-math.inf, plan.limit)
+    if up is None:
+        return result.bound(plan.dtype)
+
+    factor = exact(up)
+    if plan.limit is not None:
+        factor = factor.clamped(-plan.limit, plan.limit)
+    if plan.glu.up_softcap is not None:
+        factor = _capped(factor, plan.glu.up_softcap, step).rounded(step)
+    if plan.glu.up_offset:
+        factor = (factor + plan.glu.up_offset).rounded(step)
+    return (result.rounded(step) * factor).bound(plan.dtype)
+
+
+@np.errstate(all="ignore")
+def softcap_bound(x: Array, cap: float, *, casts: str = "once", dtype: object = None) -> Bound:
+    """The same for `qref.softcap`."""
+    plan = plan_softcap(x, cap, casts=casts, dtype=dtype)
+    return _capped(exact(x), cap, plan.step_dtype).bound(plan.dtype)
+
+
+@np.errstate(all="ignore")
+def scale_bound(
+    x: Array, factor: Scale | float, *, residual: Array | None = None, dtype: object = None
+) -> Bound:
+    """The same for `qref.scale`."""
+    plan = plan_scale(x, factor, residual=residual, dtype=dtype)
+    scale = factor if isinstance(factor, Scale) else Scale(factor)
+    number = exact(plan.factor) if scale.rounded else constant(scale.value)
+    result = exact(x) / number if scale.divide else exact(x) * number
+    if residual is not None:
+        result = result.rounded(plan.step_dtype) + exact(residual)
+    return result.bound(plan.dtype)
+
+
+def _activate(x: Estimate, plan: GluPlan) -> Estimate:
+    glu, step = plan.glu, plan.step_dtype
+    match glu.activation:
+        case "silu":
+            return x * x.sigmoid()
+        case "swish":
+            cap = glu.gate_softcap
+            linear = x if cap is None else _capped(x, cap, step).rounded(step)
+            return linear * (x * glu.alpha).rounded(step).sigmoid().rounded(step)
+        case "gelu":
+            return x * 0.5 * ((x * math.sqrt(0.5)).through(_erf, FUNCTION_ULPS) + 1)
+        case "gelu_tanh":
+            return _gelu_tanh(x)
+        case "relu":
+            return x.clamped(0, math.inf)
+        case "relu2":
+            return x.clamped(0, math.inf) * x.clamped(0, math.inf)
+        case "sigmoid":
+            return x.sigmoid()
+    alpha_p, alpha_n, beta, eps = plan.xielu
+    above = (x * alpha_p).rounded(step) * x
+    decay = x.clamped(-math.inf, eps).through(np.expm1, FUNCTION_ULPS).rounded(step)
+    below = (decay - x).rounded(step) * alpha_n
+    return where(x.value > 0, above, below).rounded(step) + (x * beta).rounded(step)
+
+
+def _gelu_tanh(x: Estimate) -> Estimate:
+    """Kernels use x/2 · (1 + tanh u) or x · sigmoid 2u, which are equal but round differently."""
+    inner = (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
+    by_tanh = x * 0.5 * (inner.through(np.tanh, FUNCTION_ULPS) + 1)
+    by_sigmoid = x * (inner * 2).sigmoid()
+    return Estimate(by_sigmoid.value, np.maximum(by_tanh.radius, by_sigmoid.radius))
+
+
+def _capped(x: Estimate, cap: float, step: DType) -> Estimate:
+    return (x / cap).rounded(step).through(np.tanh, FUNCTION_ULPS).rounded(step) * cap
+
+
+def _excess(x: Estimate, deviations: float, step: DType) -> Estimate:
+    mean = x.mean()
+    deviation = ((x - mean) * (x - mean)).mean().sqrt()
+    cutoff = mean.rounded(step) + (deviation.rounded(step) * deviations).rounded(step)
+    return (x - cutoff.rounded(step)).rounded(step).clamped(0, math.inf)

@@ -1,0 +1,98 @@
+"""How far from the float64 value a right norm can be. `spec/bounds.md` has the derivation.
+
+A `Norm` declares which steps may round to the result's type. The order of its sums is free.
+"""
+
+import math
+
+import numpy as np
+
+from qref.arguments.norm import NormPlan, plan_add_norm, plan_norm
+from qref.config import Norm
+from qref.conformance.bounds.estimate import Estimate, constant, exact
+from qref.conformance.case import Bound
+from qref.numerics import Array
+
+
+@np.errstate(all="ignore")
+def norm_bound(
+    x: Array,
+    weight: Array | None = None,
+    norm: Norm | None = None,
+    *,
+    bias: Array | None = None,
+    gate: Array | None = None,
+    dtype: object = None,
+) -> Bound:
+    """The bound of each element of `qref.norm` with these arguments."""
+    plan = plan_norm(x, weight, norm, bias=bias, gate=gate, dtype=dtype)
+    return _bound(x, weight, bias, gate, plan)
+
+
+@np.errstate(all="ignore")
+def add_norm_bounds(
+    x: Array,
+    residual: Array,
+    weight: Array | None = None,
+    norm: Norm | None = None,
+    *,
+    bias: Array | None = None,
+    dtype: object = None,
+) -> tuple[Bound, None]:
+    """The same for `qref.add_norm`. Its sum is one IEEE addition, so that has to be exact."""
+    plan = plan_add_norm(x, residual, weight, norm, bias=bias, dtype=dtype)
+    total = x.astype(np.float32) + residual.astype(np.float32)
+    if plan.norm.residual != "unrounded":
+        total = np.clip(total, -plan.residual_limit, plan.residual_limit).astype(residual.dtype)
+    return _bound(total, weight, bias, None, plan), None
+
+
+def _bound(
+    x: Array, weight: Array | None, bias: Array | None, gate: Array | None, plan: NormPlan
+) -> Bound:
+    if not x.size:
+        return Bound(np.zeros(plan.shape), np.zeros(plan.shape))
+
+    def grouped(array: Array) -> Estimate:
+        return exact(array.reshape(-1, plan.weight_groups, plan.group_size))
+
+    norm, result = plan.norm, grouped(x)
+    gain = gating = exact(1)
+    if weight is not None:
+        gain = _step("gain", grouped(weight) + norm.weight_offset, plan)
+    if gate is not None:
+        gating = grouped(gate).sigmoid()
+        gating = gating * grouped(gate) if norm.gate == "silu" else gating
+
+    if norm.weight_first:
+        result = (result * gain).rounded(plan.dtype)
+    if norm.gate_first:
+        result *= gating
+    if norm.kind == "layer":
+        result -= result.mean()
+    result = _step("normalized", result * _scale(result, plan), plan)
+    if weight is not None and not norm.weight_first:
+        result *= gain
+    if bias is not None:
+        result += grouped(bias)
+    if gate is not None and not norm.gate_first:
+        result = _step("weighted", result, plan) * gating
+    return result.rearranged(lambda side: side.reshape(plan.shape)).bound(plan.dtype)
+
+
+def _scale(x: Estimate, plan: NormPlan) -> Estimate:
+    """One over each group's size. It covers dividing by the root, and rounding either or both."""
+    norm, total = plan.norm, _step("statistics", x * x, plan).total()
+    if norm.kind in ("rms", "layer"):
+        total /= plan.group_size
+    total = _step("statistics", total, plan)
+    if norm.kind == "l2_floor":
+        root = total.sqrt().clamped(plan.eps, math.inf)
+    else:
+        eps = _step("statistics", constant(norm.eps), plan)
+        root = _step("statistics", total + eps, plan).sqrt()
+    return _step("scale", exact(1) / _step("scale", root, plan), plan)
+
+
+def _step(name: str, values: Estimate, plan: NormPlan) -> Estimate:
+    return values.rounded(plan.dtype) if name in plan.norm.rounds else values
