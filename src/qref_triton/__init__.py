@@ -10,18 +10,27 @@ if missing := [name for name in ("torch", "triton") if find_spec(name) is None]:
     )
 
 from qref_triton.interpreter import interpret
+from qref_triton.ops.activation import glu, scale, softcap
 from qref_triton.ops.dequantize import dequantize, gather
 from qref_triton.ops.matmul.call import matmul, matmul_workspace, native_arithmetic
+from qref_triton.ops.norm import add_norm, norm
+from qref_triton.ops.rope import rope
 from qref_triton.runtime.launch import device
 from qref_triton.runtime.weights import prepare
 
 __all__ = [
+    "add_norm",
     "dequantize",
     "device",
     "gather",
+    "glu",
     "interpret",
     "matmul",
     "matmul_workspace",
     "native_arithmetic",
+    "norm",
     "prepare",
+    "rope",
+    "scale",
+    "softcap",
 ]

@@ -7,6 +7,7 @@ from triton.language import tensor
 PERMUTE = tl.constexpr("prmt.b32 $0, $1, $2, $3;")
 COUNT_ONES = tl.constexpr("popc.b32 $0, $1;")
 DOT_BYTES = tl.constexpr("dp4a.s32.s32 $0, $1, $2, $3;")
+PREFETCH = tl.constexpr("prefetch.global.L2 [$1];")
 MOVE = tl.constexpr("mov.b32 $0, $1;")
 QUIET_HALVES = tl.constexpr(
     "{ .reg .b32 nan; set.nan.u32.f16x2 nan, $1, $1; lop3.b32 $0, nan, 0x7E007E00, $1, 0xCA; }"
@@ -46,3 +47,11 @@ def opaque(x: tensor) -> tensor:
     instructions in another order. That moves products between steps, which changes the sum.
     """
     return tl.inline_asm_elementwise(MOVE, "=r,r", [x], x.dtype, is_pure=False, pack=2)
+
+
+@triton.jit
+def prefetch(address: tensor) -> None:
+    """Start to bring the 128 bytes around `address` into the L2 cache."""
+    tl.inline_asm_elementwise(
+        PREFETCH, "=r,l", [address.to(tl.int64)], tl.int32, is_pure=False, pack=1
+    )

@@ -177,6 +177,7 @@ _INSTRUCTIONS: dict[str, Callable[..., Array]] = {
     instructions.PERMUTE.value: _permute,
     instructions.COUNT_ONES.value: lambda word: np.bitwise_count(word).astype(np.uint32),
     instructions.DOT_BYTES.value: _dot_bytes,
+    instructions.PREFETCH.value: lambda address: address.astype(np.int32),
     instructions.MOVE.value: np.copy,
     instructions.QUIET_HALVES.value: numerics.unify_nans,
 }

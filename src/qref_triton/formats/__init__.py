@@ -37,7 +37,7 @@ class Decoder:
     has_offsets: bool
 
     def __repr__(self) -> str:
-        return self.name
+        return f"{self.name}_{self.block_size}_{self.block_bytes}_{self.group_size}"
 
     @property
     def is_plain(self) -> bool:
@@ -52,11 +52,6 @@ class Decoder:
     def alignment(self) -> int:
         """Blocks must start at multiples of this. All in a row do, if the first does."""
         return math.gcd(self.block_bytes, 8)
-
-    @property
-    def cache_key(self) -> str:
-        """Triton files compiled kernels under this, so it covers the decoder's source."""
-        return str(vars(self) | {"decode": self.decode.cache_key})
 
 
 @cache

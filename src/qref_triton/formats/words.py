@@ -39,37 +39,58 @@ def load_half(address: tensor) -> tensor:
 def load_word(address: tensor, align: tl.constexpr) -> tensor:
     if align >= 4:
         word = tl.load(address.to(tl.pointer_type(tl.uint32)))
-    elif align == 2:
-        word = load_short(address) + (load_short(address + 2) << 16)
     else:
-        word = load_byte(address)
-        for byte in tl.static_range(1, 4):
-            word += load_byte(address + byte) << 8 * byte
+        word = load_short(address) + (load_short(address + 2) << 16)
     return word
 
 
 @triton.jit
-def load_pair(address: tensor, align: tl.constexpr) -> Pair:
-    """Eight bytes, as two words."""
+def load_pair(array: tensor, index: tensor, align: tl.constexpr, count: tl.constexpr = 4) -> Pair:
+    """Two words: the `index`th eight bytes of an `array` that has `count` such."""
     if align >= 8:
-        both = tl.load(address.to(tl.pointer_type(tl.uint64)))
+        both = tl.load((array + 8 * index).to(tl.pointer_type(tl.uint64)))
         first, second = both.to(tl.uint32), (both >> 32).to(tl.uint32)
+    elif align == 4:
+        first, second = load_word(array + 8 * index, 4), load_word(array + 8 * index + 4, 4)
     else:
-        first, second = load_word(address, align), load_word(address + 4, align)
+        first, second = _load_straddling(array, index, count)
     return first, second
 
 
 @triton.jit
-def load_fields(address: tensor, shift: tensor, width: tl.constexpr, align: tl.constexpr) -> Pair:
-    """The `width` bits at `shift` in each of eight bytes."""
-    first, second = load_pair(address, align)
+def _load_straddling(array: tensor, index: tensor, count: tl.constexpr) -> Pair:
+    """Two aligned loads and a shift are faster than four or eight narrow loads.
+
+    Each load holds at least one byte of `array`, so it cannot touch another page.
+    """
+    skip = array.to(tl.int64).to(tl.int32) & 7
+    start = (array.to(tl.int64) & -8).to(tl.pointer_type(tl.uint8))
+    has_next = (skip != 0) | (index < count - 1)
+    a, b = load_pair(start, index, 8)
+    c, d = load_pair(start, index + has_next.to(tl.int32), 8)
+    low, middle, high = tl.where(skip < 4, a, b), tl.where(skip < 4, b, c), tl.where(skip < 4, c, d)
+    selector = 0x3210 + 0x1111 * (skip & 3)
+    return permute(low, middle, selector), permute(middle, high, selector)
+
+
+@triton.jit
+def load_fields(
+    array: tensor,
+    index: tensor,
+    shift: tensor,
+    width: tl.constexpr,
+    align: tl.constexpr,
+    count: tl.constexpr = 4,
+) -> Pair:
+    """The `width` bits at `shift` in each byte of `load_pair`."""
+    first, second = load_pair(array, index, align, count)
     return first >> shift & EACH * (2**width - 1), second >> shift & EACH * (2**width - 1)
 
 
 @triton.jit
-def load_nibbles(address: tensor, octet: tensor, align: tl.constexpr) -> Pair:
+def load_nibbles(array: tensor, octet: tensor, align: tl.constexpr) -> Pair:
     """An octet of 16 bytes that hold values 0 to 15 in their low nibbles and 16 to 31 above."""
-    return load_fields(address + 8 * (octet & 1), 4 * (octet >> 1), 4, align)
+    return load_fields(array, octet & 1, 4 * (octet >> 1), 4, align, count=2)
 
 
 @triton.jit
@@ -101,8 +122,8 @@ def look_up_levels(codebook: tensor, first: tensor, second: tensor) -> Pair:
 @triton.jit
 def _four_levels(codebook: tensor, nibbles: tensor) -> tensor:
     """`permute` looks up among eight bytes, so try both halves and let bit 3 choose."""
-    level_0, level_4 = load_pair(codebook, 8)
-    level_8, level_12 = load_pair(codebook + 8, 8)
+    level_0, level_4 = load_pair(codebook, 0, 8)
+    level_8, level_12 = load_pair(codebook, 1, 8)
     lower = permute(level_0, level_4, nibbles & 0x7777)
     upper = permute(level_8, level_12, nibbles & 0x7777)
     return permute(lower, upper, nibbles >> 1 & 0x4444 | 0x3210)

@@ -11,6 +11,7 @@ from qref.arguments.decoding import checked_dtype, checked_row_ids, require_matr
 from qref.formats import QTensor
 from qref.launch import ceil_div
 from qref_triton.formats.octets import column_offset, octet_values
+from qref_triton.instructions import prefetch
 from qref_triton.numerics import cast, missing, rounded, unify_nans
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Aligned, Launch
@@ -18,7 +19,7 @@ from qref_triton.runtime.weights import Weights, device_weights
 from qref_triton.tiles import clamped, span
 
 # A thread takes the same octet of every row of a tile, so it works out where the bits are once.
-_TILE = (4, 1024)
+_TILE = (4, 1024, 0)
 
 
 @triton.jit
@@ -36,6 +37,7 @@ def dequantize_kernel(
     width: tl.int64,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    AHEAD: tl.constexpr,
 ) -> None:
     """out [rows, width] = the stored rows `ids`, or the first `rows` if `ids` is None."""
     dtype: tl.constexpr = out.dtype.element_ty
@@ -58,6 +60,10 @@ def dequantize_kernel(
         stored = tl.load(tl.max_contiguous(data[:, None] + column, [1, run]), column < column_count)
         values = cast(decoder.decode(stored), dtype)
     else:
+        if AHEAD:
+            later = data + tl.where(source + AHEAD < stored_rows, AHEAD * row_stride, 0)
+            last = column_offset(column_count, decoder) - 1
+            prefetch(later[None, :] + tl.minimum(32 * tl.arange(0, 32), last)[:, None])
         octet = clamped(COLUMNS // 8, column_count >> 3)
         values = octet_values(data[None, :], octet[:, None], codebook, decoder)
         values = unify_nans(rounded(values, dtype))

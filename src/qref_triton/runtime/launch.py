@@ -5,8 +5,10 @@ only for the card that is present. Here a kernel depends on its constants and ar
 alone, and on alignment only where the caller asks for that.
 """
 
+import hashlib
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -58,6 +60,7 @@ class Variant(NamedTuple):
     aligned: tuple[int, ...]
     warps: int
     stages: int
+    registers: int | None
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Launch:
     arguments: tuple[Any, ...]
     warps: int = 4
     stages: int = 1
+    registers: int | None = None
 
     def variant(self) -> Variant:
         types, constants, aligned = [], [], []
@@ -88,7 +92,13 @@ class Launch:
             else:
                 types.append(parameter.annotation_type or mangle_type(argument))
         return Variant(
-            self.kernel, tuple(types), tuple(constants), tuple(aligned), self.warps, self.stages
+            self.kernel,
+            tuple(types),
+            tuple(constants),
+            tuple(aligned),
+            self.warps,
+            self.stages,
+            self.registers,
         )
 
     def shared_bytes(self, target: Device) -> int:
@@ -131,8 +141,29 @@ def _loaded(variant: Variant, arch: int, index: int) -> CompiledKernel:
     return kernel
 
 
+class _Source(ASTSource):  # type: ignore[misc]
+    def hash(self) -> str:
+        """The name in the disk cache. Triton's own depends on which kernels a process has met
+        before, so that processes would compile the same kernel again and again."""
+        facts = (
+            _package_digest(),
+            self.fn.fn.__module__,
+            self.name,
+            self.signature,
+            self.constants,
+            self.attrs,
+        )
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+@cache
+def _package_digest() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
 def _compile(variant: Variant, arch: int) -> CompiledKernel:
-    source = ASTSource(
+    source = _Source(
         variant.kernel,
         dict(zip(variant.kernel.arg_names, variant.types, strict=True)),
         dict(variant.constants),
@@ -141,6 +172,7 @@ def _compile(variant: Variant, arch: int) -> CompiledKernel:
     options = {
         "num_warps": variant.warps,
         "num_stages": variant.stages,
+        "maxnreg": variant.registers,
         "enable_fp_fusion": False,  # a * b + c rounds twice, and only `tl.fma` rounds once
         "enable_reflect_ftz": False,  # subnormals are kept
     }

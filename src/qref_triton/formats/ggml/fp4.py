@@ -30,7 +30,7 @@ def decode_ggml_mxfp4(block: tensor, group: tensor, octet: tensor, codebook: ten
 @triton.jit
 def decode_ggml_nvfp4(block: tensor, group: tensor, octet: tensor, codebook: tensor) -> Octet:
     index = 2 * group + (octet >> 1)  # of the 16 values that share a scale and 8 bytes
-    first, second = load_fields(block + 4 + 8 * index, 4 * (octet & 1), 4, align=4)
+    first, second = load_fields(block + 4, index, 4 * (octet & 1), 4, align=4)
     first, second = look_up_levels(codebook, first, second)
     d = load_byte(block + index)
     # As the top of a float16, E4M3's fields give 1/256 of their value. The sign is ignored.

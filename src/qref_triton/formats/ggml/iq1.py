@@ -24,7 +24,7 @@ from qref_triton.instructions import permute
 
 @triton.jit
 def _eighths(codebook: tensor, index: tensor, shift_is_down: tensor) -> Pair:
-    first, second = load_pair(codebook + 8 * index, 8)
+    first, second = load_pair(codebook, index, 8)
     # Flipping bit 1 of a digit's low two bits adds 2 to it, so no byte here is ever negative.
     bias = EACH * 9 - EACH * 2 * shift_is_down
     first = ((first & EACH * 3 ^ EACH * 2) << 3) + bias
@@ -45,7 +45,7 @@ def decode_iq1_m(block: tensor, group: tensor, octet: tensor, codebook: tensor) 
     nibble = load_short(block + 32 + 2 * group) >> 4 * octet
     index = load_byte(block + 4 * group + octet) + 256 * (nibble & 7)
     first, second = _eighths(codebook, index, nibble >> 3 & 1)
-    front, back = load_pair(block + 48, 8)
+    front, back = load_pair(block + 48, 0, 8)
     # d is the top nibbles of the four 16-bit words of scales.
     tops = permute(front, back, 0x7531) >> 4 & 0x0F0F0F0F
     d = half(permute(tops + (tops >> 4), 0, 0x20))

@@ -22,7 +22,7 @@ from qref_triton.formats.words import (
 
 @triton.jit
 def _codes(codebook: tensor, index: tensor, signs: tensor) -> Pair:
-    first, second = load_pair(codebook + 8 * index, 8)
+    first, second = load_pair(codebook, index, 8)
     return with_signs(first, signs), with_signs(second, signs >> 4)
 
 

@@ -28,6 +28,6 @@ def decode_iq4_nl(block: tensor, group: tensor, octet: tensor, codebook: tensor)
 def decode_iq4_xs(block: tensor, group: tensor, octet: tensor, codebook: tensor) -> Octet:
     first, second = load_nibbles(block + 8 + 16 * group, octet, align=8)
     first, second = look_up_levels(codebook, first, second)
-    d_and_high, low = load_pair(block, 8)
+    d_and_high, low = load_pair(block, 0, 8)
     scale = (low >> 4 * group & 15) + 16 * (d_and_high >> 16 + 2 * group & 3)
     return first, second, half(d_and_high) * (scale.to(tl.float32) - 32), 0.0

@@ -24,7 +24,7 @@ from qref_triton.formats.words import (
 @triton.jit
 def two_bits(qs: tensor, group: tensor, octet: tensor, align: tl.constexpr) -> Pair:
     """Four groups share 32 bytes, two bits each."""
-    return load_fields(qs + 32 * (group >> 2) + 8 * octet, 2 * (group & 3), 2, align)
+    return load_fields(qs + 32 * (group >> 2), octet, 2 * (group & 3), 2, align)
 
 
 @triton.jit
@@ -40,7 +40,7 @@ def decode_q2_k(block: tensor, group: tensor, octet: tensor, codebook: tensor) -
 @triton.jit
 def decode_q3_k(block: tensor, group: tensor, octet: tensor, codebook: tensor) -> Octet:
     first, second = two_bits(block + 32, group, octet, align=2)
-    first_top, second_top = load_fields(block + 8 * octet, group, 1, align=2)
+    first_top, second_top = load_fields(block, octet, group, 1, align=2)
     index = 2 * group + (octet >> 1)
     low = load_byte(block + 96 + (index & 7)) >> 4 * (index >> 3) & 15
     high = load_byte(block + 104 + (index & 3)) >> 2 * (index >> 2) & 3
@@ -51,8 +51,8 @@ def decode_q3_k(block: tensor, group: tensor, octet: tensor, codebook: tensor) -
 @triton.jit
 def decode_q6_k(block: tensor, group: tensor, octet: tensor, codebook: tensor) -> Octet:
     # Four groups share 64 bytes of low bits: two in the low nibbles, then two in the high ones.
-    ql = block + 64 * (group >> 2) + 32 * (group & 1) + 8 * octet
-    first, second = load_fields(ql, 2 * (group & 2), 4, align=2)
+    ql = block + 64 * (group >> 2) + 32 * (group & 1)
+    first, second = load_fields(ql, octet, 2 * (group & 2), 4, align=2)
     first_top, second_top = two_bits(block + 128, group, octet, align=2)
     signed = tl.load((block + 192 + 2 * group + (octet >> 1)).to(tl.pointer_type(tl.int8)))
     scale = load_half(block + 208) * signed.to(tl.float32)

@@ -28,13 +28,15 @@ def quantize_kernel(
     codes: tensor,
     scales: tensor,
     sums: tensor,
+    pitch: tl.int64,
     groups: tl.int64,
     GROUPS: tl.constexpr,
+    BY_OCTET: tl.constexpr,
 ) -> None:
     group = (first_group_tile + tl.program_id(0)) * GROUPS + tl.arange(0, GROUPS)[:, None]
     row = first_row + tl.program_id(1)
     k = 32 * group + tl.arange(0, 32)
-    values = rounded(tl.load(x + row * x_stride + k, group < groups), tl.float32)
+    values = rounded(tl.load(x + row * x_stride + k, group < groups, other=0.0), tl.float32)
 
     # As integers, magnitudes keep their order, and infinity and NaN come last.
     largest = tl.max(values.to(tl.int32, bitcast=True) & 0x7FFFFFFF, axis=1, keep_dims=True)
@@ -44,10 +46,13 @@ def quantize_kernel(
     # A float32 as large as 1.5 * 2^23 has no fraction, so adding it rounds, ties to even.
     whole = tl.where(scale > 0, quotients + 1.5 * 2**23 - 1.5 * 2**23, 0.0)
 
-    tl.store(codes + row * 32 * groups + k, whole.to(codes.dtype.element_ty), group < groups)
-    tl.store(scales + row * groups + group, scale, group < groups)
+    if BY_OCTET:
+        j = tl.arange(0, 32)
+        k = group // 32 * 1024 + group % 32 * 8 + j // 8 * 256 + j % 8
+    tl.store(codes + row * 32 * pitch + k, whole.to(codes.dtype.element_ty))
+    tl.store(scales + row * pitch + group, scale)
     halves = tl.sum(whole.reshape(GROUPS, 2, 16), axis=2)  # exact in any order
-    tl.store(sums + 2 * (row * groups + group) + tl.arange(0, 2), halves, group < groups)
+    tl.store(sums + 2 * (row * pitch + group) + tl.arange(0, 2), halves)
 
 
 @triton.jit
@@ -71,6 +76,7 @@ def few_rows_kernel(
     x_codes: tensor,
     x_scales: tensor,
     x_sums: tensor,
+    pitch: tl.int64,
     data: tensor,
     row_stride: tl.int64,
     codebook: tensor,
@@ -94,28 +100,37 @@ def few_rows_kernel(
     data += clamped(COLUMNS, column_count)[None, :] * row_stride
     words, scales, offsets = read_group(data, group, codebook, decoder)
 
-    segment, column = (
-        tl.arange(0, GROUPS // SEGMENT_GROUPS)[:, None],
-        tl.arange(0, COLUMNS)[None, :],
-    )
-    x_codes += 32 * start + 32 * group
-    x_sums += 2 * start + 2 * group
-    x_scales += start + SEGMENT_GROUPS * segment
+    scales = (tl.where(index < count, scales[0], 0.0), tl.where(index < count, scales[1], 0.0))
+    offsets = (tl.where(index < count, offsets[0], 0.0), tl.where(index < count, offsets[1], 0.0))
+    segment = tl.arange(0, GROUPS // SEGMENT_GROUPS)[:, None]
+    column = tl.arange(0, COLUMNS)[None, :]
+    x_codes = x_codes.to(tl.pointer_type(tl.uint8)) + 32 * start + 8 * index
+    x_sums = (x_sums + 2 * start + 2 * index).to(tl.pointer_type(tl.uint8))
+    x_scales = (x_scales + start + SEGMENT_GROUPS * segment).to(tl.pointer_type(tl.uint8))
     chains += (start // SEGMENT_GROUPS + segment) * rows * columns + first_column + column
     for _ in range(rows):
         dots = _group_dots(words, x_codes, decoder.parts)
-        sums = (tl.load(x_sums), tl.load(x_sums + 1))
-        term = _term(dots, scales, offsets[: decoder.parts * decoder.has_offsets], sums)
-        terms = _by_segment(tl.where(index < count, term, 0.0))
+        sums = _load_floats(x_sums, 0)
+        factors: tl.tuple = ()
+        for i in tl.static_range(4):
+            factors += _load_floats(x_scales, i)
+        terms = _by_segment(
+            _term(dots, scales, offsets[: decoder.parts * decoder.has_offsets], sums)
+        )
         chain = tl.zeros(terms[0].shape, tl.float32)
         for i in tl.static_range(SEGMENT_GROUPS):
-            x_scale = tl.load(x_scales + i, SEGMENT_GROUPS * segment + i < count, other=0.0)
-            chain = tl.fma(x_scale, terms[i], chain)
+            chain = tl.fma(factors[i], terms[i], chain)
         tl.store(chains, chain, (SEGMENT_GROUPS * segment < count) & (column < column_count))
-        x_codes += 32 * groups
-        x_sums += 2 * groups
-        x_scales += groups
+        x_codes += 32 * pitch
+        x_sums += 8 * pitch
+        x_scales += 4 * pitch
         chains += columns
+
+
+@triton.jit
+def _load_floats(array: tensor, index: tl.constexpr) -> tl.tuple:
+    first, second = load_pair(array, index, 8)
+    return first.to(tl.float32, bitcast=True), second.to(tl.float32, bitcast=True)
 
 
 @triton.jit
@@ -125,7 +140,7 @@ def _group_dots(words: tl.tuple, x_codes: tensor, parts: tl.constexpr) -> tl.tup
     for part in tl.static_range(parts):
         dot = 0
         for octet in tl.static_range(4 // parts * part, 4 // parts * (part + 1)):
-            first, second = load_pair(x_codes + 8 * octet, 8)
+            first, second = load_pair(x_codes, 32 * octet, 8)
             dot = dot_bytes(words[2 * octet + 1], second, dot_bytes(words[2 * octet], first, dot))
         dots += (dot.to(tl.float32),)
     return dots
@@ -183,6 +198,7 @@ def many_rows_kernel(
     x_codes: tensor,
     x_scales: tensor,
     x_sums: tensor,
+    pitch: tl.int64,
     w_codes: tensor,
     w_scales: tensor,
     w_offsets: tensor,
@@ -195,7 +211,6 @@ def many_rows_kernel(
     out_stride: tl.int64,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    STAGES: tl.constexpr,
 ) -> None:
     """A tile of the result, from unpacked weights. `w_offsets` is None if there are none.
 
@@ -204,7 +219,7 @@ def many_rows_kernel(
     """
     first_row, row_count = span(first_row_tile, 0, ROWS, rows)
     first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
-    x_start = (first_row + clamped(ROWS, row_count)[:, None]) * groups
+    x_start = (first_row + clamped(ROWS, row_count)[:, None]) * pitch
     w_start = (first_column + clamped(COLUMNS, column_count)[None, :]) * groups
     x_codes += 32 * x_start + tl.arange(0, 32 // parts)[None, :]
     w_codes += 32 * w_start + tl.arange(0, 32 // parts)[:, None]
@@ -213,7 +228,7 @@ def many_rows_kernel(
     total = tl.zeros([ROWS, COLUMNS], tl.float32)
     for first in range(0, groups, SEGMENT_GROUPS):
         chain = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for group in tl.range(first, tl.minimum(first + SEGMENT_GROUPS, groups), num_stages=STAGES):
+        for group in range(first, tl.minimum(first + SEGMENT_GROUPS, groups)):
             dots: tl.tuple = ()
             scales: tl.tuple = ()
             offsets: tl.tuple = ()

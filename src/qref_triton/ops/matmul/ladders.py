@@ -21,6 +21,7 @@ class Rung(NamedTuple):
     stages: int = 1
     most_rows: float = math.inf
     flat: int = 0
+    registers: int | None = None
 
     @property
     def is_few(self) -> bool:
@@ -30,17 +31,17 @@ class Rung(NamedTuple):
 _IEEE = (
     Rung("few-1", 1, 128, 64, warps=4, most_rows=2),
     Rung("few-16", 16, 64, 64, warps=4, most_rows=32),
-    Rung("many-64", 64, 64, 16, warps=4, stages=2),
+    Rung("many-128", 128, 64, 16, warps=4, stages=2),
 )
 
 _INT8 = (
-    Rung("few", 1, 16, 1024, warps=4, most_rows=32),
+    Rung("few-1", 1, 16, 1024, warps=4, most_rows=2),
+    Rung("few-64", 1, 32, 1024, warps=4, most_rows=64),
     Rung("many-64", 64, 64, 32, warps=4, stages=3),
 )
 
 _TENSOR_CORE = (
     Rung("few-16", 16, 64, 128, warps=4, most_rows=16),
-    Rung("few-64", 64, 64, 128, warps=4, most_rows=128),
     Rung("many-128", 128, 128, 64, warps=8, stages=4),
     Rung("many-64", 64, 128, 64, warps=4, stages=3),
 )

@@ -69,8 +69,12 @@ class Schedule:
             return []
         rows, groups, tile = self.plan.rows, self.plan.width // 32, 16
         quantized = self._quantized(slice(None))
-        arguments = (*_matrix(self.x), *quantized, groups, tile)
-        return [Launch(int8.quantize_kernel, (ceil_div(groups, tile), rows), arguments)]
+        arguments = (*_matrix(self.x), *quantized, groups, tile, self.is_few)
+        return [
+            Launch(
+                int8.quantize_kernel, (self.scratch["x_scales"].shape[1] // tile, rows), arguments
+            )
+        ]
 
     def _slices(self, product: Product, weights: Weights) -> Iterator[Slice]:
         rows = slice(product.rows.start, product.rows.stop)
@@ -109,10 +113,12 @@ class Schedule:
             *piece.weights.arguments(),
             *(Aligned(chains), rows, Aligned(columns), Aligned(self.plan.width)),
             *(getattr(tl, self.plan.compute_dtype.name), self._operand_dtype()),
-            *(self.plan.segment, rung.rows, rung.columns, rung.depth),
+            *(self.plan.segment, rung.rows, rung.columns, rung.depth, rung.flat),
         )
         blocks = (len(chains), ceil_div(columns, rung.columns), ceil_div(rows, rung.rows))
-        return Launch(floats.few_rows_kernel, blocks, arguments, rung.warps, rung.stages)
+        return Launch(
+            floats.few_rows_kernel, blocks, arguments, rung.warps, rung.stages, rung.registers
+        )
 
     def _few_int8(self, piece: Slice, rung: Rung) -> Launch:
         (rows, columns), width = piece.out.shape, self.plan.width
@@ -122,13 +128,24 @@ class Schedule:
             *(self.scratch["chains"], rows, columns, width // 32, rung.columns, rung.depth),
         )
         blocks = (ceil_div(width, rung.depth), ceil_div(columns, rung.columns))
-        return Launch(int8.few_rows_kernel, blocks, arguments, rung.warps, rung.stages)
+        return Launch(
+            int8.few_rows_kernel, blocks, arguments, rung.warps, rung.stages, rung.registers
+        )
 
     def _adding_segments(self, piece: Slice) -> Launch:
         (rows, columns), chains, tile = piece.out.shape, self.scratch["chains"], 128
         at_once = 4 if len(chains) <= 4 else 16 if len(chains) <= 16 else 64
-        result = (piece.bias, piece.out, piece.out.stride(0))
-        arguments = (chains, len(chains), rows, columns, *result, tile, at_once)
+        if rows >= 8:
+            tile, at_once = 512, min(at_once, 16)
+        arguments = (
+            Aligned(chains),
+            len(chains),
+            rows,
+            Aligned(columns),
+            *piece.result_arguments(),
+            tile,
+            at_once,
+        )
         return Launch(add_segments_kernel, (ceil_div(columns, tile), rows), arguments)
 
     def _many_floats(self, piece: Slice, rung: Rung) -> list[Launch]:
@@ -145,7 +162,6 @@ class Schedule:
                 rung.rows,
                 rung.columns,
                 rung.depth,
-                rung.flat,
             ),
         )
         blocks = (ceil_div(rows, rung.rows), ceil_div(columns, rung.columns))
@@ -175,7 +191,6 @@ class Schedule:
                 *piece.result_arguments(),
                 rung.rows,
                 rung.columns,
-                rung.stages if rung.flat else None,
             ),
         )
         blocks = (ceil_div(rows, rung.rows), ceil_div(columns, rung.columns))
@@ -187,8 +202,12 @@ class Schedule:
     def _quantized(self, rows: slice) -> tuple[Any, ...]:
         """A kernel's `x_codes, x_scales, x_sums`."""
         codes, scales, sums = (self.scratch[name] for name in ("x_codes", "x_scales", "x_sums"))
-        codes = codes[rows].view(torch.uint8) if self.is_few else codes[rows]
-        return Aligned(codes), scales[rows], sums[rows]
+        return (
+            Aligned(codes[rows]),
+            Aligned(scales[rows]),
+            Aligned(sums[rows]),
+            Aligned(scales.shape[1]),
+        )
 
     def _operand_dtype(self) -> tl.dtype:
         is_tensor_core = isinstance(self.plan.arithmetic, TensorCore)

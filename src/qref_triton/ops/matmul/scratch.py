@@ -41,10 +41,11 @@ class Scratch:
 
 def _activations(plan: MatmulPlan, is_few: bool) -> Layout:
     if plan.arithmetic == "int8":
+        width = ceil_div(plan.width, 1024) * 1024
         return {
-            "x_codes": ((plan.rows, plan.width), torch.int8 if is_few else torch.float16),
-            "x_scales": ((plan.rows, plan.width // 32), torch.float32),
-            "x_sums": ((plan.rows, plan.width // 16), torch.float32),
+            "x_codes": ((plan.rows, width), torch.int8 if is_few else torch.float16),
+            "x_scales": ((plan.rows, width // 32), torch.float32),
+            "x_sums": ((plan.rows, width // 16), torch.float32),
         }
     is_rounded = isinstance(plan.arithmetic, TensorCore) and plan.x_dtype != plan.compute_dtype
     if is_rounded and not is_few:
