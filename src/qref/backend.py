@@ -4,7 +4,7 @@ from importlib.metadata import entry_points
 from typing import Any, Protocol, cast
 
 from qref.config import Glu, Norm, Rope, Scale
-from qref.errors import QrefError
+from qref.errors import QrefError, UnsupportedError
 from qref.formats import QTensor
 from qref.launch import Device
 from qref.numerics import TensorCore
@@ -155,3 +155,14 @@ def load_backend(name: str) -> Backend:
     backend = cast(Backend, entry_points(group=_ENTRY_POINTS)[name].load())
     backend.device()
     return backend
+
+
+def runnable_backends() -> tuple[dict[str, Backend], dict[str, str]]:
+    """The installed backends that can run here, and the reason for each that cannot."""
+    backends, reasons = {}, {}
+    for name in backend_names():
+        try:
+            backends[name] = load_backend(name)
+        except UnsupportedError as error:
+            reasons[name] = str(error)
+    return backends, reasons

@@ -69,8 +69,8 @@ def run(monkeypatch, capsys):
                 raise qref.UnsupportedError(installed[name])
             return installed[name]
 
-        monkeypatch.setattr(verification, "backend_names", lambda: list(installed))
-        monkeypatch.setattr(verification, "load_backend", load_backend)
+        monkeypatch.setattr("qref.backend.backend_names", lambda: list(installed))
+        monkeypatch.setattr("qref.backend.load_backend", load_backend)
         monkeypatch.setattr("qref.cli.verify.load_backend", load_backend)
         with pytest.raises(SystemExit) as exit:
             cli.main(["verify", *map(str, arguments)])

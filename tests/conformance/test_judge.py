@@ -56,6 +56,18 @@ def test_a_bound_holds_for_each_element():
     assert judge(outside, expected, bound).wrong.tolist() == [False, True, True, False]
 
 
+def test_an_infinity_is_within_a_bound_that_reaches_overflow():
+    expected, actual = np.float16([65504] * 3), np.float16([np.inf, np.inf, -np.inf])
+    bound = Bound(np.full(3, 65510.0), np.array([10, 9.9, 10]))
+    assert judge(actual, expected, bound).wrong.tolist() == [False, True, True]
+
+
+def test_an_infinite_radius_takes_anything_and_nan_only_the_reference():
+    expected, actual = np.float32([1, 1, 1]), np.float32([np.nan, 2, 1])
+    bound = Bound(np.full(3, 2.0), np.array([np.inf, np.nan, np.nan]))
+    assert judge(actual, expected, bound).wrong.tolist() == [False, True, False]
+
+
 def scaled_and_largest(x, *, factor):
     return x * np.float32(factor), x.argmax(axis=1)
 
@@ -176,12 +188,13 @@ def test_torch_outputs():
     def kernel(w, dtype):
         return torch.from_numpy(qref.dequantize(w)).to(getattr(torch, dtype.name))
 
-    def as_advised(w, dtype):
-        return kernel(w, dtype).cpu().view(torch.int16).numpy().view(dtype)
+    def strided_with_a_gradient(w, dtype):
+        return torch.stack([kernel(w, dtype).requires_grad_()] * 2, dim=-1)[..., 0]
 
-    assert check(kernel).ok and check(kernel, "dequantize/q8_0/float16").ok
-    assert "view(torch.int16)" in str(check(kernel, "dequantize/q8_0/bfloat16"))
-    assert check(as_advised, "dequantize/q8_0/bfloat16").ok
+    assert check(kernel, "dequantize/q8_0").ok
+    assert check(strided_with_a_gradient, "dequantize/q8_0").ok
+    assert "has dtype bfloat16" in str(check(lambda w, dtype: kernel(w, dtype).bfloat16()))
+    assert "NumPy cannot take" in str(check(lambda w, dtype: kernel(w, dtype).to("meta")))
 
 
 def test_checking_imports_nothing_heavy():

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 
 from qref import launch
-from qref.backend import load_backend
+from qref.backend import load_backend, runnable_backends
 from qref.cli import terminal
 from qref.cli.kernels import load_kernel
 from qref.conformance import manifest
@@ -17,7 +17,6 @@ from qref.conformance.catalogue import select_cases
 from qref.conformance.report import FORMAT_VERSION
 from qref.conformance.runtimes import load_runtime
 from qref.conformance.suite import run_cases
-from qref.conformance.verify import runnable_backends
 from qref.conformance.wording import counted
 from qref.errors import QrefError
 

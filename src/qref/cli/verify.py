@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from qref.backend import load_backend
+from qref.backend import load_backend, runnable_backends
 from qref.checkpoint import load
 from qref.cli import terminal
 from qref.conformance import verify as verification
@@ -33,7 +33,7 @@ def verify(
     if backend:
         backends = {name: load_backend(name) for name in backend}
     else:
-        backends, not_run = verification.runnable_backends()
+        backends, not_run = runnable_backends()
     for name, reason in not_run.items():
         terminal.note(f"{name} cannot run: {reason}")
     with terminal.progress(verification.total_values(checkpoint)) as advance:

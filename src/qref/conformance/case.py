@@ -1,7 +1,8 @@
 """What an operation family declares: its operations, its cases and its known mistakes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,6 +29,10 @@ class Call:
     @property
     def _arguments(self) -> dict[str, Any]:
         return {**self.inputs, **self.options}
+
+    def having(self, **inputs: Any) -> "Call":
+        """The same call with some inputs replaced."""
+        return replace(self, inputs={**self.inputs, **inputs})
 
     def to(self, kernel: Kernel) -> Any:
         # Cases hold infinities and NaN on purpose, so NumPy's warnings about them are noise.
@@ -72,18 +77,27 @@ class Remark(NamedTuple):
     text: str
 
 
+class Alternative(NamedTuple):
+    """A call in another legitimate convention. `text` completes "This is ..."."""
+
+    text: str
+    call: Call
+
+
 @dataclass(frozen=True)
 class Operation:
     """`name` is the first part of its case ids, and the attribute that a backend has for it.
 
     `period` says after how many elements of a row the work repeats: a block, a head.
     `explain` says where an element of the output comes from. It may probe the kernel, if given.
+    `alternatives` gives the calls that a failing kernel may have taken this one for.
     """
 
     name: str
     reference: Kernel
     period: Callable[[Call], int] = lambda call: 1
     explain: Callable[[Call, Index, Kernel | None], Sequence[Remark]] = lambda call, at, kernel: ()
+    alternatives: Callable[[Call], Iterable[Alternative]] | None = None
 
 
 @dataclass(frozen=True)
@@ -117,6 +131,26 @@ class Case:
     def build(self) -> Call:
         """The arguments. Variants share a seed, so they see the same data."""
         return self.make(Generator(f"{self.group}/{self.name}"))
+
+
+@dataclass(frozen=True)
+class Misreading:
+    """A wrong kernel that computes rightly, after a `change` to one `argument`.
+
+    The changed call has bounds of its own, which recognize the mistake under anyone's rounding.
+    """
+
+    reference: Kernel
+    argument: str
+    change: Callable[[Any], Any]
+
+    def misread(self, call: Call) -> Call:
+        return call.having(**{self.argument: self.change(call.inputs[self.argument])})
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        names = inspect.signature(self.reference).parameters
+        call = Call(dict(zip(names, inputs, strict=False)), options)
+        return self.misread(call).to(self.reference)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from qref.conformance.case import Kernel, Remark
+import numpy as np
+
+from qref.conformance.case import Bound, Kernel, Remark
 from qref.conformance.judge import Verdict
 from qref.conformance.patterns import OF_SPECIAL_VALUES
 from qref.conformance.result import Difference, Result
@@ -34,6 +36,7 @@ class Finding:
             "title": self.title,
             "lead": self.lead.case.id,
             "mistake": self.lead.mistake and self.lead.mistake.to_json(),
+            "convention": self.lead.convention or None,
             "remarks": [remark._asdict() for remark in self.remarks],
             "cases": [failure.case.id for failure in self.failures],
         }
@@ -64,9 +67,15 @@ def _grouped(
 def _cause(failure: Result) -> Hashable:
     if failure.mistake:
         return "mistake", failure.mistake.name
+    if failure.convention:
+        return "convention", failure.convention
     if failure.problem == "raised":  # by type: the messages of one bug vary with the shape
         return "raised", failure.message.partition("(")[0]
-    return ("problem", failure.problem) if failure.problem else ("values", failure.case.subject)
+    if failure.problem:
+        return "problem", failure.problem
+    # Formats each have code of their own, and conventions share theirs.
+    case = failure.case
+    return "values", case.operation.name if case.operation.alternatives else case.subject
 
 
 def _variant(result: Result) -> str:
@@ -100,6 +109,7 @@ def _finding(
         remarks += _difference(lead.difference)
         kernel = None if lead.mistake else kernels[case.operation.name]
         remarks += case.operation.explain(call, lead.difference.at, kernel)
+        remarks += _in_float64(case.bounds(call) if case.bounds else (), lead.difference)
     remarks += _extent(lead, failures, siblings)
     return Finding(_title(lead, failures), lead, tuple(failures), tuple(remarks))
 
@@ -109,23 +119,26 @@ def _title(lead: Result, failures: Sequence[Result]) -> str:
     cause = _PROBLEMS.get(lead.problem, "wrong values")
     if lead.mistake:
         cause = f"known mistake {lead.mistake.name}"
+    elif lead.convention:
+        cause = "another convention"
     return f"{subjects}: {cause}, in {counted(len(failures), 'case')}"
 
 
 def _diagnosis(lead: Result) -> list[Remark]:
     remarks = [Remark("Problem", lead.message)] if lead.message else []
+    other = [Remark("Convention", f"This is {lead.convention}.")] if lead.convention else []
     if mistake := lead.mistake:
         return [
-            *remarks,
             Remark("Mistake", f"{mistake.wrong} Making that mistake reproduces your output."),
+            *other,
             Remark("Fix", mistake.fix),
             Remark("Symptom", mistake.symptom),
             Remark("Seen in", mistake.source),
         ]
-    if lead.difference:
+    if lead.difference and not other:
         seen = " ".join(pattern.text for pattern in lead.patterns)
-        remarks.append(Remark("Pattern", seen or "None, and no known mistake gives this output."))
-    return remarks
+        remarks.append(Remark("Pattern", seen or "None, and no known mistake was recognized."))
+    return remarks + other
 
 
 def _isolation(failures: Sequence[Result], siblings: Sequence[Result]) -> list[Remark]:
@@ -155,6 +168,14 @@ def _difference(difference: Difference) -> list[Remark]:
             for label, value in (("Expected", difference.expected), ("Got", difference.actual))
         ),
     ]
+
+
+def _in_float64(bounds: Sequence[Bound | None], difference: Difference) -> list[Remark]:
+    if not bounds or not (bound := bounds[difference.output]):
+        return []
+    value, radius = (float(side[difference.at]) for side in np.broadcast_arrays(*bound))
+    text = f"{value:.9g}; this precision may cost {radius:.3g}"
+    return [Remark("In float64", text)] if np.isfinite(radius) else []
 
 
 def _extent(lead: Result, failures: Sequence[Result], siblings: Sequence[Result]) -> list[Remark]:

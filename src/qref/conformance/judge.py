@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qref.conformance.case import Bound
+from qref.conformance.numbers import float_info
 from qref.numerics import Array, bits_of
 
 
@@ -43,5 +44,18 @@ def judge(
             return Judgement(Verdict.EXACT, wrong)
         wrong &= actual != expected
         if bound is not None:
-            wrong &= ~(np.abs(actual.astype(np.float64) - bound.value) <= bound.radius)
+            wrong &= ~_inside(actual, bound)
     return Judgement(Verdict.FAIL if wrong.any() else Verdict.WITHIN_BOUND, wrong)
+
+
+def _inside(actual: Array, bound: Bound) -> Array:
+    """An infinity is inside if the bound reaches a number that rounds to it.
+
+    An infinite radius says that there is no right answer, and so takes NaN too.
+    """
+    info, values = float_info(actual.dtype), actual.astype(np.float64)
+    overflow = float(info.max) + 2.0 ** (info.maxexp - info.nmant - 2)
+    reached = np.isinf(values) & (np.sign(values) * bound.value + bound.radius >= overflow)
+    return np.asarray(
+        reached | (np.abs(values - bound.value) <= bound.radius) | np.isinf(bound.radius)
+    )

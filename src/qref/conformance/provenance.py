@@ -9,9 +9,9 @@ from functools import cache
 import numpy as np
 
 from qref.conformance.blocks import as_tensor, field_bits, ordinary_blocks, scales_of
+from qref.conformance.calling import KernelFault
 from qref.conformance.case import Remark
 from qref.conformance.generator import Generator
-from qref.conformance.trial import KernelFault
 from qref.conformance.wording import hexadecimal, listed, number, runs, span
 from qref.errors import UnsupportedError
 from qref.formats import Format, PlainFormat, QTensor

@@ -44,6 +44,7 @@ class Result:
     message: str = ""
     difference: Difference | None = None
     mistake: Mistake | None = None
+    convention: str = ""  # another legitimate one, which gives the output
     patterns: tuple[Pattern, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
@@ -52,6 +53,7 @@ class Result:
             "message": self.message,
             "difference": self.difference and _difference_json(self.difference),
             "mistake": self.mistake and self.mistake.name,
+            "convention": self.convention,
             "patterns": [pattern._asdict() for pattern in self.patterns],
         }
         given = {key: value for key, value in details.items() if value}

@@ -1,8 +1,9 @@
 """Running cases against a kernel, a backend or a runtime."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from qref.conformance.case import Case, Kernel
+from qref.conformance.case import Case, Kernel, Mistake
 from qref.conformance.catalogue import all_mistakes, select_cases
 from qref.conformance.findings import find_causes
 from qref.conformance.judge import Verdict
@@ -11,6 +12,9 @@ from qref.conformance.result import Result
 from qref.conformance.trial import Trial
 from qref.conformance.wording import listed
 from qref.errors import QrefError
+
+# In each variant of a subject, this many failures are held against every mistake in vain.
+_FRUITLESS_SEARCHES = 4
 
 
 def check(kernel: object, *patterns: str, strict: bool = False, large: bool = True) -> Report:
@@ -34,9 +38,7 @@ def run_cases(
 ) -> Report:
     """`check`, for cases already chosen. `on_case` is told of each before it runs."""
     kernels = kernels_of(implementation, cases)
-    results = []
-    named: set[str] = set()
-    unexplained: set[str] = set()
+    results, search = [], _Search()
     for case in cases:
         on_case(case)
         kernel = kernels.get(case.operation.name)
@@ -45,18 +47,35 @@ def run_cases(
             results.append(Result(case, Verdict.UNSUPPORTED, message=message))
             continue
 
-        # Diagnosis is slow on a large case. Try the likeliest mistake first, and do without
-        # where a small case has already gone wrong in a way that no mistake explains.
-        diagnose = not (case.large and case.group in unexplained)
-        suspects = [mistake for mistake in all_mistakes() if diagnose and mistake.applies_to(case)]
-        suspects.sort(key=lambda mistake: mistake.name not in named)
-        result = Trial.of(case).run(kernel, strict, suspects, patterns=diagnose)
-        if result.mistake:
-            named.add(result.mistake.name)
-        elif result.difference:
-            unexplained.add(case.group)
+        result = Trial.of(case).run(kernel, strict, search.suspects(case), search.goes_on(case))
+        search.record(result)
         results.append(result)
     return Report(name, strict, tuple(results), find_causes(results, kernels))
+
+
+class _Search:
+    """Bounds the work of diagnosis: trying a mistake costs as much as the case itself."""
+
+    def __init__(self) -> None:
+        self._named: set[str] = set()
+        self._unexplained: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def goes_on(self, case: Case) -> bool:
+        """A large case is not looked into once a small one has failed for no known reason."""
+        return not (case.large and self._unexplained[case.group])
+
+    def suspects(self, case: Case) -> list[Mistake]:
+        """The mistakes already named, and then the others for as long as that pays."""
+        known = [each for each in all_mistakes() if each.applies_to(case) and self.goes_on(case)]
+        if self._unexplained[case.group][case.variant] >= _FRUITLESS_SEARCHES:
+            return [each for each in known if each.name in self._named]
+        return sorted(known, key=lambda each: each.name not in self._named)
+
+    def record(self, result: Result) -> None:
+        if result.mistake:
+            self._named.add(result.mistake.name)
+        elif result.difference:
+            self._unexplained[result.case.group][result.case.variant] += 1
 
 
 def kernels_of(implementation: object, cases: Sequence[Case]) -> dict[str, Kernel]:

@@ -1,68 +1,22 @@
 """One case against one kernel: call it, judge what it returns, and look for the cause."""
 
-import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 
-from qref.conformance.case import Bound, Call, Case, Kernel, Mistake, Outputs
+from qref.conformance.calling import KernelFault, call_kernel
+from qref.conformance.case import Bound, Call, Case, Kernel, Misreading, Mistake, Outputs
 from qref.conformance.judge import Verdict, judge
 from qref.conformance.patterns import find_patterns
 from qref.conformance.result import Difference, Result, Value
-from qref.conformance.wording import counted, hexadecimal, number
-from qref.errors import UnsupportedError
+from qref.conformance.wording import hexadecimal, number
+from qref.errors import QrefError, UnsupportedError
 from qref.numerics import Array
 
-
-class KernelFault(Exception):
-    """The kernel left no output to judge."""
-
-    def __init__(self, problem: str, message: str) -> None:
-        super().__init__(message)
-        self.problem = problem
-
-
-def call_kernel(kernel: Kernel, call: Call, count: int = 1) -> Outputs:
-    """Its `count` outputs, on the host. Raises only `KernelFault` and `UnsupportedError`."""
-    before = {name: array.tobytes() for name, array in call.arrays().items()}
-    try:
-        returned = call.to(kernel)
-    except (UnsupportedError, NotImplementedError) as refusal:
-        raise UnsupportedError(str(refusal) or type(refusal).__name__) from None
-    except (Exception, SystemExit) as error:
-        raise KernelFault("raised", f"The kernel raised {error!r}{_origin(error)}.") from error
-
-    for name, array in call.arrays().items():
-        if array.tobytes() != before[name]:
-            raise KernelFault("mutated", f"The kernel changed its input {name}.")
-    outputs = (returned,) if count == 1 else returned
-    if not isinstance(outputs, tuple | list) or len(outputs) != count:
-        raise KernelFault("type", f"The kernel must return a tuple of {counted(count, 'array')}.")
-    return tuple(map(_on_the_host, outputs))
-
-
-def _origin(error: BaseException) -> str:
-    """The line of the kernel itself that was running: the frame below `Call.to`."""
-    frames = traceback.extract_tb(error.__traceback__)[2:]
-    return f" at {Path(frames[0].filename).name}:{frames[0].lineno}" if frames else ""
-
-
-def _on_the_host(output: object) -> Array:
-    if isinstance(output, np.ndarray):
-        return np.asarray(output)
-    kind = "None" if output is None else f"a {type(output).__name__}"
-    if not hasattr(output, "__dlpack__"):
-        raise KernelFault("type", f"The kernel returned {kind}, not an array.")
-    try:
-        return np.from_dlpack(output, device="cpu")
-    except Exception as error:
-        raise KernelFault(
-            "type",
-            f"The kernel returned {kind} that NumPy cannot take: {error!r}. For torch's "
-            "bfloat16, return out.cpu().view(torch.int16).numpy().view(dtype).",
-        ) from error
+# By chance alone, an output lies nearer to some other answer in about half of its wrong elements.
+_MOST = 3 / 4
 
 
 @dataclass(frozen=True)
@@ -72,19 +26,28 @@ class Trial:
     case: Case
     call: Call
     expected: Outputs
-    bounds: Sequence[Bound | None]
+    find_bounds: Callable[[], Sequence[Bound | None]]
 
     @classmethod
-    def of(cls, case: Case) -> "Trial":
-        call = case.build()
-        expected = call.outputs_of(case.operation.reference)
-        bounds = case.bounds(call) if case.bounds else [None] * len(expected)
-        return cls(case, call, expected, bounds)
+    def of(cls, case: Case, call: Call | None = None) -> "Trial":
+        """With the case's own arguments, unless others are given."""
+        made = call or case.build()
+        expected = made.outputs_of(case.operation.reference)
+        unbounded = [None] * len(expected)
+        return cls(case, made, expected, lambda: case.bounds(made) if case.bounds else unbounded)
+
+    @cached_property
+    def bounds(self) -> Sequence[Bound | None]:
+        """They cost as much as the answer, and an exact output does without them."""
+        return self.find_bounds()
 
     def run(
         self, kernel: Kernel, strict: bool, suspects: Sequence[Mistake], patterns: bool = True
     ) -> Result:
-        """Judge the kernel. If it fails, try the `suspects` in order, and then the patterns."""
+        """Judge the kernel, and if it fails try the `suspects` in order.
+
+        With `patterns`, go on to the other conventions and to what the wrong elements share.
+        """
         try:
             actual = call_kernel(kernel, self.call, len(self.expected))
         except UnsupportedError as refusal:
@@ -93,12 +56,22 @@ class Trial:
             return Result(self.case, Verdict.FAIL, fault.problem, str(fault))
 
         result = self.judge(actual, strict)
-        if result.verdict != Verdict.FAIL:
+        if result.difference is None:
             return result
-        for mistake in suspects:
-            if self._reproduces(mistake, actual):
-                return replace(result, mistake=mistake)
-        return self._with_patterns(result, actual, strict) if patterns else result
+        output = result.difference.output
+        got, wanted = actual[output], self.expected[output]
+        wrong = judge(got, wanted, None if strict else self.bounds[output], strict).wrong
+        failure = _Failure(self, actual, output, wrong)
+        mistake = next((each for each in suspects if failure.fits(self._making(each))), None)
+        if not patterns:
+            return replace(result, mistake=mistake)
+        # A mistake in the arithmetic itself is nobody's convention.
+        misread = not mistake or isinstance(mistake.kernels[self.case.operation.name], Misreading)
+        convention = self._convention(failure) if misread and not self.case.large else ""
+        if mistake or convention:
+            return replace(result, mistake=mistake, convention=convention)
+        period, isolated = self.case.operation.period(self.call), self.case.isolates is not None
+        return replace(result, patterns=find_patterns(got, wanted, wrong, period, isolated))
 
     def judge(self, actual: Outputs, strict: bool = False) -> Result:
         """The verdict on outputs from anywhere: that of the worst of them."""
@@ -112,7 +85,9 @@ class Trial:
                     which = f"Output {output}" if len(actual) > 1 else "The output"
                     message = f"{which} has {problem} {has}, and should have {needs}."
                     return Result(self.case, Verdict.FAIL, problem, message)
-            judgement = judge(got, wanted, self.bounds[output], strict)
+            judgement = judge(got, wanted, None, strict)
+            if judgement.verdict == Verdict.FAIL and not strict and self.bounds[output]:
+                judgement = judge(got, wanted, self.bounds[output])
             if judgement.verdict == Verdict.FAIL:
                 difference = _first_difference(output, got, wanted, judgement.wrong)
                 return Result(self.case, Verdict.FAIL, difference=difference)
@@ -120,26 +95,74 @@ class Trial:
                 verdict = Verdict.WITHIN_BOUND
         return Result(self.case, verdict)
 
-    def _reproduces(self, mistake: Mistake, actual: Outputs) -> bool:
-        """Whether `actual` would pass if the mistake were the right answer."""
-        mistaken = self.call.outputs_of(mistake.kernels[self.case.operation.name])
-        bounds = [
-            bound and Bound(output.astype(np.float64), bound.radius)
-            for output, bound in zip(mistaken, self.bounds, strict=True)
-        ]
-        if replace(self, expected=mistaken, bounds=bounds).judge(actual).verdict == Verdict.FAIL:
-            return False
-        # Where a mistake makes no difference, agreeing with it proves nothing.
-        return self.judge(mistaken).verdict == Verdict.FAIL
+    def accepts(self, actual: Outputs) -> bool:
+        return self.judge(actual).verdict != Verdict.FAIL
 
-    def _with_patterns(self, result: Result, actual: Outputs, strict: bool) -> Result:
-        if result.difference is None:
-            return result
-        output = result.difference.output
-        got, wanted = actual[output], self.expected[output]
-        wrong = judge(got, wanted, self.bounds[output], strict).wrong
-        period, isolated = self.case.operation.period(self.call), self.case.isolates is not None
-        return replace(result, patterns=find_patterns(got, wanted, wrong, period, isolated))
+    def equals(self, actual: Outputs) -> bool:
+        """Whether `actual` has the right answer's values, with no help from a bound."""
+        return replace(self, find_bounds=lambda: [None] * len(actual)).accepts(actual)
+
+    def _making(self, mistake: Mistake) -> "Trial":
+        """The trial in which the mistake's output is the right answer."""
+        kernel = mistake.kernels[self.case.operation.name]
+        if isinstance(kernel, Misreading):
+            return Trial.of(self.case, kernel.misread(self.call))
+        mistaken = self.call.outputs_of(kernel)
+
+        def moved_bounds() -> list[Bound | None]:
+            pairs = zip(mistaken, self.bounds, strict=True)
+            return [bound and Bound(out.astype(np.float64), bound.radius) for out, bound in pairs]
+
+        return Trial(self.case, self.call, mistaken, moved_bounds)
+
+    def _convention(self, failure: "_Failure") -> str:
+        """The other convention that gives the output: to the bit if one does, or within bounds."""
+        fitting = []
+        for text, other in self._alternatives():
+            if failure.fits(other):
+                if other.equals(failure.actual):
+                    return text
+                fitting.append(text)
+        return fitting[0] if fitting else ""
+
+    def _alternatives(self) -> Iterator[tuple[str, "Trial"]]:
+        alternatives = self.case.operation.alternatives
+        for text, call in alternatives(self.call) if alternatives else ():
+            try:
+                yield text, Trial.of(self.case, call)
+            except QrefError:  # that convention does not go with these arrays
+                continue
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """What a kernel returned, and the mask of the wrong elements of its first wrong output."""
+
+    trial: Trial
+    actual: Outputs
+    output: int
+    wrong: Array
+
+    def fits(self, other: Trial) -> bool:
+        """Whether the kernel is better described as computing `other`'s answer."""
+        # Where the other answer makes no difference, agreeing with it proves nothing.
+        if other.equals(self.actual):
+            return not self.trial.equals(self.actual)
+        if self.trial.case.bounds is None:
+            return False
+        nearer = self._distances(other) < self._distances(self.trial)
+        return (
+            nearer.mean() > _MOST
+            and other.accepts(self.actual)
+            and not self.trial.accepts(other.expected)
+        )
+
+    @np.errstate(invalid="ignore")
+    def _distances(self, trial: Trial) -> Array:
+        sides = (self.actual, trial.expected)
+        got, wanted = (side[self.output][self.wrong].astype(np.float64) for side in sides)
+        same = (got == wanted) | np.isnan(got) & np.isnan(wanted)
+        return np.where(same, 0, np.nan_to_num(np.abs(got - wanted), nan=np.inf))
 
 
 def _first_difference(output: int, actual: Array, expected: Array, wrong: Array) -> Difference:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qref.backend import Backend, backend_names, load_backend
+from qref.backend import Backend
 from qref.checkpoint import Checkpoint
 from qref.conformance.case import Call, Case, Remark
 from qref.conformance.cases.decoding import DEQUANTIZE
@@ -64,17 +64,6 @@ class Verification:
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "ok": self.ok, **asdict(self)}
-
-
-def runnable_backends() -> tuple[dict[str, Backend], dict[str, str]]:
-    """The installed backends that can run here, and the reason for each that cannot."""
-    backends, reasons = {}, {}
-    for name in backend_names():
-        try:
-            backends[name] = load_backend(name)
-        except UnsupportedError as error:
-            reasons[name] = str(error)
-    return backends, reasons
 
 
 def total_values(model: Checkpoint) -> int:

@@ -24,6 +24,7 @@ def glu_bound(
     """The bound of each element of `qref.glu` with these arguments."""
     plan = plan_glu(gate, up, glu, dtype=dtype)
     result, step = exact(gate), plan.step_dtype
+    undefined = plan.sparsity is not None and result.variance_may_overflow()
     if plan.sparsity is not None and gate.size:
         result = _excess(result, plan.sparsity, step)
     if plan.limit is not None and not plan.glu.limit_after:
@@ -32,7 +33,7 @@ def glu_bound(
     if plan.limit is not None and plan.glu.limit_after:
         result = result.clamped(-math.inf, plan.limit)
     if up is None:
-        return result.bound(plan.dtype)
+        return result.bound(plan.dtype, undefined)
 
     factor = exact(up)
     if plan.limit is not None:
@@ -41,7 +42,7 @@ def glu_bound(
         factor = _capped(factor, plan.glu.up_softcap, step).rounded(step)
     if plan.glu.up_offset:
         factor = (factor + plan.glu.up_offset).rounded(step)
-    return (result.rounded(step) * factor).bound(plan.dtype)
+    return (result.rounded(step) * factor).bound(plan.dtype, undefined)
 
 
 @np.errstate(all="ignore")

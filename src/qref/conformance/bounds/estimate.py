@@ -37,9 +37,6 @@ class Estimate:
         """The largest magnitude in reach."""
         return np.asarray(np.abs(self.value) + self.radius)
 
-    def rearranged(self, move: Callable[[Array], Array]) -> "Estimate":
-        return Estimate(move(self.value), move(self.radius))
-
     def widened(self, error: Array | float) -> "Estimate":
         return Estimate(self.value, self.radius + error)
 
@@ -51,15 +48,15 @@ class Estimate:
         info = float_info(dtype)
         error = np.maximum(self.size, float(info.tiny)) * (float(info.eps) / 2)
         unchanged = (self.radius == 0) & (self.value.astype(dtype) == self.value)
-        return self.widened(np.where(unchanged, 0, error))
+        return self.widened(np.where(unchanged, 0, np.minimum(error, self.size)))
 
     def within_ulps(self, ulps: float) -> "Estimate":
         return self.widened(2 * ulps * ROUNDOFF * np.maximum(self.size, LEAST_NORMAL))
 
     def through(self, function: Callable[[Array], Array], ulps: float = 0) -> "Estimate":
         """A monotonic function, which takes its extremes at the ends of the range."""
-        value = function(self.value)
-        low, high = function(self.value - self.radius), function(self.value + self.radius)
+        value, reach = function(self.value), np.where(np.isinf(self.value), 0, self.radius)
+        low, high = function(self.value - reach), function(self.value + reach)
         return Estimate(value, np.maximum(abs(low - value), abs(high - value))).within_ulps(ulps)
 
     def __neg__(self) -> "Estimate":
@@ -124,11 +121,17 @@ class Estimate:
     def _growth(self) -> float:
         return math.expm1(self.value.shape[-1] * math.log1p(ROUNDOFF))
 
-    def bound(self, dtype: DType) -> Bound:
-        """As a result of `dtype`."""
+    def variance_may_overflow(self) -> Array:
+        """[..., n] -> bool [..., 1]. Where it does, each way to a variance ends differently."""
+        squares = np.square(self.size).sum(axis=-1, keepdims=True)
+        return np.asarray(np.isfinite(squares) & (squares > float(float_info(FLOAT32).max)))
+
+    def bound(self, dtype: DType, undefined: Array | bool = False) -> Bound:
+        """As a result of `dtype`. Any result is right where it is `undefined`."""
         result = self.rounded(dtype)
         # An infinite radius would accept anything. NaN accepts only what the reference gives.
-        return Bound(result.value, np.where(np.isinf(result.radius), np.nan, result.radius))
+        radius = np.where(np.isinf(result.radius), np.nan, result.radius)
+        return Bound(result.value, np.where(undefined, np.inf, radius))
 
 
 def exact(values: object) -> Estimate:

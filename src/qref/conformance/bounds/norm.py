@@ -68,6 +68,7 @@ def _bound(
         result = (result * gain).rounded(plan.dtype)
     if norm.gate_first:
         result *= gating
+    undefined = norm.kind == "layer" and result.variance_may_overflow()
     if norm.kind == "layer":
         result -= result.mean()
     result = _step("normalized", result * _scale(result, plan), plan)
@@ -77,7 +78,7 @@ def _bound(
         result += grouped(bias)
     if gate is not None and not norm.gate_first:
         result = _step("weighted", result, plan) * gating
-    return result.rearranged(lambda side: side.reshape(plan.shape)).bound(plan.dtype)
+    return Bound(*(side.reshape(plan.shape) for side in result.bound(plan.dtype, undefined)))
 
 
 def _scale(x: Estimate, plan: NormPlan) -> Estimate:

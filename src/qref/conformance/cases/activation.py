@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from qref.conformance import numbers, recipes
+from qref.conformance.alternatives import glu_alternatives, scale_alternatives, softcap_alternatives
 from qref.conformance.bounds.activation import glu_bound, scale_bound, softcap_bound
 from qref.conformance.case import Call, Case, Operation
 from qref.conformance.conventions import GLUS, SCALES, SOFTCAPS, UNGATED
@@ -20,9 +21,11 @@ from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, cast
 from qref.numerics.dtypes import DType
 from qref.ops.activation import glu, scale, softcap
 
-GLU = Operation("glu", glu, explain=recipes.inputs_at)
-SOFTCAP = Operation("softcap", softcap, explain=recipes.inputs_at)
-SCALE = Operation("scale", scale, explain=recipes.inputs_at)
+GLU = Operation("glu", glu, explain=recipes.inputs_at, alternatives=glu_alternatives)
+SOFTCAP = Operation(
+    "softcap", softcap, explain=recipes.inputs_at, alternatives=softcap_alternatives
+)
+SCALE = Operation("scale", scale, explain=recipes.inputs_at, alternatives=scale_alternatives)
 
 _SHAPE = (5, 320)
 _WIDE = partial(ordinary, exponent=3)  # up to 16, which is past every limit

@@ -18,10 +18,10 @@ from qref.conformance.blocks import (
     scales_of,
     with_ordinary_scales,
 )
+from qref.conformance.calling import call_kernel
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
 from qref.conformance.provenance import explain_element, explain_misreading
-from qref.conformance.trial import call_kernel
 from qref.formats import BlockFormat, Format, PlainFormat, QTensor, all_formats
 from qref.formats.codebooks import codebook
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of

@@ -33,11 +33,7 @@ def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
     product = next(p for p in plan.products() if row in p.rows and at[-1] in p.part.columns)
     weight_row = product.weight_rows[product.part.columns.index(at[-1])]
     text = f"row {row} of x and row {weight_row} of the {product.part.format} weight"
-    value, radius = (float(side[at]) for side in matmul_bounds(call)[0])
-    remarks = [Remark("Fed by", f"{text}, over K = {plan.width}")]
-    if np.isfinite(radius):
-        remarks.append(Remark("In float64", f"{value:.9g}; this precision may cost {radius:.3g}"))
-    return remarks
+    return [Remark("Fed by", f"{text}, over K = {plan.width}")]
 
 
 MATMUL = Operation("matmul", matmul, explain=_explain)

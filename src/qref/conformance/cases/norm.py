@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from qref.conformance import recipes
+from qref.conformance.alternatives import norm_alternatives
 from qref.conformance.bounds.norm import add_norm_bounds, norm_bound
 from qref.conformance.case import Call, Case, Operation
 from qref.conformance.conventions import ADD_NORMS, NORMS, NormUse
@@ -19,8 +20,10 @@ from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, cast
 from qref.numerics.dtypes import DType
 from qref.ops.norm import add_norm, norm
 
-NORM = Operation("norm", norm, explain=recipes.inputs_at)
-ADD_NORM = Operation("add_norm", add_norm, explain=recipes.inputs_at)
+NORM = Operation("norm", norm, explain=recipes.inputs_at, alternatives=norm_alternatives)
+ADD_NORM = Operation(
+    "add_norm", add_norm, explain=recipes.inputs_at, alternatives=norm_alternatives
+)
 
 _SHAPE = (2, 3, 320)
 _GATES = partial(ordinary, exponent=2)

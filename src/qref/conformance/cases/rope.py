@@ -12,6 +12,7 @@ import numpy as np
 from qref.arguments.rope import MAX_POSITION, plan_rope
 from qref.config import Rope
 from qref.conformance import recipes
+from qref.conformance.alternatives import rope_alternatives
 from qref.conformance.bounds.rope import rope_bound
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.conventions import HEAD, ROPES
@@ -42,7 +43,9 @@ def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
     return [Remark("Fed by", f"pair {pair}, channels {first} and {second} of x, at {angle}")]
 
 
-ROPE = Operation("rope", reference, lambda call: call.inputs["x"].shape[-1], _explain)
+ROPE = Operation(
+    "rope", reference, lambda call: call.inputs["x"].shape[-1], _explain, rope_alternatives
+)
 
 
 def cases() -> Iterator[Case]:

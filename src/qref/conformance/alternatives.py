@@ -1,0 +1,132 @@
+"""The calls that differ from a case's in one convention: what a failing kernel may be right for."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from qref.config import Rope
+from qref.config.glu import ACTIVATIONS
+from qref.config.rope import LAYOUTS, SCHEDULES
+from qref.conformance.case import Alternative, Call
+from qref.errors import QrefError
+
+# What to call it, the field, and its value.
+_Change: TypeAlias = tuple[str, str, Any]
+
+_ROPE_CHANGES: tuple[_Change, ...] = (
+    ("half-split pairing", "pairing", "half"),
+    ("adjacent pairing", "pairing", "adjacent"),
+    ("adjacent pairing with a half-split result", "pairing", "adjacent_to_half"),
+    ("rotation by the negative angle", "reverse", True),
+    ("rotation by the positive angle", "reverse", False),
+    ("rotation of the whole head", "width", None),
+    ("rotation of the leading channels", "trailing", False),
+    ("rotation of the trailing channels", "trailing", True),
+    ("rounding of the result alone", "casts", "once"),
+    ("rounding of cos and sin before they are used", "casts", "tables"),
+    ("rounding after every step", "casts", "stepwise"),
+    ("the default base", "base", 10000.0),
+    ("YaRN with its ramp cut at whole pairs", "truncate", True),
+    ("YaRN with its ramp not cut at whole pairs", "truncate", False),
+    ("the schedule's own magnitude", "attention_factor", None),
+    ("cos and sin without a magnitude", "attention_factor", 1.0),
+    ("rotation without the divisors", "divisors", ()),
+    *((f"the {layout} layout of the axes", "layout", layout) for layout in LAYOUTS),
+)
+_NORM_CHANGES: tuple[_Change, ...] = (
+    ("the 1+w norm", "weight_offset", 1.0),
+    ("the norm whose gain is w itself", "weight_offset", 0.0),
+    ("the RMS norm", "kind", "rms"),
+    ("the layer norm, which subtracts the mean", "kind", "layer"),
+    ("the L2 norm, which does not divide by the width", "kind", "l2"),
+    ("the L2 norm that has eps as a floor", "kind", "l2_floor"),
+    ("one norm over the whole row", "group_size", None),
+    ("the gate before the norm", "gate_first", True),
+    ("the gate after the norm", "gate_first", False),
+    ("a SiLU gate", "gate", "silu"),
+    ("a sigmoid gate", "gate", "sigmoid"),
+    ("the weight before the norm", "weight_first", True),
+    ("the weight after the norm", "weight_first", False),
+    ("rounding of the result alone", "rounds", ()),
+    ("Llama's rounding, before the weight", "rounds", ("normalized",)),
+    ("rounding of 1+w before it is used", "rounds", ("gain",)),
+    ("rounding of the reciprocal root", "rounds", ("scale",)),
+    ("division by the root", "divide", True),
+    ("multiplication by the reciprocal root", "divide", False),
+    ("the norm of the rounded sum", "residual", "rounded"),
+    ("the norm of the sum before it is rounded", "residual", "unrounded"),
+    ("a sum clamped to the largest finite value", "residual", "clamped"),
+    *(("another eps", "eps", eps) for eps in (1e-5, 1e-6, 0.0)),
+)
+_GLU_CHANGES: tuple[_Change, ...] = (
+    *((f"the {name} activation", "activation", name) for name in ACTIVATIONS),
+    ("rounding of the result alone", "casts", "once"),
+    ("rounding after every step", "casts", "stepwise"),
+    ("the limit on the gate", "limit_after", False),
+    ("the limit on the activation's result", "limit_after", True),
+    ("the activation without a limit", "limit", None),
+    ("up without an offset", "up_offset", 0.0),
+    ("swish without its alpha", "alpha", 1.0),
+    ("the activation without sparsity", "sparsity", None),
+)
+_SCALE_CHANGES: tuple[_Change, ...] = (
+    ("multiplication by the value", "divide", False),
+    ("division by the value", "divide", True),
+    ("scaling by the value as it is", "rounded", False),
+    ("scaling by the value rounded to x's type", "rounded", True),
+)
+
+
+def _changed(call: Call, argument: str, changes: Iterable[_Change]) -> Iterator[Alternative]:
+    own = call.inputs[argument]
+    for text, field, value in changes:
+        try:
+            other = replace(own, **{field: value})
+        except QrefError:  # the other fields rule this value out
+            continue
+        if other != own:
+            yield Alternative(f"{text} ({field}={value!r})", call.having(**{argument: other}))
+
+
+def rescheduled(rope: Rope, schedule: str = "default", **fields: Any) -> Rope:
+    """The same channels, pairing and casts under another frequency schedule."""
+    plain = {name: getattr(Rope(), name) for name in SCHEDULES[rope.schedule]}
+    return replace(rope, schedule=schedule, **plain | fields)
+
+
+def rope_alternatives(call: Call) -> Iterator[Alternative]:
+    yield from _changed(call, "rope", _ROPE_CHANGES)
+    rope, positions = call.inputs["rope"], call.inputs["positions"]
+    if rope.schedule != "default":
+        yield Alternative("the default schedule", call.having(rope=rescheduled(rope)))
+        for schedule in ("linear", "ntk_alpha"):
+            other = rescheduled(rope, schedule, factor=rope.factor)
+            yield Alternative(f"the {schedule} schedule", call.having(rope=other))
+    if rope.needs_length:
+        for side, length in (("within", rope.context), ("past", rope.context + 1)):
+            text = f"the rotation for a sequence {side} the original context"
+            yield Alternative(text, replace(call, options={"sequence_length": length}))
+    if positions.ndim == 2:
+        yield Alternative("the first axis for every pair", call.having(positions=positions[0]))
+
+
+def norm_alternatives(call: Call) -> Iterator[Alternative]:
+    yield from _changed(call, "norm", _NORM_CHANGES)
+
+
+def glu_alternatives(call: Call) -> Iterator[Alternative]:
+    yield from _changed(call, "glu", _GLU_CHANGES)
+    gate, up = call.inputs["gate"], call.inputs["up"]
+    if up is not None:
+        yield Alternative("gate and up in the other order", call.having(gate=up, up=gate))
+
+
+def softcap_alternatives(call: Call) -> Iterator[Alternative]:
+    for text, field, value in _GLU_CHANGES:
+        if field == "casts":
+            other = replace(call, options={**call.options, field: value})
+            yield Alternative(f"{text} ({field}={value!r})", other)
+
+
+def scale_alternatives(call: Call) -> Iterator[Alternative]:
+    yield from _changed(call, "factor", _SCALE_CHANGES)
