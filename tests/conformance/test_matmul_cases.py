@@ -120,7 +120,7 @@ CAUGHT_BY = {
     "q8_1-sum-overflows": ["*/int8/large-block-sum"],
     "f16-accumulator": ["*/*/large-total"],
     "grid-floor-division": ["q4_k/*/columns-96"],
-    "smem-over-limit-silent": ["q4_k/*/whole-tiles"],
+    "smem-over-limit-silent": ["q4_k/*/whole-tiles", "q4_k/ieee/many-rows"],
 }
 
 
@@ -141,6 +141,21 @@ def test_a_mistake_can_be_tried_on_any_kind_of_call(mistake):
             call = case.build()
             wrong, right = call.to(mistake.kernels["matmul"]), call.to(qref.matmul)
             assert (wrong.shape, wrong.dtype) == (right.shape, right.dtype), case.id
+
+
+def test_the_search_for_a_mistake_is_bounded(monkeypatch):
+    tried = []
+
+    def counted(x, w, **options):
+        tried.append(x.shape)
+        return qref.matmul(x, w, **options)
+
+    def doubled(x, w, **options):
+        return np.asarray(qref.matmul(x, w, **options) * 2)
+
+    monkeypatch.setitem(MISTAKES[-1].kernels, "matmul", counted)
+    report = qref.check(doubled, "matmul/q4_k/ieee/rows-*")
+    assert (report.counts[Verdict.FAIL], len(tried)) == (9, 4)
 
 
 def test_an_unknown_mistake_is_traced_to_its_weight():

@@ -25,6 +25,9 @@ ROPES = {
     "dynamic": Rope(schedule="dynamic", factor=2, context=1024),
     "ntk-alpha": Rope(schedule="ntk_alpha", factor=1000),
     "llama3": Rope(base=500_000, schedule="llama3", factor=8, context=8192),
+    "llama3-step": Rope(
+        schedule="llama3", factor=16, context=8192, low_freq_factor=2, high_freq_factor=2
+    ),
     "yarn": Rope(base=1e6, schedule="yarn", factor=4, context=32768),
     "yarn-untruncated": Rope(
         base=150_000, schedule="yarn", factor=32, context=4096, truncate=False

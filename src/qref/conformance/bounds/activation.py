@@ -14,7 +14,10 @@ from qref.conformance.case import Bound
 from qref.numerics import Array
 from qref.numerics.dtypes import DType
 
-_erf = np.vectorize(math.erf, otypes=[np.float64])
+# Abramowitz and Stegun's formula 7.1.26: its p, its terms from the highest down, and its error.
+_ERF_P = 0.3275911
+_ERF_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+_ERF_ERROR = 1.5e-7
 
 
 @np.errstate(all="ignore")
@@ -76,7 +79,7 @@ def _activate(x: Estimate, plan: GluPlan) -> Estimate:
             linear = x if cap is None else _capped(x, cap, step).rounded(step)
             return linear * (x * glu.alpha).rounded(step).sigmoid().rounded(step)
         case "gelu":
-            return x * 0.5 * ((x * math.sqrt(0.5)).through(_erf, FUNCTION_ULPS) + 1)
+            return x * 0.5 * (_erf(x * math.sqrt(0.5)) + 1)
         case "gelu_tanh":
             return _gelu_tanh(x)
         case "relu":
@@ -90,6 +93,17 @@ def _activate(x: Estimate, plan: GluPlan) -> Estimate:
     decay = x.clamped(-math.inf, eps).through(np.expm1, FUNCTION_ULPS).rounded(step)
     below = (decay - x).rounded(step) * alpha_n
     return where(x.value > 0, above, below).rounded(step) + (x * beta).rounded(step)
+
+
+def _erf(x: Estimate) -> Estimate:
+    """The library's, or the short formula that PyTorch uses, whose error is not relative."""
+    t = exact(1) / (Estimate(np.abs(x.value), x.radius) * _ERF_P + 1)
+    polynomial = exact(0)
+    for term in _ERF_TERMS:
+        polynomial = (polynomial + term) * t
+    by_formula = (exact(1) - polynomial * (-(x * x)).exp()).widened(_ERF_ERROR)
+    by_library = x.through(np.vectorize(math.erf, otypes=[np.float64]), FUNCTION_ULPS)
+    return Estimate(by_library.value, np.fmax(by_library.radius, by_formula.radius))
 
 
 def _gelu_tanh(x: Estimate) -> Estimate:

@@ -162,15 +162,6 @@ MISTAKES = (
         kernels={"matmul": _in_each_product(_float16_running_sum)},
     ),
     Mistake(
-        "grid-floor-division",
-        wrong="The grid has N / 64 columns rounded down, so a last partial tile is not written.",
-        symptom="The last N % 64 columns keep what the buffer held. Below 64, all of them do.",
-        fix="Round the grid up, and bound the last tile.",
-        source="https://github.com/ml-explore/mlx/issues/4250",
-        subjects=_EVERY_FORMAT,
-        kernels={"matmul": _whole_tiles_only},
-    ),
-    Mistake(
         "smem-over-limit-silent",
         wrong="From 64 rows on, a launch wants too much shared memory and fails unchecked.",
         symptom="63 rows are right. 64 come back unwritten, and suspiciously fast.",
@@ -178,5 +169,15 @@ MISTAKES = (
         source="https://github.com/pytorch/ao/pull/942",
         subjects=_EVERY_FORMAT,
         kernels={"matmul": _nothing_from_64_rows_on},
+    ),
+    # Last: with N below 64 it leaves nothing but zeros, and so would claim a failed launch too.
+    Mistake(
+        "grid-floor-division",
+        wrong="The grid has N / 64 columns rounded down, so a last partial tile is not written.",
+        symptom="The last N % 64 columns keep what the buffer held. Below 64, all of them do.",
+        fix="Round the grid up, and bound the last tile.",
+        source="https://github.com/ml-explore/mlx/issues/4250",
+        subjects=_EVERY_FORMAT,
+        kernels={"matmul": _whole_tiles_only},
     ),
 )

@@ -91,7 +91,7 @@ MISTAKES = (
         fix="Keep the pairs that make over high_freq_factor turns in the original context, slow "
         "those under low_freq_factor by the factor, and blend the ones between.",
         source="https://github.com/turboderp-org/exllamav2/issues/565",
-        subjects=("llama3",),
+        subjects=("llama3", "llama3-step"),
         kernels=_misreading(rescheduled),
     ),
     Mistake(
