@@ -64,13 +64,20 @@ def _load_straddling(array: tensor, index: tensor, count: tl.constexpr) -> Pair:
     Each load holds at least one byte of `array`, so it cannot touch another page.
     """
     skip = array.to(tl.int64).to(tl.int32) & 7
-    start = (array.to(tl.int64) & -8).to(tl.pointer_type(tl.uint8))
-    has_next = (skip != 0) | (index < count - 1)
+    start, next_start = _rounded_down(array), _rounded_down(array + 7)  # the same, if aligned
     a, b = load_pair(start, index, 8)
-    c, d = load_pair(start, index + has_next.to(tl.int32), 8)
+    if not isinstance(index, tensor) and index < count - 1:
+        c, d = load_pair(start, index + 1, 8)  # which the compiler shares with the next index
+    else:
+        c, d = load_pair(next_start, index, 8)
     low, middle, high = tl.where(skip < 4, a, b), tl.where(skip < 4, b, c), tl.where(skip < 4, c, d)
     selector = 0x3210 + 0x1111 * (skip & 3)
     return permute(low, middle, selector), permute(middle, high, selector)
+
+
+@triton.jit
+def _rounded_down(address: tensor) -> tensor:
+    return (address.to(tl.int64) & -8).to(tl.pointer_type(tl.uint8))
 
 
 @triton.jit

@@ -14,12 +14,16 @@ from qref_triton.formats.octets import column_offset, octet_values
 from qref_triton.instructions import prefetch
 from qref_triton.numerics import cast, missing, rounded, unify_nans
 from qref_triton.runtime import arrays
-from qref_triton.runtime.launch import Aligned, Launch
+from qref_triton.runtime.launch import Aligned, Launch, device
 from qref_triton.runtime.weights import Weights, device_weights
 from qref_triton.tiles import clamped, span
 
 # A thread takes the same octet of every row of a tile, so it works out where the bits are once.
-_TILE = (4, 1024, 0)
+ROWS = tl.constexpr(4)
+COLUMNS = tl.constexpr(1024)
+
+# About how many values a multiprocessor works on at a time.
+_IN_FLIGHT = 2**15
 
 
 @triton.jit
@@ -35,15 +39,13 @@ def dequantize_kernel(
     out: tensor,
     rows: tl.int64,
     width: tl.int64,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    AHEAD: tl.constexpr,
+    ahead: tl.int64,
 ) -> None:
     """out [rows, width] = the stored rows `ids`, or the first `rows` if `ids` is None."""
     dtype: tl.constexpr = out.dtype.element_ty
-    start, column_count = span(first_column_tile, 0, COLUMNS, width)
     # The values that a thread loads and stores together. With more, its loads would be far apart.
     run: tl.constexpr = 4 if decoder.is_plain and decoder.block_bytes == 8 else 8
+    start, column_count = span(first_column_tile, 0, COLUMNS, width)
     first_row, row_count = span(first_row_tile, 1, ROWS, rows)
     row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
 
@@ -60,8 +62,8 @@ def dequantize_kernel(
         stored = tl.load(tl.max_contiguous(data[:, None] + column, [1, run]), column < column_count)
         values = cast(decoder.decode(stored), dtype)
     else:
-        if AHEAD:
-            later = data + tl.where(source + AHEAD < stored_rows, AHEAD * row_stride, 0)
+        if ids is None:  # later programs then wait for the cache, and not for memory
+            later = data + tl.where(source + ahead < stored_rows, ahead * row_stride, 0)
             last = column_offset(column_count, decoder) - 1
             prefetch(later[None, :] + tl.minimum(32 * tl.arange(0, 32), last)[:, None])
         octet = clamped(COLUMNS // 8, column_count >> 3)
@@ -71,19 +73,19 @@ def dequantize_kernel(
     if ids is not None:
         values = tl.where(exists[:, None], values, missing(dtype))
     out += first_row * width + start
-    tl.store(
-        tl.max_contiguous(out + row * width + column, [1, run]),
-        values,
-        (row < row_count) & (column < column_count),
-    )
+    places = tl.max_contiguous(out + row * width + column, [1, run])
+    tl.store(places, values, (row < row_count) & (column < column_count))
 
 
 def decoding(weights: Weights, out: torch.Tensor, ids: torch.Tensor | None = None) -> Launch:
     """The launch that fills `out` [rows, width]."""
     rows, width = out.shape
-    blocks = (ceil_div(width, _TILE[1]), ceil_div(rows, _TILE[0]))
-    arguments = (*weights.arguments(), len(weights.rows), ids, Aligned(out), rows, Aligned(width))
-    return Launch(dequantize_kernel, blocks, (*arguments, *_TILE))
+    ahead = ceil_div(_IN_FLIGHT * device().multiprocessors, max(width, 1))
+    return Launch(
+        dequantize_kernel,
+        (ceil_div(width, COLUMNS.value), ceil_div(rows, ROWS.value)),
+        (*weights.arguments(), len(weights.rows), ids, Aligned(out), rows, Aligned(width), ahead),
+    )
 
 
 def dequantize(w: QTensor, dtype: object = None, *, out: Any = None, stream: Any = None) -> Any:

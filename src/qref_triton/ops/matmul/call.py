@@ -53,7 +53,10 @@ def matmul_workspace(
     compute_dtype: object = None,
     dtype: object = None,
 ) -> int:
-    """The bytes of `workspace` that `matmul` needs: 128 MiB at most, plus 2.4 for each of x."""
+    """The bytes of `workspace` that `matmul` needs: a slice's 128 MiB, and a 16-bit copy of x.
+
+    Smaller calls need less. In "int8" the copy has its scales, and rows padded to 1024 values.
+    """
     plan = plan_matmul(
         x, w, bias=bias, arithmetic=arithmetic, compute_dtype=compute_dtype, dtype=dtype
     )
@@ -98,9 +101,10 @@ def _checked_workspace(workspace: Any, nbytes: int) -> torch.Tensor:
 def _require_arithmetic(arithmetic: Arithmetic) -> None:
     target = device()
     if isinstance(arithmetic, TensorCore) and not _follows(target, arithmetic):
+        choices = ", ".join(dict.fromkeys(["ieee", "int8", native_arithmetic()]))
         raise UnsupportedError(
             f"Triton's kernels do not give the bytes of {arithmetic} on {target.name}: "
-            f"the choices there are {', '.join(dict.fromkeys(['ieee', 'int8', native_arithmetic()]))}"
+            f"the choices there are {choices}"
         )
 
 
@@ -117,7 +121,7 @@ def _follows(target: Device, model: TensorCore) -> bool:
 
     if dot_arithmetic(target.arch) == "ieee":
         return False
-    for rung in ("few-16", "many-64"):
+    for rung in ("few", "many-small"):
         with force_rung(rung):
             if not behaves_like(product, model):
                 return False

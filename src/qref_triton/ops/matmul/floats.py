@@ -1,12 +1,15 @@
-"""The "ieee" and tensor-core arithmetics. `tl.dot` is the chain, and its operand type picks which:
-float32 is a chain of FMAs, and a 16-bit type goes to the tensor cores."""
+"""The "ieee" and tensor-core arithmetics.
+
+`tl.dot` is the chain, and the type of its operands says which kind: float32 makes it a chain of
+FMAs, and a 16-bit type sends it to the tensor cores. Both operands are 0 past the end of K.
+"""
 
 import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.octets import column_offset, group_values, octet_values
-from qref_triton.instructions import opaque, prefetch
+from qref_triton.formats.octets import column_offset, group_values
+from qref_triton.instructions import opaque
 from qref_triton.numerics import rounded
 from qref_triton.ops.matmul.results import store_result
 from qref_triton.tiles import clamped, span
@@ -33,7 +36,6 @@ def few_rows_kernel(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
-    FLAT: tl.constexpr,
 ) -> None:
     """One segment's chains, from weights decoded on the way: chains [segments, rows, columns].
 
@@ -47,35 +49,23 @@ def few_rows_kernel(
     data += first_column * row_stride + column_offset(first_k, decoder)
     data += clamped(COLUMNS, column_count) * row_stride
 
-    if FLAT & 4:
-        LINES: tl.constexpr = triton.next_power_of_2(
-            SEGMENT // decoder.block_size * decoder.block_bytes // 128 + 2
-        )
-        last = column_offset(length, decoder) - 1
-        prefetch(data[None, :] + tl.minimum(128 * tl.arange(0, LINES), last)[:, None])
-    # The weights are the left operand, whose tile must be tall.
-    chain = tl.zeros([COLUMNS, ROWS], tl.float32)
-    if FLAT & 2:
-        chain = chain.T
+    # Tensor cores want the tall tile on the left. FMAs are faster with it on the right.
+    is_fma: tl.constexpr = operand_dtype == tl.float32
+    chain = tl.zeros([ROWS, COLUMNS] if is_fma else [COLUMNS, ROWS], tl.float32)
     for start in range(0, length, DEPTH):
-        k = start + tl.arange(0, DEPTH)
-        inputs = tl.load(x[:, None] + k, (k < length)[None, :], other=0.0)
+        k = start + tl.arange(0, DEPTH)[None, :]
+        inputs = rounded(tl.load(x[:, None] + k, k < length, other=0.0), operand_dtype)
         if decoder.is_plain:
-            weights = decoder.decode(tl.load(data[:, None] + k, (k < length)[None, :], other=0))
-        elif FLAT & 1:
-            octet = tl.minimum((start >> 3) + tl.arange(0, DEPTH // 8)[:, None], (length >> 3) - 1)
-            weights = octet_values(data[None, :], octet, codebook, decoder)
+            weights = decoder.decode(tl.load(data[:, None] + k, k < length, other=0))
         else:
             group = (start >> 5) + tl.arange(0, DEPTH // 32)[:, None]
             weights = group_values(data[None, :], group, length >> 5, codebook, decoder)
         weights = rounded(rounded(weights, compute_dtype), operand_dtype)
-        if operand_dtype != tl.float32:
-            weights = opaque(weights)
-        if FLAT & 2:
-            chain = tl.dot(rounded(inputs, operand_dtype), weights.T, chain, input_precision="ieee")
+        if is_fma:
+            chain = tl.dot(inputs, weights.T, chain, input_precision="ieee")
         else:
-            chain = tl.dot(weights, rounded(inputs, operand_dtype).T, chain, input_precision="ieee")
-    if FLAT & 2:
+            chain = tl.dot(opaque(weights), inputs.T, chain)
+    if is_fma:
         chain = chain.T
 
     row, column = tl.arange(0, ROWS)[None, :], tl.arange(0, COLUMNS)[:, None]
@@ -115,10 +105,9 @@ def many_rows_kernel(
         chain = tl.zeros([ROWS, COLUMNS], tl.float32)
         length = tl.minimum(width - segment, SEGMENT).to(tl.int32)
         for start in range(0, length, DEPTH):
-            inputs = rounded(tl.load(x + (segment + start), k < length - start, 0.0), operand_dtype)
-            weights = rounded(
-                tl.load(w + (segment + start), k < length - start, 0.0), operand_dtype
-            )
+            inside = k < length - start
+            inputs = rounded(tl.load(x + (segment + start), inside, other=0.0), operand_dtype)
+            weights = rounded(tl.load(w + (segment + start), inside, other=0.0), operand_dtype)
             chain = tl.dot(inputs, weights.T, chain, input_precision="ieee")
         total += chain
     store_result(total, (first_row, row_count), (first_column, column_count), bias, out, out_stride)

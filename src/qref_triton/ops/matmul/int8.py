@@ -1,7 +1,7 @@
 """The "int8" arithmetic: exact integer dots over each 32 values, then scales in a fixed order.
 
-Quantized activations are three arrays: codes [rows, width], scales [rows, width / 32] and the
-sums of each 16 codes [rows, width / 16].
+Quantized activations are three arrays, whose rows are padded with zeros to `pitch` groups of 32:
+codes [rows, 32 * pitch], scales [rows, pitch] and the sums of each 16 codes [rows, 2 * pitch].
 """
 
 import triton
@@ -18,6 +18,10 @@ from qref_triton.tiles import clamped, span, unstack
 
 SEGMENT_GROUPS = tl.constexpr(FMA_SEGMENT // 32)
 
+# The few-rows kernel gives each thread of a warp one group. So that they read neighbouring bytes,
+# its codes come in runs of this many groups: all the first octets, then all the second ones...
+RUN_GROUPS = tl.constexpr(32)
+
 
 @triton.jit
 def quantize_kernel(
@@ -31,8 +35,9 @@ def quantize_kernel(
     pitch: tl.int64,
     groups: tl.int64,
     GROUPS: tl.constexpr,
-    BY_OCTET: tl.constexpr,
+    IN_RUNS: tl.constexpr,
 ) -> None:
+    """x [rows, 32 * groups] -> quantized activations."""
     group = (first_group_tile + tl.program_id(0)) * GROUPS + tl.arange(0, GROUPS)[:, None]
     row = first_row + tl.program_id(1)
     k = 32 * group + tl.arange(0, 32)
@@ -46,9 +51,9 @@ def quantize_kernel(
     # A float32 as large as 1.5 * 2^23 has no fraction, so adding it rounds, ties to even.
     whole = tl.where(scale > 0, quotients + 1.5 * 2**23 - 1.5 * 2**23, 0.0)
 
-    if BY_OCTET:
-        j = tl.arange(0, 32)
-        k = group // 32 * 1024 + group % 32 * 8 + j // 8 * 256 + j % 8
+    if IN_RUNS:
+        run, octet = group // RUN_GROUPS, tl.arange(0, 32) // 8
+        k = 8 * ((4 * run + octet) * RUN_GROUPS + group % RUN_GROUPS) + tl.arange(0, 32) % 8
     tl.store(codes + row * 32 * pitch + k, whole.to(codes.dtype.element_ty))
     tl.store(scales + row * pitch + group, scale)
     halves = tl.sum(whole.reshape(GROUPS, 2, 16), axis=2)  # exact in any order
@@ -57,8 +62,10 @@ def quantize_kernel(
 
 @triton.jit
 def _term(dots: tl.tuple, scales: tl.tuple, offsets: tl.tuple, sums: tl.tuple) -> tensor:
-    """What 32 values add, before the activations' scale. There is one dot for each weight scale,
-    and one offset for each or none."""
+    """What 32 values add, before the activations' scale.
+
+    There is a dot for each of their one or two scales, and as many offsets or none.
+    """
     term = scales[0] * dots[0]
     if len(dots) == 2:
         term = tl.fma(scales[1], dots[1], term)
@@ -71,7 +78,7 @@ def _term(dots: tl.tuple, scales: tl.tuple, offsets: tl.tuple, sums: tl.tuple) -
 
 @triton.jit
 def few_rows_kernel(
-    first_depth_tile: tl.int64,
+    first_run: tl.int64,
     first_column_tile: tl.int64,
     x_codes: tensor,
     x_scales: tensor,
@@ -86,24 +93,25 @@ def few_rows_kernel(
     columns: tl.int64,
     groups: tl.int64,
     COLUMNS: tl.constexpr,
-    DEPTH: tl.constexpr,
 ) -> None:
-    """A few segments' chains [segments, rows, columns].
+    """The chains of one run's segments: chains [segments, rows, columns].
 
     Each thread decodes whole groups of weights into registers, and every row then meets them.
     """
-    GROUPS: tl.constexpr = DEPTH // 32
-    start, count = span(first_depth_tile, 0, GROUPS, groups)
+    start, count = span(first_run, 0, RUN_GROUPS, groups)
     first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
-    index, group = tl.arange(0, GROUPS)[:, None], clamped(GROUPS, count)[:, None]
+    index, group = tl.arange(0, RUN_GROUPS)[:, None], clamped(RUN_GROUPS, count)[:, None]
     data += first_column * row_stride + column_offset(32 * start, decoder)
     data += clamped(COLUMNS, column_count)[None, :] * row_stride
     words, scales, offsets = read_group(data, group, codebook, decoder)
-
+    # Past the end of K these may be NaN, which the activations' zeros would not cancel.
     scales = (tl.where(index < count, scales[0], 0.0), tl.where(index < count, scales[1], 0.0))
     offsets = (tl.where(index < count, offsets[0], 0.0), tl.where(index < count, offsets[1], 0.0))
-    segment = tl.arange(0, GROUPS // SEGMENT_GROUPS)[:, None]
+    offsets = offsets[: decoder.parts * decoder.has_offsets]
+
+    segment = tl.arange(0, RUN_GROUPS // SEGMENT_GROUPS)[:, None]
     column = tl.arange(0, COLUMNS)[None, :]
+    # From here on the activations' pointers count bytes.
     x_codes = x_codes.to(tl.pointer_type(tl.uint8)) + 32 * start + 8 * index
     x_sums = (x_sums + 2 * start + 2 * index).to(tl.pointer_type(tl.uint8))
     x_scales = (x_scales + start + SEGMENT_GROUPS * segment).to(tl.pointer_type(tl.uint8))
@@ -112,11 +120,9 @@ def few_rows_kernel(
         dots = _group_dots(words, x_codes, decoder.parts)
         sums = _load_floats(x_sums, 0)
         factors: tl.tuple = ()
-        for i in tl.static_range(4):
+        for i in tl.static_range(SEGMENT_GROUPS // 2):
             factors += _load_floats(x_scales, i)
-        terms = _by_segment(
-            _term(dots, scales, offsets[: decoder.parts * decoder.has_offsets], sums)
-        )
+        terms = _by_segment(_term(dots, scales, offsets, sums))
         chain = tl.zeros(terms[0].shape, tl.float32)
         for i in tl.static_range(SEGMENT_GROUPS):
             chain = tl.fma(factors[i], terms[i], chain)
@@ -135,12 +141,12 @@ def _load_floats(array: tensor, index: tl.constexpr) -> tl.tuple:
 
 @triton.jit
 def _group_dots(words: tl.tuple, x_codes: tensor, parts: tl.constexpr) -> tl.tuple:
-    """The dots of each of the `parts` of a group with the 32 bytes at `x_codes`, as float32."""
+    """The dots of each of the `parts` of a group with the activations' group, as float32."""
     dots: tl.tuple = ()
     for part in tl.static_range(parts):
         dot = 0
         for octet in tl.static_range(4 // parts * part, 4 // parts * (part + 1)):
-            first, second = load_pair(x_codes, 32 * octet, 8)
+            first, second = load_pair(x_codes, RUN_GROUPS * octet, 8)
             dot = dot_bytes(words[2 * octet + 1], second, dot_bytes(words[2 * octet], first, dot))
         dots += (dot.to(tl.float32),)
     return dots
@@ -185,7 +191,7 @@ def unpack_kernel(
     sharing: tl.constexpr = 4 // decoder.parts  # octets to a scale
     index = tl.arange(0, DEPTH // 8)[:, None]
     place = (start * decoder.parts + index // sharing) * columns + first_column + column.T
-    is_first = (index % sharing == 0) & (index < 4 * count) & (column.T < column_count)
+    is_first = (index % sharing == 0) & (index < 4 * count) & (column_count > column.T)
     tl.store(scales + place, scale, is_first)
     if decoder.has_offsets:
         tl.store(offsets + place, offset, is_first)

@@ -10,7 +10,8 @@ from qref.numerics.dots import Arithmetic
 class Rung(NamedTuple):
     """A program's tile: `rows` of x by `columns` of the result, `depth` along K at a time.
 
-    A rung with a limit on the rows of x is one of the few-rows kernel.
+    A rung with a limit on the rows of x belongs to a few-rows kernel. `registers` caps those of a
+    thread, so that more programs fit on a multiprocessor.
     """
 
     name: str
@@ -19,9 +20,8 @@ class Rung(NamedTuple):
     depth: int
     warps: int
     stages: int = 1
-    most_rows: float = math.inf
-    flat: int = 0
     registers: int | None = None
+    most_rows: float = math.inf
 
     @property
     def is_few(self) -> bool:
@@ -29,21 +29,21 @@ class Rung(NamedTuple):
 
 
 _IEEE = (
-    Rung("few-1", 1, 128, 64, warps=4, most_rows=2),
-    Rung("few-16", 16, 64, 64, warps=4, most_rows=32),
-    Rung("many-128", 128, 64, 16, warps=4, stages=2),
+    Rung("few", 16, 128, 32, warps=4, most_rows=128),
+    Rung("many", 128, 64, 16, warps=4, stages=2),
 )
 
+# These kernels fix the depth: a run of groups for few rows, and one group for many.
 _INT8 = (
-    Rung("few-1", 1, 16, 1024, warps=4, most_rows=2),
-    Rung("few-64", 1, 32, 1024, warps=4, most_rows=64),
-    Rung("many-64", 64, 64, 32, warps=4, stages=3),
+    Rung("few-narrow", 1, 16, 1024, warps=4, most_rows=2),
+    Rung("few", 1, 32, 1024, warps=4, most_rows=64),
+    Rung("many", 64, 64, 32, warps=4, stages=3),
 )
 
 _TENSOR_CORE = (
-    Rung("few-16", 16, 64, 128, warps=4, most_rows=16),
-    Rung("many-128", 128, 128, 64, warps=8, stages=4),
-    Rung("many-64", 64, 128, 64, warps=4, stages=3),
+    Rung("few", 16, 64, 128, warps=4, registers=72, most_rows=16),
+    Rung("many", 128, 128, 64, warps=8, stages=4),
+    Rung("many-small", 64, 128, 64, warps=4, stages=3),
 )
 
 

@@ -63,18 +63,15 @@ class Schedule:
         return launches
 
     def _staging(self) -> list[Launch]:
+        """Bring all of x into the arithmetic's terms, unless the product does that itself."""
         if "x" in self.scratch:
             return [decoding(plain_weights(self.x), self.scratch["x"])]
         if self.plan.arithmetic != "int8":
             return []
-        rows, groups, tile = self.plan.rows, self.plan.width // 32, 16
-        quantized = self._quantized(slice(None))
+        (rows, pitch), tile = self.scratch["x_scales"].shape, 16
+        quantized, groups = self._quantized(slice(None)), self.plan.width // 32
         arguments = (*_matrix(self.x), *quantized, groups, tile, self.is_few)
-        return [
-            Launch(
-                int8.quantize_kernel, (self.scratch["x_scales"].shape[1] // tile, rows), arguments
-            )
-        ]
+        return [Launch(int8.quantize_kernel, (pitch // tile, rows), arguments)]
 
     def _slices(self, product: Product, weights: Weights) -> Iterator[Slice]:
         rows = slice(product.rows.start, product.rows.stop)
@@ -108,111 +105,74 @@ class Schedule:
 
     def _few_floats(self, piece: Slice, rung: Rung) -> Launch:
         (rows, columns), chains = piece.out.shape, self.scratch["chains"]
-        arguments = (
-            *_matrix(self.x[piece.rows]),
-            *piece.weights.arguments(),
-            *(Aligned(chains), rows, Aligned(columns), Aligned(self.plan.width)),
-            *(getattr(tl, self.plan.compute_dtype.name), self._operand_dtype()),
-            *(self.plan.segment, rung.rows, rung.columns, rung.depth, rung.flat),
-        )
         blocks = (len(chains), ceil_div(columns, rung.columns), ceil_div(rows, rung.rows))
-        return Launch(
-            floats.few_rows_kernel, blocks, arguments, rung.warps, rung.stages, rung.registers
-        )
+        operands = (*_matrix(self.x[piece.rows]), *piece.weights.arguments())
+        sizes = (rows, Aligned(columns), Aligned(self.plan.width))
+        constants = (getattr(tl, self.plan.compute_dtype.name), *self._float_constants(rung))
+        arguments = (*operands, Aligned(chains), *sizes, *constants)
+        return _on_rung(floats.few_rows_kernel, blocks, arguments, rung)
 
     def _few_int8(self, piece: Slice, rung: Rung) -> Launch:
         (rows, columns), width = piece.out.shape, self.plan.width
-        arguments = (
-            *self._quantized(piece.rows),
-            *piece.weights.arguments(),
-            *(self.scratch["chains"], rows, columns, width // 32, rung.columns, rung.depth),
-        )
         blocks = (ceil_div(width, rung.depth), ceil_div(columns, rung.columns))
-        return Launch(
-            int8.few_rows_kernel, blocks, arguments, rung.warps, rung.stages, rung.registers
-        )
+        operands = (*self._quantized(piece.rows), *piece.weights.arguments())
+        arguments = (*operands, self.scratch["chains"], rows, columns, width // 32, rung.columns)
+        return _on_rung(int8.few_rows_kernel, blocks, arguments, rung)
 
     def _adding_segments(self, piece: Slice) -> Launch:
-        (rows, columns), chains, tile = piece.out.shape, self.scratch["chains"], 128
-        at_once = 4 if len(chains) <= 4 else 16 if len(chains) <= 16 else 64
-        if rows >= 8:
-            tile, at_once = 512, min(at_once, 16)
-        arguments = (
-            Aligned(chains),
-            len(chains),
-            rows,
-            Aligned(columns),
-            *piece.result_arguments(),
-            tile,
-            at_once,
-        )
+        (rows, columns), chains = piece.out.shape, self.scratch["chains"]
+        # A thread takes four columns if there is plenty of work, and else more segments at once.
+        tile, most = (512, 16) if rows >= 8 else (128, 64)
+        at_once = min(4 if len(chains) <= 4 else 16 if len(chains) <= 16 else 64, most)
+        sizes = (len(chains), rows, Aligned(columns))
+        arguments = (Aligned(chains), *sizes, *piece.result_arguments(), tile, at_once)
         return Launch(add_segments_kernel, (ceil_div(columns, tile), rows), arguments)
 
     def _many_floats(self, piece: Slice, rung: Rung) -> list[Launch]:
         rows, columns = piece.out.shape
+        x = self.scratch.get("x", self.x)[piece.rows]
         w = piece.weights.rows if piece.is_in_place else self.scratch["w"][:columns]
-        arguments = (
-            *_matrix(self.scratch.get("x", self.x)[piece.rows]),
-            *_matrix(w),
-            *(rows, Aligned(columns), Aligned(self.plan.width)),
-            *piece.result_arguments(),
-            *(
-                self._operand_dtype(),
-                self.plan.segment,
-                rung.rows,
-                rung.columns,
-                rung.depth,
-            ),
-        )
         blocks = (ceil_div(rows, rung.rows), ceil_div(columns, rung.columns))
-        product = Launch(floats.many_rows_kernel, blocks, arguments, rung.warps, rung.stages)
+        operands = (*_matrix(x), *_matrix(w))
+        sizes = (rows, Aligned(columns), Aligned(self.plan.width))
+        arguments = (*operands, *sizes, *piece.result_arguments(), *self._float_constants(rung))
+        product = _on_rung(floats.many_rows_kernel, blocks, arguments, rung)
         return [product] if piece.is_in_place else [decoding(piece.weights, w), product]
 
     def _many_int8(self, piece: Slice, rung: Rung) -> list[Launch]:
         (rows, columns), width, decoder = piece.out.shape, self.plan.width, piece.weights.decoder
-        offsets = self.scratch["w_offsets"] if decoder.has_offsets else None
-        unpacked = (Aligned(self.scratch["w"]), self.scratch["w_scales"], offsets)
+        offsets = Aligned(self.scratch["w_offsets"]) if decoder.has_offsets else None
+        unpacked = (Aligned(self.scratch["w"]), Aligned(self.scratch["w_scales"]), offsets)
         tile_columns, tile_depth = 16, 256
         unpacking = Launch(
             int8.unpack_kernel,
             (ceil_div(width, tile_depth), ceil_div(columns, tile_columns)),
             (*piece.weights.arguments(), *unpacked, columns, width // 32, tile_columns, tile_depth),
         )
-        arguments = (
-            *self._quantized(piece.rows),
-            *(
-                *(Aligned(a) if isinstance(a, torch.Tensor) else a for a in unpacked),
-                decoder.parts,
-                rows,
-                Aligned(columns),
-                width // 32,
-            ),
-            *(
-                *piece.result_arguments(),
-                rung.rows,
-                rung.columns,
-            ),
-        )
         blocks = (ceil_div(rows, rung.rows), ceil_div(columns, rung.columns))
-        return [
-            unpacking,
-            Launch(int8.many_rows_kernel, blocks, arguments, rung.warps, rung.stages),
-        ]
+        operands = (*self._quantized(piece.rows), *unpacked, decoder.parts)
+        sizes = (rows, Aligned(columns), width // 32)
+        arguments = (*operands, *sizes, *piece.result_arguments(), rung.rows, rung.columns)
+        return [unpacking, _on_rung(int8.many_rows_kernel, blocks, arguments, rung)]
 
-    def _quantized(self, rows: slice) -> tuple[Any, ...]:
-        """A kernel's `x_codes, x_scales, x_sums`."""
-        codes, scales, sums = (self.scratch[name] for name in ("x_codes", "x_scales", "x_sums"))
-        return (
-            Aligned(codes[rows]),
-            Aligned(scales[rows]),
-            Aligned(sums[rows]),
-            Aligned(scales.shape[1]),
-        )
+    def _quantized(self, rows: slice) -> tuple[Aligned, ...]:
+        """A kernel's `x_codes, x_scales, x_sums, pitch`."""
+        arrays = (self.scratch[name][rows] for name in ("x_codes", "x_scales", "x_sums"))
+        return *map(Aligned, arrays), Aligned(self.scratch["x_scales"].shape[1])
 
-    def _operand_dtype(self) -> tl.dtype:
+    def _float_constants(self, rung: Rung) -> tuple[Any, ...]:
+        """A kernel's `operand_dtype, SEGMENT, ROWS, COLUMNS, DEPTH`."""
         is_tensor_core = isinstance(self.plan.arithmetic, TensorCore)
-        return getattr(tl, self.plan.compute_dtype.name) if is_tensor_core else tl.float32
+        dtype = getattr(tl, self.plan.compute_dtype.name) if is_tensor_core else tl.float32
+        return dtype, self.plan.segment, rung.rows, rung.columns, rung.depth
+
+
+def _on_rung(
+    kernel: Any, blocks: tuple[int, ...], arguments: tuple[Any, ...], rung: Rung
+) -> Launch:
+    return Launch(kernel, blocks, arguments, rung.warps, rung.stages, rung.registers)
 
 
 def _matrix(rows: torch.Tensor) -> tuple[Aligned, Aligned]:
+    """A kernel's pointer and row stride."""
     return Aligned(rows), Aligned(rows.stride(0))

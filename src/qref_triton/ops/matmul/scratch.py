@@ -9,6 +9,7 @@ from qref.arguments.matmul import MatmulPlan
 from qref.formats import Format, PlainFormat
 from qref.launch import ceil_div
 from qref.numerics import FLOAT32, FLOATS, TensorCore
+from qref_triton.ops.matmul.int8 import RUN_GROUPS
 from qref_triton.runtime.arrays import torch_dtype
 
 # Weights are taken in slices whose scratch fits in this, or else one row at a time.
@@ -41,7 +42,7 @@ class Scratch:
 
 def _activations(plan: MatmulPlan, is_few: bool) -> Layout:
     if plan.arithmetic == "int8":
-        width = ceil_div(plan.width, 1024) * 1024
+        width = ceil_div(plan.width, 32 * RUN_GROUPS.value) * 32 * RUN_GROUPS.value
         return {
             "x_codes": ((plan.rows, width), torch.int8 if is_few else torch.float16),
             "x_scales": ((plan.rows, width // 32), torch.float32),
