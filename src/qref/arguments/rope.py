@@ -10,6 +10,7 @@ from qref.arguments.arrays import convention, float_array, shape_of
 from qref.config import Rope, fields
 from qref.config.axes import pair_axes
 from qref.config.frequencies import frequencies, magnitude
+from qref.config.rope import MAX_WIDTH
 from qref.errors import QrefError
 from qref.numerics import Array, as_dtype
 from qref.numerics.dtypes import DType
@@ -17,7 +18,6 @@ from qref.numerics.trigonometry import MAX_ANGLE
 
 MAX_POSITION = 2**24  # float32 holds every integer up to here
 MAX_FREQUENCY = MAX_ANGLE / MAX_POSITION
-MAX_WIDTH = 2**16
 
 
 @dataclass(frozen=True, eq=False)

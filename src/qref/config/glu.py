@@ -48,3 +48,10 @@ class Glu(fields.Convention):
             self._refuse(["limit_after"], "without a limit")
         if self.activation == "xielu" and len(self.xielu) != 4:
             raise QrefError("Glu.xielu must be four numbers: alpha_p, alpha_n, beta and eps")
+
+    @staticmethod
+    def from_config(config: object, role: str = "dense", *, layer: int | None = None) -> "Glu":
+        """The activation of a model's "dense" and shared MLPs, or of its routed "expert"s."""
+        from qref.config.reading.conventions import glu_from  # which imports this module
+
+        return glu_from(config, role, layer)

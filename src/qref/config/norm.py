@@ -38,3 +38,10 @@ class Norm(fields.Convention):
         object.__setattr__(self, "rounds", tuple(step for step in ROUNDINGS if step in self.rounds))
         if self.gate is None:
             self._refuse(["gate_first"], "without a gate")
+
+    @staticmethod
+    def from_config(config: object, role: str = "input") -> "Norm":
+        """One of a model's norms, from its config. `docs/configs.md` lists the roles."""
+        from qref.config.reading.conventions import norm_from  # which imports this module
+
+        return norm_from(config, role)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from qref.config import fields
 from qref.errors import QrefError
 
+MAX_WIDTH = 2**16
 PAIRINGS = ("half", "adjacent", "adjacent_to_half")
 CASTS = ("once", "tables", "stepwise")
 LAYOUTS = ("sectioned", "interleaved", "spatial_first", "channels")
@@ -96,3 +97,15 @@ class Rope(fields.Convention):
     def needs_length(self) -> bool:
         """Whether the rotation depends on `sequence_length`."""
         return self.schedule in ("dynamic", "longrope")
+
+    @staticmethod
+    def from_config(
+        config: object, layer_type: str | None = None, *, layer: int | None = None
+    ) -> "Rope":
+        """A model's RoPE, from its config (see `docs/configs.md`).
+
+        Where layers differ, name a `layer_type` or a `layer`. One without RoPE has a width of 0.
+        """
+        from qref.config.reading.conventions import rope_from  # which imports this module
+
+        return rope_from(config, layer_type, layer)

@@ -30,12 +30,24 @@ class Scalings(fields.Convention):
     head_input: Scale = Scale()  # on the final hidden state, before the output matrix
     logits: Scale = Scale()
     logit_softcap: float | None = None  # after `logits`
+    # β, N and o: the query at position p is multiplied by 1 + β·ln(1 + ⌊(p + o) / N⌋).
+    query_temperature: tuple[float, ...] = ()
+    others: tuple[tuple[str, float], ...] = ()  # a family's further multipliers, by config key
 
     def __post_init__(self) -> None:
         self._check(as_scale, "embedding", "residual", "head_input", "logits")
         self._check(
             fields.positive, "attention", "attention_softcap", "logit_softcap", optional=True
         )
+        self._check(fields.number, "query_temperature", each=True)
+        self._check(fields.sequence, "others", each=True)
+
+    @staticmethod
+    def from_config(config: object, *, layer: int | None = None) -> "Scalings":
+        """A model's scalings, from its config (see `docs/configs.md`)."""
+        from qref.config.reading.conventions import scalings_from  # which imports this module
+
+        return scalings_from(config, layer)
 
 
 def as_scale(name: str, value: object) -> Scale:

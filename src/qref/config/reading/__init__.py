@@ -1,0 +1,1 @@
+"""From a Hugging Face config or GGUF metadata to conventions. See `docs/configs.md`."""
