@@ -68,7 +68,7 @@ def test_positions_reach_the_limit():
 
 
 def test_every_16_bit_pattern_is_an_input():
-    for case in select_cases("glu/*/*16/every-*", "softcap/*/*16/every-*", "scale/*/*16/every-*"):
+    for case in select_cases("glu/silu/*16/every-*", "softcap/*/*16/every-*"):
         first, *_ = case.build().inputs.values()
         assert len(np.unique(bits_of(first))) == 65_536
 

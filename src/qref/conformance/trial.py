@@ -56,8 +56,11 @@ class Trial:
             return Result(self.case, Verdict.FAIL, fault.problem, str(fault))
 
         result = self.judge(actual, strict)
-        if result.difference is None:
+        if result.verdict != Verdict.FAIL:
             return result
+        if result.difference is None:  # the shape or the dtype is wrong, which a mistake may do too
+            alike = (each for each in suspects if self._making(each).equals(actual))
+            return replace(result, mistake=next(alike, None))
         output = result.difference.output
         got, wanted = actual[output], self.expected[output]
         wrong = judge(got, wanted, None if strict else self.bounds[output], strict).wrong
