@@ -48,14 +48,14 @@ class GgmlCuda:
     def time_matmul(self, x, weight, copies):
         """Seconds for one x @ w.T, from a graph over `copies` of the weight, and the result."""
         (rows, width), tokens = weight.shape, len(x)
-        data, out = weight.data.cpu().numpy(), np.empty((tokens, rows), np.float32)
+        data, out = weight.parts["data"], np.empty((tokens, rows), np.float32)
         with ExitStack() as cleanup:
             backend = self.backend_cuda_init(0)
             cleanup.callback(self.backend_free, backend)
             stored, working = (self.init(InitParameters(2**22, None, True)) for _ in range(2))
             graph, contents = self.new_graph(working), []
             for _ in range(copies):
-                w = self.new_tensor_2d(stored, weight.distinct.format.ggml_type, width, rows)
+                w = self.new_tensor_2d(stored, weight.format.ggml_type, width, rows)
                 activations = self.new_tensor_2d(working, F32, width, tokens)
                 product = self.mul_mat(working, w, activations)
                 self.build_forward_expand(graph, product)

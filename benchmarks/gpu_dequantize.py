@@ -11,33 +11,27 @@ import sys
 
 import numpy as np
 import torch
-from gpu_timing import Weight, require_same_bytes, seconds_per_call, seconds_per_run
+from gpu_timing import Weight, copy_bandwidth, require_same_bytes, seconds_per_call
 
 import qref
 from qref.backend import backend_names, load_backend
 from qref.formats import all_formats
+from qref.formats.tensor import select
 
 ROWS, WIDTH = 14336, 4096
 TARGET = 0.85
 SAMPLED = np.arange(0, ROWS, 205)
 
 
-def copy_bandwidth():
-    source = torch.randint(0, 256, (2**30,), dtype=torch.uint8, device="cuda")
-    target = torch.empty_like(source)
-    # Not in a graph: there the copy goes to a copy engine, which is a third slower.
-    return 2 * source.nbytes / seconds_per_run(lambda: target.copy_(source))
-
-
 def seconds(backend, weight):
     # Outputs rotate too: rewriting one buffer would leave part of it in L2 for good.
     outs = [torch.zeros((ROWS, WIDTH), dtype=torch.float16, device="cuda") for _ in range(3)]
-    pairs = list(zip(weight.copies() * len(outs), itertools.cycle(outs)))
+    pairs = list(zip(weight.copies(backend) * len(outs), itertools.cycle(outs)))
     taken = seconds_per_call(
         lambda pair: backend.dequantize(pair[0], np.float16, out=pair[1]), pairs
     )
-    expected = qref.dequantize(weight.on_host(SAMPLED), np.float16)
-    require_same_bytes(outs[-1][SAMPLED], expected, f"{backend.__name__} {weight.distinct.format}")
+    expected = qref.dequantize(select(weight.host, SAMPLED), np.float16)
+    require_same_bytes(outs[-1][SAMPLED], expected, f"{backend.__name__} {weight.host.format}")
     return taken
 
 
@@ -52,7 +46,7 @@ def main():
         weight, line = Weight(name, ROWS, WIDTH), f"{name:14}"
         for backend in backends.values():
             taken = seconds(backend, weight)
-            shares.append((weight.data.nbytes + 2 * ROWS * WIDTH) / taken / bandwidth)
+            shares.append((weight.host.nbytes + 2 * ROWS * WIDTH) / taken / bandwidth)
             line += f"{taken * 1e6:9.1f} µs {shares[-1]:5.0%}"
         print(line)
     print(f"lowest share: {min(shares):.1%}")

@@ -20,6 +20,7 @@ from gpu_timing import Weight, compile_ahead, require_same_bytes, seconds_per_ca
 
 import qref
 from qref.backend import backend_names, load_backend
+from qref.formats.tensor import select
 
 FORMATS = ["q4_0", "q8_0", "q2_k", "q4_k", "q6_k", "iq2_xxs", "iq3_s", "iq4_xs", "ggml.mxfp4"]
 SHAPES = [(14336, 4096), (4096, 14336)]
@@ -34,7 +35,8 @@ def arithmetics(backend):
 
 
 def warm_up(backend_name, format, shape):
-    backend, w = load_backend(backend_name), Weight(format, *shape).copies()[0]
+    backend = load_backend(backend_name)
+    w = backend.prepare(Weight(format, *shape).host)
     for options, tokens in itertools.product(arithmetics(backend).values(), TOKENS):
         backend.matmul(torch.zeros((tokens, shape[1]), device="cuda"), w, **options)
 
@@ -49,15 +51,15 @@ def time_backend(backend, x, weight, copies, options):
     scratch = {"out": out, "workspace": torch.empty(size, dtype=torch.uint8, device="cuda")}
     seconds = seconds_per_call(lambda w: backend.matmul(on_device, w, **options, **scratch), copies)
     tokens, rows = sample(len(x)), sample(weight.shape[0])
-    expected = qref.matmul(x[tokens], weight.on_host(rows), **options)
+    expected = qref.matmul(x[tokens], select(weight, rows), **options)
     require_same_bytes(out[tokens][:, rows], expected, f"{backend.__name__} {copies[0]} {options}")
     return seconds
 
 
-def time_ggml(ggml, x, weight, copies):
-    seconds, out = ggml.time_matmul(x, weight, len(copies))
+def time_ggml(ggml, x, weight, count):
+    seconds, out = ggml.time_matmul(x, weight, count)
     tokens, rows = sample(len(x)), np.arange(64)
-    expected = qref.matmul(x[tokens], weight.on_host(rows)).astype(np.float64)
+    expected = qref.matmul(x[tokens], select(weight, rows)).astype(np.float64)
     error = np.sum((out[tokens][:, rows] - expected) ** 2) / np.sum(expected**2)
     if not error < 5e-4:  # the limit in ggml's own tests
         raise SystemExit(f"ggml-cuda is not computing the same product: its error is {error:.2g}")
@@ -79,15 +81,15 @@ def measure(ggml, backends, formats):
         activations = np.random.default_rng(0).standard_normal((max(TOKENS), shape[1]), np.float32)
         for format in formats:
             weight = Weight(format, *shape)
-            all_copies = weight.copies()
+            copies = {name: weight.copies(backend) for name, backend in backends.items()}
             for tokens in TOKENS:
                 # With many tokens the activations and results sweep L2 themselves.
-                x, copies = activations[:tokens], all_copies[: None if tokens <= 16 else 3]
-                row = {"cublas": dense[tokens], "ggml": time_ggml(ggml, x, weight, copies)}
+                x, count = activations[:tokens], weight.count if tokens <= 16 else 3
+                row = {"cublas": dense[tokens], "ggml": time_ggml(ggml, x, weight.host, count)}
                 for name, backend in backends.items():
                     for arithmetic, options in arithmetics(backend).items():
                         row[f"{name} {arithmetic}"] = time_backend(
-                            backend, x, weight, copies, options
+                            backend, x, weight.host, copies[name][:count], options
                         )
                 times[tokens][f"{shape[0]}×{shape[1]} {format}"] = {
                     who: 1e6 * s for who, s in row.items()

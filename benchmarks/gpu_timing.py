@@ -10,7 +10,6 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import torch
 
-import qref
 from qref.conformance.blocks import ordinary_tensor
 from qref.conformance.generator import Generator
 from qref.formats import find_format
@@ -21,25 +20,17 @@ DISTINCT_ROWS = 251
 
 
 class Weight:
-    """A random weight on the GPU, made of a few distinct rows so that the reference can follow."""
+    """A random weight, made of a few distinct rows in random order so that it is quick to make."""
 
     def __init__(self, format, rows, width):
-        self.distinct = ordinary_tensor(find_format(format), Generator("w"), DISTINCT_ROWS, width)
-        self.choice = np.random.default_rng(0).integers(0, DISTINCT_ROWS, rows)
-        self.data = torch.tensor(self.distinct.parts["data"]).cuda()[
-            torch.tensor(self.choice).cuda()
-        ]
-        self.shape = (rows, width)
-
-    def copies(self):
-        """Enough of it that, taken in turn, none is still in L2 when its turn comes again."""
+        distinct = ordinary_tensor(find_format(format), Generator("w"), DISTINCT_ROWS, width)
+        self.host = select(distinct, np.random.default_rng(0).integers(0, DISTINCT_ROWS, rows))
         cache_bytes = torch.cuda.get_device_properties().L2_cache_size
-        count = max(math.ceil(4 * cache_bytes / self.data.nbytes), 3)
-        format = self.distinct.format
-        return [qref.QTensor(format, self.shape, {"data": self.data.clone()}) for _ in range(count)]
+        # So many that, taken in turn, none is still in L2 when its turn comes again.
+        self.count = max(math.ceil(4 * cache_bytes / self.host.nbytes), 3)
 
-    def on_host(self, rows):
-        return select(self.distinct, self.choice[rows])
+    def copies(self, backend):
+        return [backend.prepare(self.host) for _ in range(self.count)]
 
 
 def require_same_bytes(tensor, expected, what):
@@ -75,6 +66,13 @@ def seconds_per_call(call, arguments):
             call(argument)
         graph.capture_end()
     return seconds_per_run(graph.replay) / len(arguments)
+
+
+def copy_bandwidth():
+    source = torch.randint(0, 256, (2**30,), dtype=torch.uint8, device="cuda")
+    target = torch.empty_like(source)
+    # Not in a graph: there the copy goes to a copy engine, which is a third slower.
+    return 2 * source.nbytes / seconds_per_run(lambda: target.copy_(source))
 
 
 def compile_ahead(warm_up, jobs):

@@ -38,6 +38,12 @@ def prepare(w: QTensor) -> QTensor:
     return w if is_on_device(data) else QTensor(w.format, w.shape, {"data": upload(data)}, w.name)
 
 
+def is_settled(w: QTensor) -> bool:
+    """Whether `w` comes from the host, now or through `prepare`, so that no kernel writes it."""
+    data = w.parts["data"]
+    return data.read_only if isinstance(data, DeviceArray) else not is_on_device(data)
+
+
 def packed_rows(call: Call, w: QTensor) -> Matrix:
     """`w` on the device, with its width in values."""
     try:

@@ -2,9 +2,15 @@
 #pragma once
 #include "numerics/platform.cuh"
 
-struct f16 { u16 bits; };
-struct bf16 { u16 bits; };
-struct e4m3 { u8 bits; };
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+struct e4m3 {
+  u8 bits;
+};
 using f32 = float;
 using f64 = double;
 
@@ -38,8 +44,7 @@ template <class Half> DEVICE u32 round_pair(float first, float second) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (is_same<Half, f16>)
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-  else
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  else asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
 #else
   auto round = [](float value) -> u32 {
     if (value != value) return 0x7FFF;
@@ -98,15 +103,15 @@ DEVICE float round_to_odd(i64 value) {
   return value < 0 ? -result : result;
 }
 
-template <class T> constexpr bool is_integer =
-    is_same<T, i8> || is_same<T, i16> || is_same<T, i32> || is_same<T, i64>;
+template <class T>
+constexpr bool is_integer = is_same<T, i8> || is_same<T, i16> || is_same<T, i32> || is_same<T, i64>;
 
 // `value` as a float32 that is either `Out`'s answer or rounds to it.
 template <class Out, class In> DEVICE float on_the_way_to(In value) {
   if constexpr (!is_integer<In> && !is_same<In, double>) return widen(value);
   else if constexpr (is_same<Out, float> || sizeof(In) <= 2) return float(value);
   else if constexpr (is_same<In, double>) return round_to_odd(value);
-  else if constexpr (is_same<Out, f16>) return float(value);  // what rounds here overflows there
+  else if constexpr (is_same<Out, f16>) return float(value); // what rounds here overflows there
   else return round_to_odd(i64(value));
 }
 

@@ -50,6 +50,14 @@ DEVICE u32 permute_bytes(u32 low, u32 high, u32 selector) {
 #endif
 }
 
+DEVICE u32 rotate_right(u32 word, u32 count) {
+#ifdef __CUDA_ARCH__
+  return __funnelshift_r(word, word, count);
+#else
+  return (u64(word) << 32 | word) >> count % 32;
+#endif
+}
+
 DEVICE u32 count_ones(u32 word) {
 #ifdef __CUDA_ARCH__
   return __popc(word);

@@ -14,7 +14,7 @@ from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
 
-_WARPS, _STEPS, _RES = 8, 4, 4
+_WARPS, _STEPS = 8, 4
 
 
 def dequantize(w: QTensor, dtype: object = None, *, out: Any = None, stream: Any = None) -> Any:
@@ -44,7 +44,7 @@ def gather(
 
 
 def decoding_kernel(format: Format, dtype: DType, regular: bool) -> Kernel:
-    arguments = (decoder_type(format), element_type(dtype), _STEPS, regular, _RES)
+    arguments = (decoder_type(format), element_type(dtype), _STEPS, regular)
     return Kernel("ops/dequantize.cu", "dequantize", arguments)
 
 

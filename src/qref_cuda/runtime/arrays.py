@@ -41,6 +41,7 @@ class DeviceArray:
     dtype: DType
     strides: tuple[int, ...] | None = None  # in bytes; None if contiguous
     stream: int = 0  # where it is being written
+    read_only: bool = False
     owner: object = field(default=None, repr=False)
 
     @property
@@ -51,7 +52,7 @@ class DeviceArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return {
             "version": 3,
-            "data": (self.address, False),
+            "data": (self.address, self.read_only),
             "shape": self.shape,
             "strides": self.strides,
             "typestr": self.dtype.str,
@@ -115,7 +116,9 @@ def upload(host: Array) -> DeviceArray:
     if not host.nbytes:
         return DeviceArray(0, host.shape, host.dtype)
     current_gpu()
-    array = DeviceArray(ask("cuMemAlloc_v2", "address", host.nbytes), host.shape, host.dtype)
+    array = DeviceArray(
+        ask("cuMemAlloc_v2", "address", host.nbytes), host.shape, host.dtype, read_only=True
+    )
     weakref.finalize(array, driver().cuMemFree_v2, array.address).atexit = False
     call("cuMemcpyHtoD_v2", array.address, host.ctypes.data, host.nbytes)
     call("cuStreamSynchronize", 0)  # the copy may return while its last piece is on the way

@@ -60,6 +60,8 @@ class Call:
         if (out.shape, out.dtype) != (shape, dtype):
             wanted, given = f"{dtype} {list(shape)}", f"{out.dtype} {list(out.shape)}"
             raise QrefError(f"out must be {wanted}, not {given}")
+        if out.read_only:
+            raise QrefError("out is read-only")
         rows = out.matrix("out")
         if rows.rows > 1 and abs(rows.pitch) < rows.width * dtype.itemsize:
             raise QrefError("the rows of out overlap")
@@ -102,7 +104,8 @@ class Call:
         for chunk in grid_chunks(blocks, self.device):
             layout = ((*chunk.size, 1), (*threads, 1), shared_bytes, self.stream)
             config = ffi().new("launch_config *", (*layout, *attributes))
-            load(self.gpu, kernel, self.device.arch).launch(config, (*chunk.first, *words))
+            all_words = (*chunk.first, *words)
+            load(self.gpu, kernel, self.device.arch, len(all_words)).launch(config, all_words)
 
 
 def _stream_handle(stream: Any) -> int:

@@ -1,13 +1,12 @@
 """Kernels loaded into a context, and the packing of their arguments."""
 
-import itertools
 import struct
 from functools import cache
 from typing import Any, NamedTuple
 
 from qref_cuda.runtime.compiler import Kernel, compile_kernel
 from qref_cuda.runtime.driver import Gpu, ask, call
-from qref_cuda.runtime.libraries import driver, ffi
+from qref_cuda.runtime.libraries import ffi
 
 _SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES = 1, 8  # CUfunction_attribute
 
@@ -26,7 +25,7 @@ class Function(NamedTuple):
 
 
 @cache
-def load(gpu: Gpu, kernel: Kernel, arch: int) -> Function:
+def load(gpu: Gpu, kernel: Kernel, arch: int, word_count: int) -> Function:
     image = compile_kernel(kernel, arch, ptx=arch != gpu.device.arch)
     module = ask("cuModuleLoadData", "handle", image)
     handle = ask("cuModuleEnumerateFunctions", "handle", 1, module)
@@ -38,8 +37,8 @@ def load(gpu: Gpu, kernel: Kernel, arch: int) -> Function:
         _MAX_DYNAMIC_SHARED_BYTES,
         gpu.device.shared_bytes - static_bytes,
     )
-    sizes: list[int] = []
-    offset, size = ffi().new("size_t *"), ffi().new("size_t *")
-    while driver().cuFuncGetParamInfo(handle, len(sizes), offset, size) == 0:
-        sizes.append(size[0])
-    return Function(handle, (0, *itertools.accumulate(sizes)))
+    offsets, padded_offset, size = [0], ffi().new("size_t *"), ffi().new("size_t *")
+    while offsets[-1] < 8 * word_count:
+        call("cuFuncGetParamInfo", handle, len(offsets) - 1, padded_offset, size)
+        offsets.append(offsets[-1] + size[0])
+    return Function(handle, tuple(offsets))

@@ -26,11 +26,16 @@ DEVICE u32 lane() { return threadIdx.x % 32; }
 // emits no second, divergent copy of the code that branches on it.
 DEVICE u32 uniform(u32 value) { return __shfl_sync(~0u, value, 0); }
 
-// From Hopper on, a kernel launched `early` starts while the previous one is still running. It
-// calls this before it touches that kernel's memory, which also lets the next kernel start early.
+// From Hopper on, a kernel launched `early` may start as soon as the previous one lets it. It then
+// has to wait for that kernel before it touches any memory that the kernel might.
 DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }

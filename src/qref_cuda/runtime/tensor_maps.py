@@ -7,6 +7,7 @@ from qref_cuda.runtime.libraries import ffi
 NO_TENSOR_MAP = (0,) * 16
 
 _UNSIGNED_TYPES = {2: 1, 4: 2}  # CUtensorMapDataType, by size
+_SWIZZLE_128, _PROMOTE_128, _PROMOTE_256 = 3, 2, 3
 
 
 def can_map(matrix: Matrix, row_bytes: int) -> bool:
@@ -21,8 +22,10 @@ def tensor_map(
     memory = ffi().new("long long[24]")
     words = memory + -int(ffi().cast("size_t", memory)) % 64 // 8  # the driver wants it aligned
     geometry = ([matrix.width, matrix.rows], [matrix.pitch], list(box), [1, 1])
-    no_interleave, swizzle_128, promote_256, fill_with_zeros = 0, 3, 3, 0
-    options = (no_interleave, swizzle_128 if swizzled else 0, promote_256, fill_with_zeros)
+    # Swizzled boxes walk along long rows, where L2 may as well fetch 256 bytes at a time.
+    swizzle, promotion = (_SWIZZLE_128, _PROMOTE_256) if swizzled else (0, _PROMOTE_128)
+    no_interleave = fill_with_zeros = 0
+    options = (no_interleave, swizzle, promotion, fill_with_zeros)
     value_type = _UNSIGNED_TYPES[value_bytes]
     call("cuTensorMapEncodeTiled", words, value_type, 2, matrix.address, *geometry, *options)
     return tuple(words[0:16])

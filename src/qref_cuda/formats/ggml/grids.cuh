@@ -4,15 +4,15 @@
 
 template <int bytes, int group> struct Grid : Scaled<256, bytes, group> {
   // The half of an 8-value entry that holds element i.
-  DEVICE u32 half_of_entry(u32 index, u32 i) const {
-    Pack<u32, 2> entry = reinterpret_cast<const Pack<u32, 2> *>(this->codebook)[index];
-    return i % 8 ? entry.at[1] : entry.at[0];
+  DEVICE u32 half_of_entry(u32 index, Index i) const {
+    u64 entry = reinterpret_cast<const u64 *>(this->codebook)[index];
+    return i % 8 ? entry >> 32 : entry;
   }
 };
 
 // Negate the magnitudes of elements i to i + 3 where their bits in a sign byte are set. No
 // magnitude is zero, so the + 1 of two's complement never carries into the next byte.
-DEVICE u32 with_signs(u32 magnitudes, u32 sign_byte, u32 i) {
+DEVICE u32 with_signs(u32 magnitudes, u32 sign_byte, Index i) {
   u32 negative = spread_bits(sign_byte >> i % 8);
   return (magnitudes ^ negative * 255) + negative;
 }

@@ -5,13 +5,14 @@
 struct Q3_K : Scaled<256, 110, 16> {
   enum { hmask = 0, qs = 32, scales_low = 96, scales_high = 104, d = 108 };
 
-  DEVICE u32 codes(auto block, u32 i) const {
-    u32 high = pieces<1>(block.word(hmask + i % 32), i / 32);
-    return centred<4>(two_bit_runs(block, qs, i) | high << 2);
+  DEVICE u32 codes(auto block, Index i) const {
+    u32 high = moved<1, 7>(block.word(hmask + i % 32), i / 32);
+    return centred_at_top(high | two_bit_runs<5>(block, qs, i));
   }
-  DEVICE float scale(auto block, u32 i) const {
-    u32 low = pieces<4>(block.word(scales_low + i / 64 % 2 * 4), i / 128);
-    u32 high = pieces<2>(block.word(scales_high), i / 64);
-    return float16_at(block, d) * byte_as_float<32>(low | high << 4, i / 16 % 4);
+  DEVICE float scale(auto block, Index i) const {
+    u32 group = i / 16;
+    u32 low = block.byte(scales_low + group % 8) >> group / 8 * 4 & 15;
+    u32 high = block.byte(scales_high + group % 4) >> group / 4 * 2 & 3;
+    return float16_at(block, d) / 32 * byte_as_float<32>(low | high << 4, 0);
   }
 };

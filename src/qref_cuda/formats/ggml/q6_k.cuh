@@ -5,11 +5,12 @@
 struct Q6_K : Scaled<256, 210, 16> {
   enum { ql = 0, qh = 128, scales = 192, d = 208 };
 
-  DEVICE u32 codes(auto block, u32 i) const {
-    u32 low = pieces<4>(block.word(ql + i / 128 * 64 + i % 64), i / 64 % 2);
-    return centred<32>(low | two_bit_runs(block, qh, i) << 4);
+  DEVICE u32 codes(auto block, Index i) const {
+    u32 low = moved<4, 2>(block.word(ql + i / 128 * 64 + i % 64), i / 64 % 2);
+    return centred_at_top(two_bit_runs<6>(block, qh, i) | low);
   }
-  DEVICE float scale(auto block, u32 i) const {
-    return float16_at(block, d) * code_as_float(block.word(scales + i / 64 * 4), i / 16 % 4);
+  DEVICE float scale(auto block, Index i) const {
+    u32 pair = block.half_word(scales + i / 32 * 2);
+    return float16_at(block, d) / 4 * code_as_float(pair, i / 16 % 2);
   }
 };

@@ -6,7 +6,8 @@ struct TQ1_0 : Scaled<256, 54, 256> {
   enum { d = 52 };
 
   // Runs of 32, 16 and 4 bytes hold 160, 80 and 16 elements, a digit position at a time.
-  DEVICE u32 codes(auto block, u32 i) const {
+  DEVICE u32 codes(auto block, Index index) const {
+    u32 i = index.value;
     u32 run_bits = 5 - (i >= 160) - 2 * (i >= 240), first = 160 * (i >= 160) + 80 * (i >= 240);
     u32 offset = first / 5 + (i & (1 << run_bits) - 1), position = (i - first) >> run_bits;
     u32 power_of_three = permute_bytes(0x1B090301, 81, 0x5550 + position);
@@ -16,11 +17,11 @@ struct TQ1_0 : Scaled<256, 54, 256> {
     u32 word = block.word(offset);
     return centred<1>(permute_bytes(digits(word), digits(word >> 8), 0x7351));
   }
-  DEVICE float scale(auto block, u32) const { return float16_at(block, d); }
+  DEVICE float scale(auto block, Index) const { return float16_at(block, d); }
 };
 
 struct TQ2_0 : Scaled<256, 66, 256> {
   enum { qs = 0, d = 64 };
-  DEVICE u32 codes(auto block, u32 i) const { return centred<1>(two_bit_runs(block, qs, i)); }
-  DEVICE float scale(auto block, u32) const { return float16_at(block, d); }
+  DEVICE u32 codes(auto block, Index i) const { return centred<1>(two_bit_runs(block, qs, i)); }
+  DEVICE float scale(auto block, Index) const { return float16_at(block, d); }
 };

@@ -12,7 +12,7 @@ from qref.launch.ladder import force_rung
 from qref.numerics import BFLOAT16, FLOAT32, Array, TensorCore
 from qref.numerics.dots import Arithmetic, find_arithmetic
 from qref.numerics.probe import behaves_like
-from qref_cuda.formats import packed_rows
+from qref_cuda.formats import is_settled, packed_rows
 from qref_cuda.ops.matmul.ladder import ladder, rung_for
 from qref_cuda.ops.matmul.operands import Operands
 from qref_cuda.ops.matmul.packed import span_alignment, span_alignments
@@ -89,10 +89,12 @@ def _products(call: Call, plan: MatmulPlan, x: Any, bias: Any) -> list[Operands]
     if biases is not None and biases.strides is not None:
         raise QrefError("bias must be contiguous")
     bias_argument = (0, FLOAT32) if biases is None else (biases.address, biases.dtype)
-    weights = {part: packed_rows(call, part.tensor) for part in plan.parts}
+    weights = {
+        part: (packed_rows(call, part.tensor), is_settled(part.tensor)) for part in plan.parts
+    }
     target = call.output(plan.shape, plan.dtype).matrix("out")
     return [
-        Operands(plan, one.part.format, activations, weights[one.part], target, *bias_argument)
+        Operands(plan, one.part.format, activations, *weights[one.part], target, *bias_argument)
         .with_tokens(one.rows)
         .with_columns(one.weight_rows, one.part.columns)
         for one in plan.products()
@@ -102,10 +104,8 @@ def _products(call: Call, plan: MatmulPlan, x: Any, bias: Any) -> list[Operands]
 @cache
 def _can_run(model: TensorCore, found: Device) -> bool:
     """Whether each instruction that would serve `model` exists here and gives its bytes."""
-    turing = found.arch < 80
-    if model.step not in ((8,) if turing else (8, 16)) or (
-        turing and BFLOAT16 in model.operand_dtypes
-    ):
+    on_turing = model.step == 8 and BFLOAT16 not in model.operand_dtypes
+    if not (on_turing if found.arch < 80 else model.step in (8, 16)):
         return False
 
     def product(a: Array, b: Array) -> Array:

@@ -73,7 +73,8 @@ template <int token_count, int sums> struct CodeTile {
     own.codes[i / 16].at[i / 4 % 4] = four.codes;
     if (i % 32 == 0) own.scales_then_sums[0].at[i / 32] = four.scale;
     if (u32 group = i * sums / 32; sums && i * sums % 32 == 0)
-      own.scales_then_sums[1 + group / 4].at[group % 4] = sums == 1 ? four.sum_of_32 : four.sum_of_16;
+      own.scales_then_sums[1 + group / 4].at[group % 4] =
+          sums == 1 ? four.sum_of_32 : four.sum_of_16;
   }
 };
 

@@ -4,9 +4,11 @@
 // A block is PADDED_TO columns of blockDim.y rows.
 template <class In, class Tile, int bytes_per_32>
 __global__ void arrange(Chunk chunk, Matrix x, Tile *tiles) {
-  static_assert(32 * sizeof(Tile) == Tile::tokens * Tile::values * bytes_per_32, "the scratch was sized for another layout");
+  static_assert(32 * sizeof(Tile) == Tile::tokens * Tile::values * bytes_per_32,
+                "the scratch was sized for another layout");
   i64 token = chunk.y() * blockDim.y + threadIdx.y;
   i64 column = chunk.x() * PADDED_TO + threadIdx.x * 4;
+  let_next_kernel_start();
   wait_for_previous_kernel();
 
   Pack<float, 4> values;

@@ -8,7 +8,8 @@
 #include "ops/matmul/wgmma.cuh"
 #include "runtime/copies.cuh"
 
-constexpr int TILE_TOKENS = 128, TILE_COLUMNS = WGMMA_COLUMNS, BOX = 64, BOXES_PER_SEGMENT = 1024 / BOX;
+constexpr int TILE_TOKENS = 128, TILE_COLUMNS = WGMMA_COLUMNS, BOX = 64,
+              BOXES_PER_SEGMENT = 1024 / BOX;
 
 template <int depth> struct Ring {
   struct alignas(1024) Slot {
@@ -34,16 +35,19 @@ struct Tiles {
   int down, across;
 
   DEVICE Tiles(Matrix out)
-      : down((out.rows + TILE_TOKENS - 1) / TILE_TOKENS), across((out.width + TILE_COLUMNS - 1) / TILE_COLUMNS) {}
+      : down((out.rows + TILE_TOKENS - 1) / TILE_TOKENS),
+        across((out.width + TILE_COLUMNS - 1) / TILE_COLUMNS) {}
   DEVICE int count() const { return down * across; }
   DEVICE Corner corner(int tile) const {
-    int band = tile / (16 * across), within = tile % (16 * across), height = min(16, down - 16 * band);
+    int band = tile / (16 * across), within = tile % (16 * across),
+        height = min(16, down - 16 * band);
     return {(16 * band + within % height) * TILE_TOKENS, within / height * TILE_COLUMNS};
   }
 };
 
 // Of each 8 columns, lane 4g + t has 2t and 2t + 1, for tokens g and g + 8 of its warp's 16.
-template <class Out> DEVICE void store_tile(const Result &result, Corner corner, float (&total)[TILE_COLUMNS / 2]) {
+template <class Out>
+DEVICE void store_tile(const Result &result, Corner corner, float (&total)[TILE_COLUMNS / 2]) {
   int token = corner.token + threadIdx.x / 32 * 16 + lane() / 4;
   int column = corner.column + lane() % 4 * 2;
   bool in_pairs = corner.column + TILE_COLUMNS <= result.out.width &&
@@ -53,7 +57,8 @@ template <class Out> DEVICE void store_tile(const Result &result, Corner corner,
 #pragma unroll
     for (int n = 0; n < TILE_COLUMNS / 2; n += 2)
       if (int row = token + n / 2 % 2 * 8; row < result.out.rows)
-        *reinterpret_cast<Pack<Out, 2> *>(result.out.row<Out>(row) + column + n / 4 * 8) = narrow<Out>(total[n], total[n + 1]);
+        *reinterpret_cast<Pack<Out, 2> *>(result.out.row<Out>(row) + column + n / 4 * 8) =
+            narrow<Out>(total[n], total[n + 1]);
   } else {
 #pragma unroll
     for (int n = 0; n < TILE_COLUMNS / 2; ++n)
@@ -62,7 +67,8 @@ template <class Out> DEVICE void store_tile(const Result &result, Corner corner,
 }
 
 template <class Half, int depth>
-DEVICE void multiply_segment(float (&chain)[TILE_COLUMNS / 2], int boxes, Ring<depth> &ring, Cursor<depth> &at) {
+DEVICE void multiply_segment(float (&chain)[TILE_COLUMNS / 2], int boxes, Ring<depth> &ring,
+                             Cursor<depth> &at) {
   u32 previous = 0;
   for (int box = 0; box < boxes; ++box, at.advance()) {
     ring.full[at.slot].wait(at.lap);
@@ -70,7 +76,7 @@ DEVICE void multiply_segment(float (&chain)[TILE_COLUMNS / 2], int boxes, Ring<d
     u64 w = swizzled_operand(ring.slots[at.slot].w);
     begin_wgmma_group();
 #pragma unroll
-    for (int step = 0; step < BOX / 16; ++step)  // a descriptor counts in 16 bytes; a step is 32
+    for (int step = 0; step < BOX / 16; ++step) // a descriptor counts in 16 bytes; a step is 32
       wgmma<Half>(chain, x + 2 * step, w + 2 * step, box > 0 || step > 0);
     end_wgmma_group();
     wait_for_wgmma_groups<1>();
@@ -91,7 +97,7 @@ __global__ void __launch_bounds__(384, 1)
   Ring<depth> &ring = *reinterpret_cast<Ring<depth> *>(shared);
   if (threadIdx.x < depth) {
     ring.full[threadIdx.x].expect_arrivals(1);
-    ring.empty[threadIdx.x].expect_arrivals(8);  // one from each multiplying warp
+    ring.empty[threadIdx.x].expect_arrivals(8); // one from each multiplying warp
     publish_barriers();
   }
   __syncthreads();

@@ -8,7 +8,7 @@ from qref.formats import Format, find_format
 from qref.launch import ceil_div
 from qref_cuda.formats import decoder_type, element_type
 from qref_cuda.ops.dequantize import decode_rows
-from qref_cuda.ops.matmul.operands import Operands, cut, rows_per_slice
+from qref_cuda.ops.matmul.operands import SLICE_BYTES, Operands, cut, rows_per_slice
 from qref_cuda.runtime.arrays import Matrix
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
@@ -70,7 +70,7 @@ class DenseRung:
         return (Kernel("ops/matmul/dense.cu", "multiply_dense", (*types, *sizes)),)
 
     def _slice_rows(self, plan: MatmulPlan) -> tuple[int, int]:
-        row_bytes = max(_pitch(plan), 2**27 // _MOST_ROWS)
+        row_bytes = max(_pitch(plan), SLICE_BYTES // _MOST_ROWS)
         return rows_per_slice(row_bytes, self.tokens), rows_per_slice(row_bytes, self.rows)
 
 

@@ -18,8 +18,8 @@ template <class Compute, int row_tiles, int tokens> struct Fma : RowPerLane<row_
   }
 
   template <class Stage>
-  static DEVICE void extend(float *chain, auto format, Stage stage, const Tile *x) {
-    if constexpr (row_tiles * tokens == 1) {  // decoding is most of the work, so unroll it all
+  static DEVICE void extend(float *chain, auto format, Stage stage, const Tile *x, u8 *) {
+    if constexpr (row_tiles * tokens == 1) { // decoding is most of the work, so unroll it all
       auto words = stage.row_in_registers(lane());
 #pragma unroll
       for (u32 i = 0; i < Stage::span; i += 4)

@@ -10,24 +10,30 @@ constexpr int DOT_ORIGIN = 0x4B400000;
 // The scales under 32 consecutive weights: one group, or two of 16.
 template <class Format> struct Run {
   static constexpr int groups = Format::group_size == 16 ? 2 : 1;
-  float scales[groups], offsets[groups];
+  static constexpr int sums = Format::has_offsets ? groups : 0;
+  float scales_then_offsets[groups + sums];
 
+  Run() = default;
   DEVICE Run(Format format, auto span, u32 first) {
     auto block = block_of<Format>(span, first);
     for (int g = 0; g < groups; ++g) {
       u32 i = (first + 16 * g) % Format::block_size / Format::group_size * Format::group_size;
-      scales[g] = format.scale(block, i);
-      if constexpr (Format::has_offsets) offsets[g] = format.offset(block, i);
+      scales_then_offsets[g] = format.scale(block, i);
+      if constexpr (Format::has_offsets) scales_then_offsets[groups + g] = format.offset(block, i);
     }
   }
 
-  // `sums` are those of the activation codes over each group.
-  DEVICE float add_to(float chain, const int *dots, const float *sums, float activation_scale) const {
-    auto as_float = [](int dot) { return reinterpret<float>(dot) - reinterpret<float>(DOT_ORIGIN); };
+  // `code_sums` are those of the activation codes over each group.
+  DEVICE float add_to(float chain, const int *dots, const float *code_sums,
+                      float activation_scale) const {
+    auto as_float = [](int dot) {
+      return reinterpret<float>(dot) - reinterpret<float>(DOT_ORIGIN);
+    };
+    const float *scales = scales_then_offsets, *offsets = scales + groups;
     float term = scales[0] * as_float(dots[0]);
     if constexpr (groups == 2) term = fmaf(scales[1], as_float(dots[1]), term);
     if constexpr (Format::has_offsets)
-      for (int g = 0; g < groups; ++g) term = fmaf(offsets[g], sums[g], term);
+      for (int g = 0; g < groups; ++g) term = fmaf(offsets[g], code_sums[g], term);
     return fmaf(activation_scale, term, chain);
   }
 };
@@ -41,11 +47,10 @@ DEVICE int dp4a(u32 a, u32 b, int sum) {
   return sum;
 }
 
-template <int sums, int row_tiles, int tokens> struct Dp4a : RowPerLane<row_tiles, tokens> {
-  static constexpr int segment = 256;
+template <class Format, int row_tiles, int tokens> struct Dp4a : RowPerLane<row_tiles, tokens> {
+  static constexpr int segment = 256, sums = Run<Format>::sums;
   using Tile = CodeTile<tokens, sums>;
 
-  template <class Format>
   static DEVICE void add_run(float *chain, Format format, auto span, u32 first, const Tile &tile) {
     Run<Format> run(format, span, first);
     u32 r = first % Tile::values / 32;
@@ -67,13 +72,14 @@ template <int sums, int row_tiles, int tokens> struct Dp4a : RowPerLane<row_tile
     }
   }
 
-  static DEVICE void extend(float *chain, auto format, auto stage, const Tile *x) {
+  static DEVICE void extend(float *chain, auto format, auto stage, const Tile *x, u8 *) {
 #pragma unroll
     for (int tile = 0; tile < row_tiles; ++tile) {
       auto words = stage.row_in_registers(32 * tile + lane());
 #pragma unroll
       for (u32 first = 0; first < 256; first += 32)
-        add_run(chain + tile * tokens, format, RegisterBytes{words.at}, first, x[first / Tile::values]);
+        add_run(chain + tile * tokens, format, RegisterBytes{words.at}, first,
+                x[first / Tile::values]);
     }
   }
 };
@@ -103,16 +109,21 @@ DEVICE void mma_32_codes(int (&dots)[4], const u32 *upper, const u32 *lower, con
 #endif
 }
 
-template <int sums, int row_tiles, int tokens> struct IntegerMma : RowPerQuad<row_tiles, tokens> {
-  static constexpr int segment = 256;
+template <class Format, int row_tiles, int tokens>
+struct IntegerMma : RowPerQuad<row_tiles, tokens> {
+  static constexpr int segment = 256, groups = Run<Format>::groups, sums = Run<Format>::sums;
   using Tile = CodeFragmentTile<tokens, sums>;
 
+  // The four lanes of a quad need the same scales, so each works out a quarter of them and they
+  // share through here: [row tile][run][quad], padded so that writes fall in different banks.
+  using RunsOfQuad = Pack<Run<Format>, 2>;
+  using Scratch = RunsOfQuad[row_tiles][8][10];
+  static constexpr int scratch_bytes = sizeof(Scratch);
+
   // 32 columns of 16 rows, against every token.
-  template <class Format>
-  static DEVICE void add_run(float *chain, Format format, auto upper, auto lower, u32 first, const Tile &tile) {
-    constexpr int groups = Run<Format>::groups;
+  static DEVICE void add_run(float *chain, Format format, auto upper, auto lower, RunsOfQuad runs,
+                             u32 first, const Tile &tile) {
     u32 t = lane() % 4, r = first % Tile::values / 32;
-    Run<Format> runs[2] = {{format, upper, first}, {format, lower, first}};
     u32 upper_codes[2], lower_codes[2];
     for (u32 half = 0; half < 2; ++half) {
       upper_codes[half] = four_codes(format, upper, first + 16 * half | 4 * t);
@@ -135,19 +146,30 @@ template <int sums, int row_tiles, int tokens> struct IntegerMma : RowPerQuad<ro
         int own_dots[2] = {dots[0][n], dots[1][n]};
         float own_sums[2] = {code_sums.at[2 * r * sums % 4 + n % 2], code_sums.at[2 + n % 2]};
         float &own = chain[4 * eight + n];
-        own = runs[n / 2].add_to(own, own_dots, own_sums, scales.at[2 * r + n % 2]);
+        own = runs.at[n / 2].add_to(own, own_dots, own_sums, scales.at[2 * r + n % 2]);
       }
     }
   }
 
-  static DEVICE void extend(float *chain, auto format, auto stage, const Tile *x) {
+  static DEVICE void extend(float *chain, Format format, auto stage, const Tile *x, u8 *scratch) {
+    Scratch &runs = *reinterpret_cast<Scratch *>(scratch);
+    u32 quad = lane() / 4;
+    auto upper = [&](int tile) { return stage.row(16 * tile + quad); };
+    auto lower = [&](int tile) { return stage.row(16 * tile + quad + 8); };
+#pragma unroll
+    for (int tile = 0; tile < row_tiles; ++tile)
+#pragma unroll
+      for (u32 half = 0; half < 2; ++half) {
+        u32 run = 4 * half + lane() % 4;
+        runs[tile][run][quad] = {
+            {{format, upper(tile), 32 * run}, {format, lower(tile), 32 * run}}};
+      }
+    __syncwarp();
 #pragma unroll
     for (u32 first = 0; first < 256; first += 32)
 #pragma unroll
-      for (int tile = 0; tile < row_tiles; ++tile) {
-        u32 row = 16 * tile + lane() / 4;
-        add_run(chain + tile * tokens / 2, format, stage.row(row), stage.row(row + 8), first,
-                x[first / Tile::values]);
-      }
+      for (int tile = 0; tile < row_tiles; ++tile)
+        add_run(chain + tile * tokens / 2, format, upper(tile), lower(tile),
+                runs[tile][first / 32][quad], first, x[first / Tile::values]);
   }
 };

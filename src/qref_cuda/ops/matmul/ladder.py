@@ -13,29 +13,30 @@ Rung = PackedRung | DenseRung
 
 # Most tokens first. Every ladder ends on a rung that fits 64 KiB in any format.
 _IEEE = (
-    PackedRung("fma", 64, 16, stack=4, split=1, depth=1),
-    PackedRung("fma", 32, 16, stack=1, split=4, depth=1),
-    PackedRung("fma", 32, 4, stack=1, split=4, depth=2),
-    PackedRung("fma", 32, 1, stack=1, split=16, depth=2),
-    PackedRung("fma", 32, 1, stack=1, split=4, depth=2, resident=4),
+    PackedRung("fma", 64, 16, stack=4, split=1, depth=2, resident=2),
+    PackedRung("fma", 32, 16, stack=4, split=1, depth=1, resident=2),
+    PackedRung("fma", 32, 16, stack=1, split=4, depth=1, resident=2),
+    PackedRung("fma", 32, 4, stack=1, split=4, depth=1, resident=4),
+    PackedRung("fma", 32, 1, stack=1, split=16, depth=1),
     PackedRung("fma", 32, 1, stack=1, split=4, depth=1, resident=4),
 )
 _INT8 = (
-    PackedRung("imma", 16, 64, stack=8, split=1, depth=2, resident=2),
-    PackedRung("imma", 16, 64, stack=8, split=1, depth=1, resident=2),
-    PackedRung("imma", 16, 16, stack=1, split=8, depth=2, resident=2),
-    PackedRung("imma", 16, 16, stack=1, split=4, depth=2, resident=7),
-    PackedRung("imma", 16, 8, stack=1, split=4, depth=2, resident=7),
-    PackedRung("dp4a", 32, 1, stack=1, split=16, depth=2),
-    PackedRung("dp4a", 32, 1, stack=1, split=4, depth=2, resident=4),
+    PackedRung("imma", 32, 64, stack=4, split=1, depth=2, resident=2),
+    PackedRung("imma", 32, 64, stack=4, split=1, depth=1, resident=2),
+    PackedRung("imma", 16, 16, stack=1, split=8, depth=1, resident=2),
+    PackedRung("imma", 16, 16, stack=1, split=4, depth=1, resident=7),
+    PackedRung("imma", 16, 8, stack=1, split=8, depth=1, resident=2),
+    PackedRung("imma", 16, 8, stack=1, split=4, depth=1, resident=7),
+    PackedRung("dp4a", 32, 1, stack=1, split=16, depth=1),
     PackedRung("dp4a", 32, 1, stack=1, split=4, depth=1, resident=4),
 )
 _TENSOR_CORE = (
-    PackedRung("mma", 32, 64, stack=4, split=1, depth=1),
-    PackedRung("mma", 16, 16, stack=1, split=8, depth=2, resident=2),
-    PackedRung("mma", 16, 16, stack=1, split=4, depth=2, resident=7),
-    PackedRung("mma", 16, 8, stack=1, split=8, depth=2, resident=2),
-    PackedRung("mma", 16, 8, stack=1, split=4, depth=2, resident=7),
+    PackedRung("mma", 32, 64, stack=8, split=1, depth=2),
+    PackedRung("mma", 32, 64, stack=4, split=1, depth=1, resident=2),
+    PackedRung("mma", 16, 16, stack=1, split=8, depth=1, resident=2),
+    PackedRung("mma", 16, 16, stack=1, split=4, depth=1, resident=5),
+    PackedRung("mma", 16, 8, stack=1, split=8, depth=1, resident=2),
+    PackedRung("mma", 16, 8, stack=1, split=4, depth=1, resident=7),
 )
 
 
@@ -60,9 +61,10 @@ def rung_for(
         if rung.stack > 1:
             return tokens > rung.tokens // 2 and blocks >= device.multiprocessors
         # More than four warps along K pay only where rows alone would leave the GPU idle.
-        starved = blocks * 4 < 12 * device.multiprocessors
+        starved = blocks < 3 * device.multiprocessors
         return tokens > max(fewer_tokens, default=0) and (rung.split <= 4 or starved)
 
-    return choose_rung(
-        rungs, suits, lambda rung: rung.shared_bytes(plan, format, alignment), device
-    )
+    def shared_bytes(rung: Rung) -> int:
+        return rung.shared_bytes(plan, format, alignment)
+
+    return choose_rung(rungs, suits, shared_bytes, device)

@@ -21,6 +21,7 @@ class Operands:
     format: Format
     x: Matrix
     w: Matrix
+    settled: bool  # no kernel can still be writing w
     out: Matrix
     bias: int
     bias_dtype: DType

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from qref.arguments.matmul import MatmulPlan
 from qref.formats import BlockFormat, Format
 from qref.formats.codebooks import codebook
-from qref.launch import ceil_div
+from qref.launch import Device, ceil_div
 from qref.numerics import TensorCore
 from qref_cuda.formats import codebook_address, decoder_type, element_type, row_alignment
 from qref_cuda.ops.matmul.operands import Operands, cut, rows_per_slice
@@ -26,6 +26,7 @@ class _Engine(NamedTuple):
     type: str
     tile: str
     bytes_per_32: int
+    scratch_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,13 @@ class PackedRung:
     def shared_bytes(self, plan: MatmulPlan, format: Format, alignment: int) -> int:
         """The kernel asserts this figure, so the compiler vouches for it."""
         values = span_bytes(format) // format.block_bytes * format.block_size
-        activations = self.tokens * values // 32 * self._engine(plan, format).bytes_per_32
+        engine = self._engine(plan, format)
+        activations = self.tokens * values // 32 * engine.bytes_per_32
         weights = self.stack * self.rows * _staged_pitch(format, alignment)
         slots = self.depth * ceil_div(weights + activations + _BARRIER_BYTES, 128) * 128
-        exchanges = max(self.stack, 2) * 4 * self.rows * self.tokens if self.split > 1 else 0
-        return _codebook_bytes(format) + self.split * (slots + exchanges)
+        board = 2 * 4 * self.split * self.rows * self.tokens if self.split > 1 else 0
+        per_level = board + self.split * engine.scratch_bytes
+        return self.split * slots + self.stack * per_level + _codebook_bytes(format)
 
     def scratch_bytes(self, plan: MatmulPlan, format: Format, tokens: int, columns: int) -> int:
         row_bytes = self._arranged_row_bytes(plan, format)
@@ -72,19 +75,13 @@ class PackedRung:
             down = math.gcd(self.tokens, 4)
             blocks = (ceil_div(plan.width, _PADDED_TO), token_blocks * self.tokens // down)
             call.launch(arrange, blocks, (_PADDED_TO // 4, down), (*part.x, scratch), early=True)
+            blocks = (ceil_div(part.w.rows, self.stack * self.rows), token_blocks)
+            operands = (codebook_address(call, part.format), *part.w, scratch)
+            arguments = (*operands, *part.result_argument(), part.settled, *boxes)
+            needed = self.shared_bytes(plan, part.format, alignment)
+            reserved = max(needed, _fair_share(math.prod(blocks), call.device))
             call.launch(
-                multiply,
-                (ceil_div(part.w.rows, self.stack * self.rows), token_blocks),
-                (32 * self.split, self.stack),
-                (
-                    codebook_address(call, part.format),
-                    *part.w,
-                    scratch,
-                    *part.result_argument(),
-                    *boxes,
-                ),
-                self.shared_bytes(plan, part.format, alignment),
-                early=True,
+                multiply, blocks, (32 * self.split, self.stack), arguments, reserved, early=True
             )
 
     def kernels(
@@ -93,13 +90,8 @@ class PackedRung:
         engine = self._engine(plan, format)
         arrange = (element_type(plan.x_dtype), engine.tile, engine.bytes_per_32)
         warps = (self.stack, self.split, self.depth)
-        sizes = (
-            alignment,
-            bulk,
-            _codebook_bytes(format),
-            self.shared_bytes(plan, format, alignment),
-        )
-        multiply = (decoder_type(format), engine.type, *warps, *sizes, self.resident)
+        sizes = (_codebook_bytes(format), self.shared_bytes(plan, format, alignment), self.resident)
+        multiply = (decoder_type(format), engine.type, *warps, alignment, bulk, *sizes)
         return (
             Kernel("ops/matmul/arrange.cu", "arrange", arrange),
             Kernel("ops/matmul/packed.cu", "multiply_packed", multiply),
@@ -122,13 +114,24 @@ class PackedRung:
             return _Engine(f"HalfMma<{half}, {size}>", f"HalfTile<{half}, {tokens}>", 64)
         if plan.arithmetic == "ieee" or not isinstance(format, BlockFormat):
             return _Engine(f"Fma<{compute}, {size}>", f"FloatTile<{tokens}>", 128)
-        sums = 32 // min(format.group_size, 32) if format.has_offsets else 0
+        groups = 32 // min(format.group_size, 32)
+        sums = groups if format.has_offsets else 0
+        scratch = self.rows * 40 * (groups + sums) if self.instruction == "imma" else 0
         engine, tile = _INT8_ENGINES[self.instruction]
-        return _Engine(f"{engine}<{sums}, {size}>", f"{tile}<{tokens}, {sums}>", 36 + 4 * sums)
+        names = (f"{engine}<{decoder_type(format)}, {size}>", f"{tile}<{tokens}, {sums}>")
+        return _Engine(*names, 36 + 4 * sums, scratch)
 
     def _arranged_row_bytes(self, plan: MatmulPlan, format: Format) -> int:
         padded = ceil_div(plan.width, _PADDED_TO) * _PADDED_TO
         return padded // 32 * self._engine(plan, format).bytes_per_32
+
+
+def _fair_share(blocks: int, device: Device) -> int:
+    """Shared memory that stops a multiprocessor taking more than its share of `blocks`.
+
+    A kernel that starts early would otherwise pile onto those that happen to be free first.
+    """
+    return device.shared_bytes // (ceil_div(blocks, device.multiprocessors) + 1)
 
 
 def span_bytes(format: Format) -> int:

@@ -24,7 +24,7 @@ struct Pipeline {
 
   Slot *ring;
   const TensorMap &boxes;
-  Matrix w;  // from this warp's first row on
+  Matrix w; // from this warp's first row on
   i64 first_row;
   const Tile *x;
   u32 k, level, spans;
@@ -35,38 +35,33 @@ struct Pipeline {
   DEVICE bool has_work(u32 turn) const { return span(turn) < spans; }
   DEVICE Slot &slot(u32 turn) const { return ring[turn % depth]; }
   DEVICE Staged weights(u32 turn) const { return {slot(turn).w[level], w, span(turn)}; }
-  DEVICE bool leads() const { return level == 0 && lane() == 0; }
   DEVICE void meet_sharers() const { stack > 1 ? __syncthreads() : __syncwarp(); }
 
-  DEVICE void fetch_weights(u32 turn) const {
-    if constexpr (!bulk) {
-      weights(turn).fill();
-    } else if (leads() && has_work(turn)) {
-      // Split warps mean few tokens, so each weight is read once and need not stay in L2.
-      int first_word = u64(span(turn)) * Staged::span_bytes / 16 * 4;
-      slot(turn).arrived.arrive_expecting(w_bytes + x_bytes);
-      copy_box(slot(turn).w, boxes, first_word, first_row, slot(turn).arrived, split > 1 ? EVICT_FIRST : EVICT_NORMALLY);
-    }
-  }
-
-  DEVICE void fetch_activations(u32 turn) const {
-    const Tile *source = x + u64(span(turn)) * tiles_per_span;
-    if constexpr (!bulk) {
-      if (has_work(turn)) copy_together<x_bytes, 32 * stack>(slot(turn).x, source, 32 * level + lane());
-      end_copy_group();
-    } else if (leads() && has_work(turn)) {
-      copy_bulk(slot(turn).x, source, x_bytes, slot(turn).arrived);
-    }
-  }
-
-  DEVICE void start() const {
+  DEVICE void prepare() const {
     if constexpr (bulk)
-      if (leads()) {
+      if (level == 0 && elected()) {
         for (u32 turn = 0; turn < depth; ++turn) slot(turn).arrived.expect_arrivals(1);
         publish_barriers();
       }
-#pragma unroll 1
-    for (u32 turn = 0; turn < depth; ++turn) fetch_weights(turn);
+  }
+
+  // A turn's weights are fetched no later than its activations, which close the turn's copies.
+  DEVICE void fetch(u32 turn, bool with_weights = true, bool with_activations = true) const {
+    Slot &into = slot(turn);
+    const Tile *tiles = x + u64(span(turn)) * tiles_per_span;
+    if constexpr (!bulk) {
+      if (has_work(turn) && with_weights) weights(turn).fill();
+      if (has_work(turn) && with_activations)
+        copy_together<x_bytes, 32 * stack>(into.x, tiles, 32 * level + lane());
+      if (with_activations) end_copy_group();
+    } else if (level == 0 && has_work(turn) && elected()) {
+      // Split warps mean few tokens, so each weight is read once and need not stay in L2.
+      u64 policy = split > 1 ? EVICT_FIRST : EVICT_NORMALLY;
+      int first_word = u64(span(turn)) * Staged::span_bytes / 16 * 4;
+      if (with_weights) into.arrived.arrive_expecting(w_bytes + x_bytes);
+      if (with_weights) copy_box(into.w, boxes, first_word, first_row, into.arrived, policy);
+      if (with_activations) copy_bulk(into.x, tiles, x_bytes, into.arrived);
+    }
   }
 
   DEVICE void wait(u32 turn) const {
@@ -80,7 +75,6 @@ struct Pipeline {
 
   DEVICE void reuse(u32 turn) const {
     meet_sharers();
-    fetch_weights(turn + depth);
-    fetch_activations(turn + depth);
+    fetch(turn + depth);
   }
 };

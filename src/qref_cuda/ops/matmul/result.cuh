@@ -12,7 +12,7 @@ DEVICE void with_float_type(i64 index, auto body) {
 }
 
 struct Result {
-  Matrix out;  // [tokens, weight rows]
+  Matrix out; // [tokens, weight rows]
   i64 out_type;
   const void *bias;
   i64 bias_type;

@@ -10,19 +10,19 @@
 // knows the low bits of every offset, and keeps just one side of each choice below.
 template <int alignment> struct SharedBytes {
   const u8 *start;
-  u32 skip = 0;
+  int skip = 0;
 
-  DEVICE SharedBytes from(u32 offset) const { return {start, skip + offset}; }
-  DEVICE u32 byte(u32 offset) const { return start[skip + offset]; }
-  DEVICE u32 half_word(u32 offset) const {
-    if (alignment < 2 || (skip + offset) % 2) return Bytes<1>{start}.half_word(skip + offset);
-    return Bytes<2>{start}.half_word(skip + offset);
+  DEVICE SharedBytes from(int offset) const { return {start, skip + offset}; }
+  DEVICE u32 byte(int offset) const { return start[skip + offset]; }
+  DEVICE u32 half_word(int offset) const {
+    if (alignment < 2 || (skip + offset) & 1) return byte(offset) | byte(offset + 1) << 8;
+    return *reinterpret_cast<const u16 *>(start + skip + offset);
   }
-  DEVICE u32 word(u32 offset) const {
+  DEVICE u32 word(int offset) const {
     if constexpr (alignment < 4)
       return permute_bytes(half_word(offset), half_word(offset + 2), 0x5410);
-    u32 past = (skip + offset) % 4;
-    const u32 *words = reinterpret_cast<const u32 *>(start + (skip + offset - past));
+    int past = (skip + offset) & 3;
+    const u32 *words = reinterpret_cast<const u32 *>(start + (skip - past) + offset);
     return past ? __funnelshift_r(words[0], words[1], 8 * past) : words[0];
   }
 };
@@ -57,7 +57,7 @@ template <class Format, int rows, int alignment> struct Stage {
 
   u8 *shared;
   Matrix w;  // from the warp's first row on
-  u32 index;  // of the span within a row
+  u32 index; // of the span within a row
 
   DEVICE const u8 *source(u32 row) const { return w.row(row) + u64(index) * span_bytes; }
 
@@ -65,7 +65,6 @@ template <class Format, int rows, int alignment> struct Stage {
   // every format decodes to zeros.
   DEVICE void fill() const {
     i64 left = w.width / Format::block_size * Format::block_bytes - i64(index) * span_bytes;
-    if (left <= 0) return;
     // Whole chunks may reach into the next span or the next row, if there is one.
     bool inside = w.rows >= rows && left >= span_bytes &&
                   (alignment == 16 || left >= 16 * chunks || (w.rows > rows && w.pitch >= 32));
@@ -83,7 +82,8 @@ template <class Format, int rows, int alignment> struct Stage {
       for (int chunk = 0; chunk < chunks; chunk += 8)
         if (first_chunk + chunk < chunks)
           copy_chunk(shared + (first_row + row) * pitch + 16 * (first_chunk + chunk),
-                     reinterpret_cast<const u8 *>(alignment == 16 ? from : from & ~15ull) + 16 * chunk);
+                     reinterpret_cast<const u8 *>(alignment == 16 ? from : from & ~15ull) +
+                         16 * chunk);
   }
 
   DEVICE void fill_edge(i64 left) const {
@@ -117,7 +117,8 @@ template <class Format, int rows, int alignment> struct Stage {
     }
     if constexpr (alignment < 8)
 #pragma unroll
-      for (int n = 0; n < span_bytes / 4 + 3; ++n) words.at[n] = lead(row) & 4 ? words.at[n + 1] : words.at[n];
+      for (int n = 0; n < span_bytes / 4 + 3; ++n)
+        words.at[n] = lead(row) & 4 ? words.at[n + 1] : words.at[n];
     if constexpr (alignment < 4)
 #pragma unroll
       for (int n = 0; n < span_bytes / 4 + 1; ++n)

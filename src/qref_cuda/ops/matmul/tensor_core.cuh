@@ -3,15 +3,17 @@
 #include "ops/matmul/engines.cuh"
 
 #define MMA_RESULT(c) "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-#define MMA_K8(type)                                                                           \
-  asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 "                            \
-      "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"                                           \
-      : MMA_RESULT(chain) : "r"(upper.at[n]), "r"(lower.at[n]), "r"(b[n]))
-#define MMA_K16(type)                                                                          \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                           \
-      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                  \
-      : MMA_RESULT(chain)                                                                      \
-      : "r"(upper.at[0]), "r"(lower.at[0]), "r"(upper.at[1]), "r"(lower.at[1]), "r"(b[0]), "r"(b[1]))
+#define MMA_K8(type)                                                                               \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 "                                \
+      "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"                                               \
+      : MMA_RESULT(chain)                                                                          \
+      : "r"(upper.at[n]), "r"(lower.at[n]), "r"(b[n]))
+#define MMA_K16(type)                                                                              \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "                               \
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                                      \
+      : MMA_RESULT(chain)                                                                          \
+      : "r"(upper.at[0]), "r"(lower.at[0]), "r"(upper.at[1]), "r"(lower.at[1]), "r"(b[0]),         \
+        "r"(b[1]))
 
 // Carry a 16 x 8 tile through 16 columns, as one step or as Turing's and Ampere's two.
 template <class Half, int step>
@@ -42,7 +44,7 @@ struct HalfMma : RowPerQuad<row_tiles, tokens> {
   }
 
   template <class Stage>
-  static DEVICE void extend(float *chain, auto format, Stage stage, const Tile *x) {
+  static DEVICE void extend(float *chain, auto format, Stage stage, const Tile *x, u8 *) {
 #pragma unroll
     for (u32 first = 0; first < Stage::span; first += 16)
 #pragma unroll

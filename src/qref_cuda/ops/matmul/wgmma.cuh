@@ -26,19 +26,19 @@ DEVICE void ready_only_now(float &value) { asm volatile("" : "+f"(value)::"memor
 
 constexpr int WGMMA_COLUMNS = 176;
 
-#define EIGHT(n)                                                                                \
-  "+f"(d[n]), "+f"(d[n + 1]), "+f"(d[n + 2]), "+f"(d[n + 3]), "+f"(d[n + 4]), "+f"(d[n + 5]),   \
+#define EIGHT(n)                                                                                   \
+  "+f"(d[n]), "+f"(d[n + 1]), "+f"(d[n + 2]), "+f"(d[n + 3]), "+f"(d[n + 4]), "+f"(d[n + 5]),      \
       "+f"(d[n + 6]), "+f"(d[n + 7])
-#define TEN(tens)                                                                               \
-  "%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" #tens "6,%" #tens \
+#define TEN(tens)                                                                                  \
+  "%" #tens "0,%" #tens "1,%" #tens "2,%" #tens "3,%" #tens "4,%" #tens "5,%" #tens "6,%" #tens    \
   "7,%" #tens "8,%" #tens "9,"
-#define WGMMA(type)                                                                             \
-  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %90, 0;"                                   \
-               "wgmma.mma_async.sync.aligned.m64n176k16.f32." type "." type " {"                \
-               TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7)                           \
-               "%80,%81,%82,%83,%84,%85,%86,%87}, %88, %89, keep, 1, 1, 0, 0; }"                \
-               : EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24), EIGHT(32), EIGHT(40), EIGHT(48),     \
-                 EIGHT(56), EIGHT(64), EIGHT(72), EIGHT(80)                                     \
+#define WGMMA(type)                                                                                \
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %90, 0;"                                      \
+               "wgmma.mma_async.sync.aligned.m64n176k16.f32." type "." type " {" TEN() TEN(1)      \
+                   TEN(2) TEN(3) TEN(4) TEN(5) TEN(6)                                              \
+                       TEN(7) "%80,%81,%82,%83,%84,%85,%86,%87}, %88, %89, keep, 1, 1, 0, 0; }"    \
+               : EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24), EIGHT(32), EIGHT(40), EIGHT(48),        \
+                 EIGHT(56), EIGHT(64), EIGHT(72), EIGHT(80)                                        \
                : "l"(a), "l"(b), "r"(int(keep)))
 
 // One step of 16 on a warpgroup's 64 x 176 tile, from zero unless `keep`.
