@@ -1,6 +1,7 @@
 """Moving test data to the GPU and back, and catching writes that miss their output."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -34,6 +35,30 @@ def to_device(value):
         wider.view(torch.uint8).fill_(0xFF)  # NaN in every float type
         return wider[:, : value.shape[1]].copy_(tensor)
     return tensor
+
+
+def to_device_view(array, device="cuda"):
+    """An array with the strides and the alignment that it has in the array it was cut from."""
+    whole = array.base if isinstance(array.base, np.ndarray) else array
+    if not array.size or not whole.flags.c_contiguous or min(array.strides) < 0:
+        whole = array = np.array(array, order="C")
+    if not array.size:
+        return torch.empty(array.shape, dtype=torch_dtype(array.dtype), device=device)
+    flat = torch.from_numpy(np.frombuffer(whole.tobytes(), np.uint8).copy()).to(device)
+    strides = [stride // array.itemsize for stride in array.strides]
+    offset = (array.ctypes.data - whole.ctypes.data) // array.itemsize
+    return flat.view(torch_dtype(array.dtype)).as_strided(array.shape, strides, offset)
+
+
+def with_views(operation, device="cuda"):
+    """`operation`, taking each of its arrays through `to_device_view`."""
+
+    def moved(value):
+        return to_device_view(value, device) if isinstance(value, np.ndarray) else value
+
+    return lambda *inputs, **options: operation(
+        *map(moved, inputs), **{name: moved(value) for name, value in options.items()}
+    )
 
 
 def to_host(array):
@@ -84,3 +109,31 @@ class OnDevice:
         result = self._into(plan.shape, plan.dtype, self.backend.matmul, x, w, **options)
         workspace.checked()
         return result
+
+    def _like(self, leader, operation, *inputs, **options):
+        """The result has the shape of `leader`, and its dtype unless another is asked for."""
+        dtype = as_dtype(options.get("dtype") or leader.dtype)
+        return self._into(leader.shape, dtype, partial(with_views(operation), *inputs), **options)
+
+    def rope(self, x, *inputs, **options):
+        return self._like(x, self.backend.rope, x, *inputs, **options)
+
+    def norm(self, x, *inputs, **options):
+        return self._like(x, self.backend.norm, x, *inputs, **options)
+
+    def glu(self, gate, *inputs, **options):
+        return self._like(gate, self.backend.glu, gate, *inputs, **options)
+
+    def softcap(self, x, *inputs, **options):
+        return self._like(x, self.backend.softcap, x, *inputs, **options)
+
+    def scale(self, x, *inputs, residual=None, **options):
+        leader = x if residual is None else residual
+        return self._like(leader, self.backend.scale, x, *inputs, residual=residual, **options)
+
+    def add_norm(self, x, residual, *inputs, **options):
+        dtypes = as_dtype(options.get("dtype") or x.dtype), residual.dtype
+        outs = [Guarded(x.shape, dtype) for dtype in dtypes]
+        pair = [out.tensor for out in outs]
+        with_views(self.backend.add_norm)(x, residual, *inputs, **options, out=pair)
+        return tuple(to_host(out.checked()) for out in outs)

@@ -4,18 +4,27 @@ This module is a `qref.backend.Backend`: each operation returns the reference's 
 """
 
 from qref_cuda.formats import prepare
+from qref_cuda.ops.activation import glu, scale, softcap
 from qref_cuda.ops.dequantize import dequantize, gather
 from qref_cuda.ops.matmul import matmul, matmul_workspace, native_arithmetic
+from qref_cuda.ops.norm import add_norm, norm
+from qref_cuda.ops.rope import rope
 from qref_cuda.runtime.arrays import DeviceArray
 from qref_cuda.runtime.call import device
 
 __all__ = [
     "DeviceArray",
+    "add_norm",
     "dequantize",
     "device",
     "gather",
+    "glu",
     "matmul",
     "matmul_workspace",
     "native_arithmetic",
+    "norm",
     "prepare",
+    "rope",
+    "scale",
+    "softcap",
 ]

@@ -1,0 +1,120 @@
+"""Gated activations, softcap and scalings."""
+
+import math
+from typing import Any, NamedTuple
+
+from qref.arguments.activation import (
+    GluPlan,
+    ScalePlan,
+    SoftcapPlan,
+    plan_glu,
+    plan_scale,
+    plan_softcap,
+)
+from qref.config import Glu, Scale
+from qref.launch import ceil_div
+from qref.launch.rows import RowLayout
+from qref.launch.steps import GluSteps, glu_numbers
+from qref.numerics import FLOAT32
+from qref_cuda.ops.rows import (
+    RowCall,
+    is_regular,
+    number_words,
+    octets_per_thread,
+    row_words,
+    steps_literal,
+    team_shape,
+)
+from qref_cuda.runtime.compiler import Kernel
+
+_MOST_THREADS = 128
+
+
+class _Formula(NamedTuple):
+    """A struct of activation.cu, and its members."""
+
+    type: str
+    numbers: tuple[float, ...]
+    sparse: bool = False
+
+
+def glu(
+    gate: Any,
+    up: Any = None,
+    glu: Glu | None = None,
+    *,
+    dtype: object = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """See `qref.glu` and `qref.backend.Backend`."""
+    plan = plan_glu(gate, up, glu, dtype=dtype)
+    steps = GluSteps.of(plan)
+    formula = _Formula(f"Glu<{steps_literal(steps)}>", glu_numbers(plan), steps.sparse)
+    return _map(formula, plan, {"gate": gate, "up": up}, out, stream)
+
+
+def softcap(
+    x: Any,
+    cap: float,
+    *,
+    casts: str = "once",
+    dtype: object = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """See `qref.softcap` and `qref.backend.Backend`."""
+    plan = plan_softcap(x, cap, casts=casts, dtype=dtype)
+    formula = _Formula(f"Softcap<{int(plan.step_dtype != FLOAT32)}>", (plan.cap,))
+    return _map(formula, plan, {"x": x, "nothing": None}, out, stream)
+
+
+def scale(
+    x: Any,
+    factor: Scale | float,
+    *,
+    residual: Any = None,
+    dtype: object = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """See `qref.scale` and `qref.backend.Backend`."""
+    plan = plan_scale(x, factor, residual=residual, dtype=dtype)
+    formula = _Formula(f"Scale<{int(plan.divide)}>", (plan.factor,))
+    return _map(formula, plan, {"x": x, "residual": residual}, out, stream)
+
+
+def _map(
+    formula: _Formula,
+    plan: GluPlan | SoftcapPlan | ScalePlan,
+    inputs: dict[str, Any],
+    out: Any,
+    stream: Any,
+) -> Any:
+    call = RowCall(inputs.values(), [out], stream)
+    count, width = math.prod(plan.shape[:-1]), plan.shape[-1]
+    operands = [call.source(array, what, width) for what, array in inputs.items()]
+    operands.append(call.target(out, plan.shape, plan.dtype, width))
+    dense = all(rows.dtype is None or rows.layout == RowLayout(width) for rows in operands)
+    if dense and not formula.sparse:  # one long row keeps every warp full
+        count, width = 1, count * width
+        operands = [rows._replace(layout=RowLayout(0)) for rows in operands]
+
+    regular = is_regular(operands, width)
+    octets = octets_per_thread(operands[:2], regular)
+    threads = (_MOST_THREADS, 1) if count == 1 else team_shape(width, octets, _MOST_THREADS)
+    tiles = ceil_div(width, 8 * octets * threads[0])
+    variant = (
+        formula.type,
+        *(rows.type for rows in operands),
+        min(threads[0], 32),
+        octets,
+        regular,
+    )
+    call.launch(
+        Kernel("ops/activation.cu", "map_rows", variant),
+        (min(tiles, 1) if formula.sparse else tiles, ceil_div(count, threads[1])),
+        threads,
+        (count, width, *row_words(operands), *number_words(*formula.numbers)),
+    )
+    return call.results()[0]

@@ -1,0 +1,112 @@
+"""The host's side of rows.cuh: strided operands, outputs that may be views, and teams."""
+
+import struct
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, fields
+from functools import cache
+from typing import Any, NamedTuple
+
+from qref.errors import QrefError
+from qref.launch import ceil_div
+from qref.launch.rows import RowLayout, next_power_of_two, require_distinct, row_layout
+from qref.numerics.dtypes import DType
+from qref_cuda.formats import element_type
+from qref_cuda.runtime import arrays
+from qref_cuda.runtime.arrays import DeviceArray
+from qref_cuda.runtime.call import Call
+
+_BYTES_IN_FLIGHT = 64  # what each thread asks of memory before it waits
+_FEWEST_LANES = 4  # narrower rows are not worth kernels of their own
+_BLOCK = 128  # threads, where a row needs less than a warp
+
+
+class Rows(NamedTuple):
+    """An array as a kernel's `Rows`. Without a dtype it stands for one that was not given."""
+
+    address: int = 0
+    layout: RowLayout = RowLayout(0)
+    dtype: DType | None = None
+
+    @classmethod
+    def of(cls, array: DeviceArray, what: str, width: int) -> "Rows":
+        layout = row_layout(what, array.shape, value_strides(array, what), width)
+        return cls(array.address, layout, array.dtype)
+
+    @property
+    def type(self) -> str:
+        return "None" if self.dtype is None else element_type(self.dtype)
+
+
+class RowCall(Call):
+    """A call that takes any view which `row_layout` describes, and has one result or several."""
+
+    def __init__(self, inputs: Iterable[Any], outs: Iterable[Any], stream: Any) -> None:
+        super().__init__([*inputs, *outs], None, stream)
+        self._results: list[Any] = []
+
+    def source(self, array: Any, what: str, width: int) -> Rows:
+        return Rows() if array is None else Rows.of(self.read(array, what), what, width)
+
+    def target(self, out: Any, shape: tuple[int, ...], dtype: DType, width: int) -> Rows:
+        """Where the next result goes: the caller's `out`, checked, or new memory."""
+        if out is None:
+            seen = self.output(shape, dtype)
+            out, self._result = self._result, None
+        else:
+            seen = arrays.view(out, "out")
+            if (seen.shape, seen.dtype) != (shape, dtype):
+                raise QrefError(
+                    f"out must be {dtype} {list(shape)}, not {seen.dtype} {list(seen.shape)}"
+                )
+            require_distinct(shape, seen.strides)
+        self._results.append(out)
+        return Rows.of(seen, "out", width)
+
+    def results(self) -> list[Any]:
+        return [one if self._stays_on_device else one.numpy() for one in self._results]
+
+
+def value_strides(array: DeviceArray, what: str) -> tuple[int, ...] | None:
+    size = array.dtype.itemsize
+    if any(offset % size for offset in (array.address, *(array.strides or ()))):
+        raise QrefError(f"the values of {what} must be aligned to {size} bytes")
+    return None if array.strides is None else tuple(stride // size for stride in array.strides)
+
+
+def is_regular(operands: Iterable[Rows], *lengths: int) -> bool:
+    """Whether the operands can be moved in whole octets, in stretches of these `lengths`."""
+    aligned = all(rows.layout.in_octets(rows.address) for rows in operands)
+    return aligned and all(length % 8 == 0 for length in lengths)
+
+
+def octets_per_thread(inputs: Iterable[Rows], regular: bool) -> int:
+    octet_bytes = sum(8 * rows.dtype.itemsize for rows in inputs if rows.dtype is not None)
+    return max(_BYTES_IN_FLIGHT // next_power_of_two(octet_bytes), 1) if regular else 1
+
+
+def team_shape(width: int, octets: int, most: int) -> tuple[int, int]:
+    """The threads that share a row, at `most` that power of two, and the rows of a block."""
+    threads = max(ceil_div(width, 8 * octets), _FEWEST_LANES)
+    if threads > 32:
+        return min(32 * ceil_div(threads, 32), most), 1
+    return next_power_of_two(threads), _BLOCK // next_power_of_two(threads)
+
+
+def row_words(operands: Sequence[Rows]) -> list[int]:
+    return [word for rows in operands for word in (rows.address, *rows.layout)]
+
+
+def number_words(*numbers: float) -> tuple[int, ...]:
+    """Each as a kernel's `Number`."""
+    return struct.unpack(f"<{len(numbers)}I", struct.pack(f"<{len(numbers)}f", *numbers))
+
+
+@cache
+def steps_literal(steps: Any) -> str:
+    """A value of `qref.launch.steps` in C++. A string is a member of the enum its field names."""
+    members = (
+        f".{field.name} = "
+        + (f"{field.name.title()}::{value}" if isinstance(value, str) else str(value).lower())
+        for field, value in zip(fields(steps), astuple(steps), strict=True)
+    )
+    return f"{type(steps).__name__}{{{', '.join(members)}}}"
