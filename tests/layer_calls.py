@@ -105,6 +105,7 @@ def _activations():
         yield f"softcap {dtype}", lambda on, x=x: on.softcap(x, 30, casts="stepwise")
         yield f"scale {dtype}", lambda on, x=x: on.scale(x, 0.3, residual=rows(x.shape, F32))
     yield "divide", lambda on: on.scale(fused[0, :1001], Scale(9, divide=True), dtype=F16)
+    yield "one column", lambda on: on.scale(fused[:1, :9].copy().T, 3.0)
     yield "ungated", lambda on: on.glu(fused, dtype=F32)
 
 

@@ -104,7 +104,7 @@ def _map(
     octets = octets_per_thread(operands[:2], regular)
     threads = (_MOST_THREADS, 1) if count == 1 else team_shape(width, octets, _MOST_THREADS)
     tiles = ceil_div(width, 8 * octets * threads[0])
-    variant = (
+    variant: tuple[str | int, ...] = (
         formula.type,
         *(rows.type for rows in operands),
         min(threads[0], 32),

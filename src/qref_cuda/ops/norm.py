@@ -71,7 +71,7 @@ def _normalize(plan: NormPlan, inputs: dict[str, Any], outs: list[Any], stream: 
     octets = octets_per_thread(operands[:2], regular)
     threads = team_shape(width, octets, _MOST_THREADS)
     whole = width <= 8 * octets * threads[0]
-    variant = (
+    variant: tuple[str | int, ...] = (
         steps_literal(NormSteps.of(plan)),
         *types,
         min(threads[0], 32),

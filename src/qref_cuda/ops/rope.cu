@@ -61,23 +61,28 @@ __global__ void __launch_bounds__(256)
   extern __shared__ Pack<exact::Turn, 2> tables[];
   u32 lanes = blockDim.x, heads = heads_at_once;
   u32 own_token = threadIdx.y / heads, own_head = threadIdx.y - own_token * heads;
-  i64 token = chunk.x() * tokens_at_once + own_token,
-      head = chunk.y() * (rounds * heads) + own_head;
+  i64 token = chunk.x() * tokens_at_once + own_token;
+  i64 head = chunk.y() * (rounds * heads) + own_head;
   i64 row = token * shape.heads + head, heads_left = token < shape.tokens ? shape.heads - head : 0;
   Pack<exact::Turn, 2> *table = tables + own_token * members * 4 * lanes;
   // A gap can only come between tokens, so it is added here and nothing is divided.
   x = {x.data + token * x.gap, x.pitch, x.step, 1, 0};
   out = {out.data + token * out.gap, out.pitch, out.step, 1, 0};
   int pairs = shape.pairs;
+  auto present = [&](int r) { return r * heads < heads_left; };
 
 #pragma unroll 1
   for (int first = 0; first < pairs; first += 8 * lanes) {
+    auto source = [&](int r) {
+      return channels<steps, steps.adjacent_in, regular>(shape, row + r * heads, first, present(r));
+    };
+    auto target = [&](int r) {
+      return channels<steps, steps.adjacent_out, regular>(shape, row + r * heads, first,
+                                                          present(r));
+    };
     Pack<T, 16> raw[rounds];
 #pragma unroll
-    for (int r = 0; r < rounds; ++r)
-      raw[r] = channels<steps, steps.adjacent_in, regular>(shape, row + r * heads, first,
-                                                           r * heads < heads_left)
-                   .read(x);
+    for (int r = 0; r < rounds; ++r) raw[r] = source(r).read(x);
 
     if (first) __syncthreads(); // the last table has been read
 #pragma unroll 1
@@ -98,15 +103,13 @@ __global__ void __launch_bounds__(256)
       for (int channel = 0; channel < 16; ++channel) {
         int n = channel / 2, member = channel % 2;
         auto turns = table[(4 * (member % members) + n / 2) * lanes + threadIdx.x];
-        float own = values.at[place<steps.adjacent_in>(n, member)],
-              other = values.at[place<steps.adjacent_in>(n, 1 - member)];
+        float own = values.at[place<steps.adjacent_in>(n, member)];
+        float other = values.at[place<steps.adjacent_in>(n, 1 - member)];
         float along = round_to<T, steps.round_products>(own * turns.at[n % 2].cos);
         float across = round_to<T, steps.round_products>(other * turns.at[n % 2].sin);
         turned.at[place<steps.adjacent_out>(n, member)] = member ? along + across : along - across;
       }
-      channels<steps, steps.adjacent_out, regular>(shape, row + r * heads, first,
-                                                   r * heads < heads_left)
-          .store(out, turned);
+      target(r).store(out, turned);
     }
   }
 
@@ -117,7 +120,7 @@ __global__ void __launch_bounds__(256)
 #pragma unroll
     for (int r = 0; r < rounds; ++r) {
       Part<1, regular> part = {row + r * heads, column, 0,
-                               r * heads < heads_left ? int(min(end - column, 8ll)) : 0};
+                               present(r) ? int(min(end - column, 8ll)) : 0};
       part.write(out, part.read(x));
     }
 }

@@ -245,32 +245,47 @@ def _map(
     stream: Any,
 ) -> Any:
     """`formula` is the kernel's numbers, its function and that function's STEPS."""
-    numbers, function, steps = formula
-    count, width, step = (
-        math.prod(plan.shape[:-1]),
-        plan.shape[-1],
-        getattr(tl, plan.step_dtype.name),
-    )
+    count, width = math.prod(plan.shape[:-1]), plan.shape[-1]
     with arrays.working_on(stream):
         result = target(out, plan.shape, plan.dtype, width)
         operands = [*(source(array, role, width) for role, array in inputs.items()), result]
-        if isinstance(steps, GluSteps) and steps.sparse:
-            vector = vector_length(operands, width)
-            rows, columns, warps = tile_shape(width, LONG_ROW_TILE, operands[:2], vector)
-            arguments = (count, width, *operands, numbers, steps, step, rows, columns, vector)
-            blocks = (ceil_div(count, rows) if width else 0,)
-            RowLaunch(sparse_glu_kernel, blocks, (*arguments, width <= columns), warps).run()
-            return arrays.delivered(result.data, out, *inputs.values())
-
-        is_dense = all(rows is None or rows.data.is_contiguous() for rows in operands)
-        if is_dense:  # one long row keeps every warp full
-            count, width = 1, count * width
-            operands = [rows and rows._replace(pitch=0) for rows in operands]
-        vector = vector_length(operands, width)
-        rows, columns, warps = tile_shape(
-            _WIDEST if is_dense else width, _WIDEST, operands[:2], vector
-        )
-        grid = (ceil_div(width, columns), ceil_div(count, rows))
-        shapes = (count, width, *operands, numbers, function, steps, step, rows, columns, vector)
-        RowLaunch(map_kernel, grid, shapes, warps).run()
+        is_sparse = isinstance(plan, GluPlan) and plan.sparsity is not None
+        launch = _sparse_launch if is_sparse else _launch
+        launch(count, width, operands, (*formula, getattr(tl, plan.step_dtype.name))).run()
         return arrays.delivered(result.data, out, *inputs.values())
+
+
+def _launch(
+    count: int, width: int, operands: list[Rows | None], formula: tuple[Any, ...]
+) -> RowLaunch:
+    widest = width
+    if all(rows is None or rows.data.is_contiguous() for rows in operands):
+        count, width, widest = 1, count * width, _WIDEST  # one long row keeps every warp full
+        operands = [rows and rows._replace(pitch=0, step=1) for rows in operands]
+    vector = vector_length(operands, width)
+    rows, columns, warps = tile_shape(widest, _WIDEST, operands[:2], vector)
+    arguments = (count, width, *operands, *formula, rows, columns, vector)
+    return RowLaunch(
+        map_kernel, (ceil_div(width, columns), ceil_div(count, rows)), arguments, warps
+    )
+
+
+def _sparse_launch(
+    count: int, width: int, operands: list[Rows | None], formula: tuple[Any, ...]
+) -> RowLaunch:
+    numbers, _, steps, step = formula
+    vector = vector_length(operands, width)
+    rows, columns, warps = tile_shape(width, LONG_ROW_TILE, operands[:2], vector)
+    arguments = (
+        count,
+        width,
+        *operands,
+        numbers,
+        steps,
+        step,
+        rows,
+        columns,
+        vector,
+        width <= columns,
+    )
+    return RowLaunch(sparse_glu_kernel, (ceil_div(count, rows) if width else 0,), arguments, warps)

@@ -28,7 +28,7 @@ _BYTES_IN_FLIGHT = 64  # what each thread asks of memory before it waits
 class Rows(NamedTuple):
     """An array, and the members of its `qref.launch.rows.RowLayout`."""
 
-    data: torch.Tensor
+    data: tensor  # on the host a torch tensor, and in a kernel a pointer
     pitch: int
     step: int
     run: int
@@ -182,7 +182,7 @@ def row_sum(
     Equal spans are merged as a binary counter carries. A level with nothing waiting holds -0.
     """
     nothing = tl.broadcast_to(negative_zero(), 1, 1)
-    waiting = ()
+    waiting: tl.tuple = ()
     for _ in tl.static_range(_LEVELS):
         waiting += (nothing,)
     for first in range(0, width, COLUMNS):
@@ -198,7 +198,8 @@ def row_sum(
 @triton.jit
 def _carried(waiting: tl.tuple, total: tensor, count: tensor, nothing: tensor) -> tl.tuple:
     """The counter after its `count`th tile, whose sum is `total`."""
-    span, levels = count & -count, ()
+    span = count & -count
+    levels: tl.tuple = ()
     for level in tl.static_range(_LEVELS):
         merges = span > 2**level
         levels += (tl.where(merges, nothing, tl.where(span == 2**level, total, waiting[level])),)
