@@ -86,7 +86,8 @@ __global__ void __launch_bounds__(256) map_rows(Chunk chunk, i64 rows, i64 width
   Team<lanes, octets, regular> team(chunk, rows, width);
   auto map_tile = [&](i64 tile, auto prepared) {
     auto part = team.part(tile);
-    auto first = part.load(a), second = part.load(b);
+    auto both = part.load(a, b);
+    auto first = both.at[0], second = both.at[1];
     part.store(out, each<8 * octets>([&](int n) {
                  return formula.template apply<A, B, Out>(prepared(first.at[n]), second.at[n]);
                }));

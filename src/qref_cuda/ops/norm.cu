@@ -54,7 +54,8 @@ __global__ void __launch_bounds__(512)
     Floats<size> values, side;
   };
   auto read = [&](Mine part, bool last) {
-    Floats<size> values = part.load(x), beside = part.load(side);
+    auto both = part.load(x, side);
+    Floats<size> values = both.at[0], beside = both.at[1];
     if constexpr (adds) {
       auto total = each<size>([&](int n) {
         float sum = values.at[n] + beside.at[n];

@@ -36,13 +36,24 @@ template <int count, class Formula> DEVICE Floats<count> each(Formula formula) {
   return values;
 }
 
+// Member 0 or 1 of a word of two. Given the halves apart, the compiler would spend two byte
+// permutations on each float16.
+template <class T> DEVICE float widen_member(u32 word, int member) {
+  if constexpr (is_same<T, bf16>)
+    return reinterpret<float>(member ? word & 0xFFFF0000 : word << 16);
+  else {
+    f16 halves[2];
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0].bits), "=h"(halves[1].bits) : "r"(word));
+    return widen(halves[member]);
+  }
+}
+
 template <class T, int count> DEVICE Floats<count> widened(Pack<T, count> values) {
-  if constexpr (is_same<T, bf16>) { // from whole words, a value is one shift or one mask away
+  if constexpr (is_same<T, f32>) return each<count>([&](int n) { return values.at[n]; });
+  else {
     auto words = reinterpret<Pack<u32, count / 2>>(values);
-    return each<count>([&](int n) {
-      return reinterpret<float>(n % 2 ? words.at[n / 2] & 0xFFFF0000 : words.at[n / 2] << 16);
-    });
-  } else return each<count>([&](int n) { return widen(values.at[n]); });
+    return each<count>([&](int n) { return widen_member<T>(words.at[n / 2], n % 2); });
+  }
 }
 
 // Adjacent pairs, then pairs of pairs.
@@ -110,6 +121,17 @@ template <int octets, bool regular> struct Part {
   template <class T> DEVICE Floats<size> load(Rows<T> rows) const {
     if constexpr (!given<T>) return {};
     else return widened(read(rows));
+  }
+
+  // Both reads are under way before anything waits for either. The compiler sees to that itself,
+  // but it will not move the assembly that widens float16.
+  template <class A, class B> DEVICE Pack<Floats<size>, 2> load(Rows<A> a, Rows<B> b) const {
+    if constexpr (!given<B> || !is_same<A, f16>) return {{load(a), load(b)}};
+    else {
+      Pack<A, size> first = read(a);
+      Pack<B, size> second = read(b);
+      return {{widened(first), widened(second)}};
+    }
   }
 
   template <class T> DEVICE void store(Rows<T> rows, Floats<size> values) const {
