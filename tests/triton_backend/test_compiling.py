@@ -4,10 +4,14 @@ import re
 
 import pytest
 import torch
-from helpers import FORMATS, random_tensor
+from helpers import FORMATS, activations, random_tensor
 
 import qref_triton
+from qref.arguments.matmul import plan_matmul
+from qref.launch import Device
+from qref.launch.ladder import force_rung
 from qref_triton.ops.dequantize import decoding
+from qref_triton.ops.matmul.call import schedule
 from qref_triton.runtime.launch import compiled
 from qref_triton.runtime.weights import device_weights
 
@@ -15,7 +19,7 @@ from qref_triton.runtime.weights import device_weights
 def decoding_variant(format, dtype, ids=None, shape=(4, 256)):
     with qref_triton.interpret():
         weights = device_weights(random_tensor(format, shape))
-    return decoding(weights, torch.empty(shape, dtype=dtype), ids).variant()
+        return decoding(weights, torch.empty(shape, dtype=dtype), ids).variant()
 
 
 def assert_exact_instructions(ptx):
@@ -27,7 +31,8 @@ def assert_exact_instructions(ptx):
 def test_decoding_goes_straight_to_wide_stores(format):
     kernel = compiled(decoding_variant(format, torch.float16), 90)
     assert kernel.metadata.shared == 0
-    assert set(re.findall(r"st\.global\S*", kernel.asm["ptx"])) == {"st.global.v4.b32"}
+    words = 2 if format.name in ("f64", "i64") else 4  # these are limited by their loads
+    assert set(re.findall(r"st\.global\S*", kernel.asm["ptx"])) == {f"st.global.v{words}.b32"}
     assert_exact_instructions(kernel.asm["ptx"])
 
 
@@ -50,3 +55,29 @@ def test_gathering_compiles_for_turing(format, dtype):
 def test_shapes_do_not_multiply_kernels():
     shapes = [(1, 32), (16, 4096), (7, 96)]
     assert len({decoding_variant("q4_0", torch.float16, shape=shape) for shape in shapes}) == 1
+
+
+@pytest.mark.parametrize(
+    ("arch", "arithmetic", "rung"),
+    [
+        ("sm_75", "ieee", "few"),
+        ("sm_75", "ieee", "many"),
+        ("sm_75", "int8", "few"),
+        ("sm_75", "int8", "many"),
+        ("sm_86", "sm80", "few"),
+        ("sm_86", "sm80", "many-small"),
+        ("sm_90", "sm90", "few"),
+        ("sm_90", "sm90", "many"),
+    ],
+)
+def test_matmul_fits_the_card_and_keeps_its_order(arch, arithmetic, rung):
+    x, w, card = activations((1, 256)), random_tensor("q2_k", (16, 256)), Device.of_arch(arch)
+    plan = plan_matmul(x, w, arithmetic=arithmetic)
+    with qref_triton.interpret(arch), force_rung(rung):
+        launches = schedule(plan, x, None, torch.empty(1, 16), None).launches()
+    for launch in launches:
+        kernel = compiled(launch.variant(), card.arch)
+        assert kernel.metadata.shared <= card.shared_bytes
+        assert_exact_instructions(kernel.asm["ptx"])
+        # With more than two neighbours along K in a thread, products change steps.
+        assert set(re.findall(r"kWidth = (\d+)", kernel.asm["ttgir"])) <= {"2"}

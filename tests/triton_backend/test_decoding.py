@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import BLOCK_FORMATS, FORMATS, assert_same_bytes, random_tensor
+from triton.runtime.interpreter import InterpreterBuilder
 
 import qref
 import qref_triton
@@ -90,3 +91,24 @@ def test_a_bad_id_on_the_device_gives_a_row_of_no_value(format, dtype, id_dtype)
 def test_every_id_is_bad_in_a_table_without_rows():
     rows = qref_triton.gather(random_tensor("q4_0", (0, 32)), torch.tensor([0, 1]))
     assert rows.shape == (2, 32) and rows.isnan().all()
+
+
+@pytest.mark.parametrize("skip", [0, 6])
+@pytest.mark.parametrize("format", ["q4_0", "q8_0", "tq2_0"])
+def test_every_load_holds_a_byte_of_the_tensor(monkeypatch, format, skip):
+    """Wide loads may reach past the data within an aligned word, which cannot fault."""
+    packed = random_tensor(format, (1, 1024)).parts["data"].reshape(-1)
+    data = torch.from_numpy(np.pad(packed, (skip, 0))).clone()[skip:]
+    w, overhangs = qref.QTensor(format, (1, 1024), {"data": data}), []
+    stock = InterpreterBuilder.create_masked_load
+
+    def load(builder, pointers, *rest):
+        size = pointers.get_element_ty().primitive_bitwidth // 8
+        starts = pointers.data.astype(np.int64) - data.data_ptr()
+        assert not (pointers.data % size).any()
+        overhangs.extend(np.maximum(-starts - size, starts - len(data)).flat)
+        return stock(builder, pointers, *rest)
+
+    monkeypatch.setattr(InterpreterBuilder, "create_masked_load", load)
+    qref_triton.dequantize(w)
+    assert max(overhangs) < 0

@@ -17,6 +17,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime.jit import JITFunction, mangle_type
 
+import qref
 from qref.errors import UnsupportedError
 from qref.launch import Device, grid_chunks, restricted
 from qref_triton.interpreter import interpreted_device
@@ -158,7 +159,9 @@ class _Source(ASTSource):  # type: ignore[misc]
 
 @cache
 def _package_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    """Covers qref too, because kernels take constants from it."""
+    packages = (Path(qref.__file__).parent, Path(__file__).parents[1])
+    sources = [path for package in packages for path in sorted(package.rglob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
