@@ -119,6 +119,7 @@ W = qref.QTensor("q8_0", (2, 32), {"data": bytes(68)}, name="w")
         (qref.gather, [W, [-1]], "row id -1 is outside"),
         (qref.gather, [W, np.array([2**64 - 1], np.uint64)], "is outside"),
         (qref.gather, [W, [0.0]], "row ids must be integers, not float64"),
+        (qref.gather, [W, [[0], [0, 1]]], "tensor 'w': row ids must be a rectangular array"),
         (qref.gather, [W, [True]], "row ids must be integers, not bool"),
         (qref.gather, [random_tensor("f32", (2, 2, 2)), [0]], "expected a matrix"),
     ],

@@ -31,8 +31,16 @@ def checked_dtype(w: QTensor, dtype: object) -> DType:
 def checked_row_ids(w: QTensor, ids: object) -> Array:
     """Host `ids` as int64, each a row of the matrix `w`. Negative ids do not wrap."""
     require_matrix(w)
-    row_ids = np.asarray(ids)
-    if row_ids.size and row_ids.dtype.kind not in "iu":
+    try:
+        row_ids = np.asarray(ids)
+    except (ValueError, TypeError, RuntimeError):  # ragged lists, or a tensor that NumPy refuses
+        raise w.error(
+            f"row ids must be a rectangular array of integers on the host, "
+            f"and this {type(ids).__name__} is not"
+        ) from None
+    if row_ids.size == 0:  # an empty list has no integer type to show
+        return np.zeros(row_ids.shape, np.int64)
+    if row_ids.dtype.kind not in "iu":
         raise w.error(f"row ids must be integers, not {row_ids.dtype}")
     outside = row_ids[(row_ids < 0) | (row_ids >= w.rows)]
     if outside.size:
