@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from qref.arguments.arrays import float_array, float_dtype, result_dtype, shape_of
 from qref.errors import QrefError
 from qref.formats import BlockFormat, Format, PlainFormat, QTensor, all_formats
 from qref.formats.tensor import MAX_ELEMENTS
@@ -97,23 +98,21 @@ def plan_matmul(
     dtype: object = None,
 ) -> MatmulPlan:
     """Check the arguments of `qref.matmul`, and fill in its defaults."""
-    x_shape, x_dtype = _shape("x", x), _float_dtype("x", getattr(x, "dtype", None))
-    if not x_shape:
-        raise QrefError("x needs at least one axis")
+    x_shape, x_dtype = float_array("x", x)
     found = find_arithmetic(arithmetic)
     parts, batch_shape = _parts(w, x_shape, found)
     shape = (*x_shape[:-1], parts[-1].columns.stop)
     if math.prod(filter(None, shape)) > MAX_ELEMENTS:
         raise QrefError(f"a result of shape {list(shape)} is past the limit of 2^60 elements")
     if bias is not None:
-        if _shape("bias", bias) != shape[-1:]:
+        if shape_of("bias", bias) != shape[-1:]:
             raise QrefError(f"bias must have shape [{shape[-1]}], not {list(bias.shape)}")
-        _float_dtype("bias", bias.dtype)
+        float_dtype("bias", bias.dtype)
     return MatmulPlan(
         arithmetic=found,
         x_dtype=x_dtype,
         compute_dtype=_compute_dtype(found, x_dtype, compute_dtype),
-        dtype=x_dtype if dtype is None else _float_dtype("dtype", dtype),
+        dtype=result_dtype(dtype, x_dtype),
         shape=shape,
         width=x_shape[-1],
         batch=math.prod(batch_shape),
@@ -135,7 +134,7 @@ def _parts(
             name = f"tensor {source.name!r}" if source.name else name
             shape, format = source.shape, source.format
         else:
-            shape, format = _shape(name, source), _plain_format(name, as_dtype(source.dtype))
+            shape, format = shape_of(name, source), _plain_format(name, as_dtype(source.dtype))
         _check_shapes(name, shape, x_shape)
         if parts and shape[:-2] != tuple(parts[0].source.shape[:-2]):
             raise QrefError(f"{name} has shape {list(shape)}: its batch axes differ from w[0]'s")
@@ -160,7 +159,7 @@ def _compute_dtype(arithmetic: Arithmetic, x_dtype: DType, requested: object) ->
     if arithmetic == "int8" and requested is not None:
         raise QrefError("int8 takes no compute_dtype, because it never rounds the weights")
     if not isinstance(arithmetic, TensorCore):
-        return FLOAT32 if requested is None else _float_dtype("compute_dtype", requested)
+        return FLOAT32 if requested is None else float_dtype("compute_dtype", requested)
     choices = [dtype for dtype in arithmetic.operand_dtypes if dtype in FLOATS]
     if not choices:
         raise QrefError(f"matmul has no {arithmetic}: 8-bit operands are for numerics.dot alone")
@@ -170,19 +169,6 @@ def _compute_dtype(arithmetic: Arithmetic, x_dtype: DType, requested: object) ->
     dtype = x_dtype if requested is None else as_dtype(requested)
     if dtype not in choices:
         raise QrefError(f"{arithmetic} needs a compute_dtype of {listed}, not {dtype}")
-    return dtype
-
-
-def _shape(name: str, array: Any) -> tuple[int, ...]:
-    if not (hasattr(array, "shape") and hasattr(array, "dtype")):
-        raise QrefError(f"{name} must be an array, not {type(array).__name__}")
-    return tuple(array.shape)
-
-
-def _float_dtype(name: str, given: object) -> DType:
-    dtype = as_dtype(given)
-    if dtype not in FLOATS:
-        raise QrefError(f"{name} must be float32, float16 or bfloat16, not {dtype}")
     return dtype
 
 
