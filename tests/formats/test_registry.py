@@ -23,7 +23,7 @@ def test_names_and_ids_are_those_of_the_gguf_package():
     [
         (find_format, "Q4_K_M", "did you mean q4_k"),
         (find_format, "zzz", "`qref list` shows them all"),
-        (find_format, None, "unknown format None"),
+        (find_format, None, "a format is a name such as 'q4_k', not NoneType"),
         (find_ggml_type, 4, r"ggml type 4 \(Q4_2\) is retired"),
         (find_ggml_type, 200, "unknown ggml type 200"),
     ],

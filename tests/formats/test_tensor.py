@@ -1,4 +1,6 @@
+import copy
 import dataclasses
+import pickle
 import re
 
 import numpy as np
@@ -45,6 +47,14 @@ def test_a_transposed_array_is_read_in_its_logical_order():
     assert_same_bytes(qref.dequantize(qref.QTensor("f32", (3, 2), {"data": values})), values)
 
 
+def test_it_can_be_pickled_and_copied():
+    w = qref.QTensor("q4_0", (2, 3, 64), {"data": RAW}, name="w")
+    for twin in (pickle.loads(pickle.dumps(w)), copy.deepcopy(w)):
+        assert (twin.format, twin.shape, twin.name) == (w.format, w.shape, w.name)
+        assert_same_bytes(twin.parts["data"], RAW)
+        assert not np.shares_memory(twin.parts["data"], RAW)
+
+
 def test_it_is_frozen():
     w = random_tensor("f32", (1,))
     with pytest.raises(dataclasses.FrozenInstanceError):
@@ -62,8 +72,12 @@ def test_it_is_frozen():
         ("q4_k", (256,), bytes(144), "the parts of q4_k are one array"),
         ("q4_k", (256,), {"qs": bytes(144)}, "the parts of q4_k are one array"),
         ("q4_k", (256,), {"data": [0] * 144}, "must be bytes or an array, not list"),
-        ("bf16", (2,), {"data": np.zeros(2, np.float16)}, "must be uint8, not float16"),
-        ("f32", (2,), {"data": np.zeros(2, ">f4")}, "must be uint8, not >f4"),
+        ("bf16", (2,), {"data": np.zeros(2, np.float16)}, "must be bfloat16 or uint8, not float16"),
+        ("f32", (2,), {"data": np.zeros(2, ">f4")}, "must be float32 or uint8, not >f4"),
+        ("q8_0", (32,), {"data": np.zeros(17, np.float16)}, "must be uint8, not float16"),
+        (np.ones((9, 9)), (1,), {"data": b""}, "a format is a name such as 'q4_k', not ndarray"),
+        ("f32", np.ones((9, 9)), {"data": b""}, "a sequence of integers"),
+        ("f32", (1,) * 65, {"data": bytes(4)}, "65 axes is past the limit of 64"),
         ("f32", (), {"data": bytes(4)}, "at least one axis"),
         ("f32", (-1, -1), {"data": bytes(4)}, "no negative one"),
         ("f32", (1.0,), {"data": bytes(4)}, "a sequence of integers"),
@@ -71,7 +85,7 @@ def test_it_is_frozen():
     ],
 )
 def test_bad_input_names_the_tensor_and_the_cause(format, shape, parts, cause):
-    with pytest.raises(qref.QrefError, match=f"^tensor 'w': .*{re.escape(cause)}"):
+    with pytest.raises(qref.QrefError, match=f"^tensor 'w': .*{re.escape(cause)}.*$"):
         qref.QTensor(format, shape, parts, name="w")
 
 

@@ -39,7 +39,9 @@ def find_format(name: str | Format) -> Format:
     """The format called `name`, in any letter case, with or without its producer's prefix."""
     if isinstance(name, Format):
         return name
-    formats, wanted = _formats_by_name(), str(name).lower()
+    if not isinstance(name, str):
+        raise QrefError(f"a format is a name such as 'q4_k', not {type(name).__name__}")
+    formats, wanted = _formats_by_name(), name.lower()
     if wanted not in formats:
         nearest = difflib.get_close_matches(wanted, formats, n=1)
         hint = f"did you mean {nearest[0]}?" if nearest else "`qref list` shows them all"

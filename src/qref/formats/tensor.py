@@ -2,6 +2,7 @@
 
 import math
 import operator
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -16,6 +17,7 @@ from qref.numerics import Array
 
 # A pointer's range, with room for a float64 per value. An empty tensor's axes must fit it too.
 MAX_ELEMENTS = 2**60 - 1
+_MAX_AXES = 64  # as in NumPy
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -46,6 +48,10 @@ class QTensor:
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
         return f"<QTensor{name} {self.format} {list(self.shape)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For `pickle` and `copy.deepcopy`, which cannot take the read-only view of `parts`."""
+        return QTensor, (self.format.name, self.shape, dict(self.parts), self.name)
 
     @property
     def rows(self) -> int:
@@ -83,7 +89,8 @@ class QTensor:
         if data.dtype != np.uint8:
             own = self.format.dtype if isinstance(self.format, PlainFormat) else self.format.layout
             if data.dtype not in (own, np.int8):
-                raise QrefError(f"{self.format} data must be uint8, not {data.dtype}")
+                choices = "uint8" if own.names else f"{own} or uint8"
+                raise QrefError(f"{self.format} data must be {choices}, not {data.dtype}")
             contiguous_rows = data.ndim and data.strides[-1] == data.itemsize
             data = (data if contiguous_rows else np.ascontiguousarray(data)).view(np.uint8)
         return np.asarray(data).reshape(self.rows, self.format.row_bytes(self.width))
@@ -93,7 +100,10 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     try:
         axes = tuple(map(operator.index, shape))
     except TypeError:
-        raise QrefError(f"a shape is a sequence of integers, not {shape!r}") from None
+        given = reprlib.repr(shape).replace("\n", "")
+        raise QrefError(f"a shape is a sequence of integers, not {given}") from None
+    if len(axes) > _MAX_AXES:
+        raise QrefError(f"a shape of {len(axes)} axes is past the limit of {_MAX_AXES}")
     if not axes or min(axes) < 0:
         raise QrefError(f"a shape needs at least one axis and no negative one, not {list(axes)}")
     if math.prod(filter(None, axes)) > MAX_ELEMENTS:
