@@ -154,3 +154,22 @@ def test_a_damaged_file_decodes_or_raises_our_error(sound, tmp_path_factory, pat
     assert sum(w.nbytes for w in readable) < len(damaged)
     for w in readable:
         assert qref.dequantize(w).shape == w.shape
+
+
+def test_a_path_with_a_nul():
+    assert "NUL character" in refusal("model\0.gguf")
+
+
+def test_a_folder_with_a_models_name_is_no_model(tmp_path):
+    (tmp_path / "old.gguf").mkdir()
+    (tmp_path / "model.gguf").write_bytes(header())
+    assert qref.load(tmp_path).files == (tmp_path / "model.gguf",)
+
+
+@pytest.mark.parametrize(("count", "hinted"), [(10, True), (5000, False)])
+def test_a_mistyped_name_is_not_searched_for_among_very_many(tmp_path, count, hinted):
+    path = tmp_path / "model.gguf"
+    path.write_bytes(header([entry(f"blk.{n}.weight", (0,)) for n in range(count)]))
+    with pytest.raises(qref.QrefError, match="there is no tensor") as error:
+        qref.load(path)["blk.1.wieght"]
+    assert ("did you mean" in str(error.value)) == hinted

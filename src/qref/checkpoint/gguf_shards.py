@@ -32,7 +32,7 @@ def only_model(folder: Path) -> Path:
     models: dict[object, Path] = {}
     for path in sorted(folder.iterdir()):
         # macOS leaves a hidden "._" twin beside each file that it copies.
-        if path.suffix.lower() == ".gguf" and not path.name.startswith("."):
+        if path.suffix.lower() == ".gguf" and not path.name.startswith(".") and not path.is_dir():
             shard = _named_shard(path)
             models.setdefault((shard.model, shard.total) if shard else path, path)
     paths = list(models.values())

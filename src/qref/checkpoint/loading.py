@@ -18,6 +18,8 @@ def load(path: str | os.PathLike[str]) -> Checkpoint:
         raise QrefError(f"expected the path of a model, not {type(path).__name__}")
     file = Path(path)
     with blame(file):
+        if "\0" in str(file):
+            raise QrefError("a path cannot hold a NUL character")
         if file.is_dir():
             file = gguf_shards.only_model(file)
     return gguf.open_model(file)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from qref.errors import QrefError
 from qref.formats import QTensor
 
+_MOST_NAMES_TO_SEARCH = 4096  # for a hint; among more, the error would take seconds
+
 
 class Refusal(NamedTuple):
     """Why a tensor that is in the file cannot be read."""
@@ -46,7 +48,8 @@ class Checkpoint(Mapping[str, QTensor]):
 
     def __getitem__(self, name: str) -> QTensor:
         if name not in self._readers:
-            nearest = difflib.get_close_matches(str(name), self._readers, n=1)
+            candidates = self._readers if len(self) <= _MOST_NAMES_TO_SEARCH else ()
+            nearest = difflib.get_close_matches(str(name), candidates, n=1)
             hint = f": did you mean {nearest[0]!r}?" if nearest else ""
             raise MissingTensorError(f"there is no tensor {name!r}{hint}")
         reader = self._readers[name]
