@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -177,3 +178,23 @@ def test_list_cases_and_mistakes(run):
     assert len(json.loads(run("list", "mistakes", "--json").out)["mistakes"]) == len(all_mistakes())
     for_q6_k = run("list", "mistakes", "dequantize/q6_k").out
     assert "q6k-high-bits-lane" in for_q6_k and "q4k" not in for_q6_k
+
+
+def test_text_outside_the_terminals_encoding_is_escaped(run, monkeypatch, tmp_path):
+    (tmp_path / "port.py").write_text("def f(w, dtype): raise ValueError('caf\\xe9')")
+    terminal = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    monkeypatch.setattr(sys, "stdout", terminal)
+    assert (
+        run("conform", f"{Q8}/float32/one-block", "--kernel", f"{tmp_path}/port.py:f").status == 1
+    )
+    assert rb"caf\xe9" in terminal.buffer.getvalue()
+
+
+def test_a_file_name_that_the_system_refuses(run):
+    done = run("conform", Q8, "--kernel", f"{'x' * 300}.py:f")
+    assert (done.status, done.err.count("\n")) == (2, 1)
+
+
+def test_listing_the_formats_of_cases_that_have_none(run):
+    done = run("list", "formats", "norm")
+    assert (done.status, done.out) == (2, "")

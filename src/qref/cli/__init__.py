@@ -3,6 +3,7 @@
 Exit status 0 is success, 1 is a finding (`terminal.finish`) and 2 is bad input (`QrefError`).
 """
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -29,6 +30,8 @@ def _qref() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(args=arguments, prog_name="qref")
     except QrefError as error:

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -15,8 +16,9 @@ def load_kernel(target: str) -> Kernel:
     source, _, name = target.rpartition(":")
     if not source or not name:
         raise QrefError(f"--kernel takes file.py:function or module:function, not {target!r}")
-    if source.endswith(".py") and not Path(source).is_file():
-        raise QrefError(f"there is no file {source}")
+    with suppress(OSError):  # a path that cannot be looked at fails again, and is named, below
+        if source.endswith(".py") and not Path(source).is_file():
+            raise QrefError(f"there is no file {source}")
     try:
         module = _import_file(Path(source)) if source.endswith(".py") else _import_module(source)
     except (Exception, SystemExit) as error:

@@ -14,7 +14,7 @@ from qref.conformance.report import FORMAT_VERSION
 from qref.conformance.runtimes import load_runtime, runtime_names
 from qref.conformance.suite import run_cases
 from qref.conformance.wording import listed
-from qref.errors import UnsupportedError
+from qref.errors import QrefError, UnsupportedError
 from qref.formats import all_formats
 
 
@@ -61,6 +61,8 @@ def _formats(cases: list[Case]) -> _Listing:
     """Nothing is taken on trust: each cell is the outcome of decoding one block."""
     subjects = {case.subject for case in cases}
     formats = [format for format in all_formats() if format.name in subjects]
+    if not formats:
+        raise QrefError("none of these cases is about a format: `qref list cases` shows them")
     trials = {case.subject: case for case in reversed(select_cases("dequantize/*/*/one-block"))}
     ready, not_run = _implementations()
     rows = []
