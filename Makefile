@@ -8,7 +8,7 @@ DEMO := .venv-demo
 TORCH := $(shell grep '^torch==' constraints.txt)
 GPU := $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
 
-.PHONY: demo test lint spec
+.PHONY: demo test lint spec families
 
 # The demo keeps to the small cases; `qref conform` alone runs them all.
 demo: $(DEMO)/installed $(if $(filter-out 0,$(GPU)),$(DEMO)/installed-gpu)
@@ -33,6 +33,11 @@ lint: $(DEV)/installed
 	$(DEV)/bin/ruff format --check
 	$(DEV)/bin/mypy --strict src
 	$(DEV)/bin/lint-imports
+
+# After a change of transformers or of the family table.
+families: $(DEV)/installed
+	cd tests && ../$(DEV)/bin/python -m oracles.transformers_facts
+	cd tests && ../$(DEV)/bin/python decoder_sweep.py
 
 spec: $(DEMO)/installed
 	$(DEMO)/bin/python -m qref.teach.spec_pages spec/formats

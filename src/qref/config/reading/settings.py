@@ -46,7 +46,7 @@ class Settings:
         return value
 
     def missing(self, key: str) -> QrefError:
-        return QrefError(f"{self.prefix}{key} is missing, and {self.name} needs it")
+        return QrefError(f"{self.prefix}{key} is missing, and {self.name} needs a value for it")
 
     def for_layer(self, key: str, value: Any) -> Any:
         """This layer's entry if the value is a list, and otherwise the value."""

@@ -1,0 +1,175 @@
+"""A model must mean the same in its config.json and in the GGUF file that llama.cpp makes of it."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import transformers
+from oracles import ggml
+
+import qref
+from qref.arguments.rope import plan_rope
+from qref.config.reading.families import rules
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
+LLAMA3 = {**YARN, "rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LONGROPE = {
+    "rope_type": "longrope",
+    "short_factor": np.linspace(1, 2, 48).tolist(),
+    "long_factor": np.linspace(1, 40, 48).tolist(),
+}
+ALPHA = {"rope_type": "dynamic", "rope_theta": 1e4, "alpha": 1000.0, "factor": 1.0}
+GRANITE = {"embedding_multiplier": 12.0, "residual_multiplier": 0.22, "logits_scaling": 8.0}
+GEMMA_27B = {"hidden_size": 4608, "num_attention_heads": 32, "query_pre_attn_scalar": 144}
+
+
+def rope(**parameters):
+    return {"rope_parameters": {"rope_theta": 5e5, **parameters}}
+
+
+# A name, the model class, and settings. A "+" marks those whose Q and K the converter permutes.
+MODELS = {
+    "+llama": ("LlamaForCausalLM", {}),
+    "+llama, linear": ("LlamaForCausalLM", rope(rope_type="linear", factor=3.0)),
+    "+llama, llama3": ("LlamaForCausalLM", rope(**LLAMA3)),
+    "+llama, yarn": ("LlamaForCausalLM", rope(**YARN, beta_fast=64.0, attention_factor=1.5)),
+    "+arcee": ("ArceeForCausalLM", {}),
+    "+granite": ("GraniteForCausalLM", GRANITE),
+    "+granitemoe": ("GraniteMoeForCausalLM", GRANITE),
+    "+ministral3": ("Ministral3ForCausalLM", {}),
+    "+olmo": ("OlmoForCausalLM", {}),
+    "+smollm3": ("SmolLM3ForCausalLM", {}),
+    "cohere": ("CohereForCausalLM", {"model_max_length": 8192}),
+    "cohere2": ("Cohere2ForCausalLM", {"rotary_pct": 1.0}),
+    "deepseek_v2": (
+        "DeepseekV2ForCausalLM",
+        {"num_experts_per_tok": 2, **rope(**YARN, mscale=0.707, mscale_all_dim=0.707)},
+    ),
+    "deepseek_v3": ("DeepseekV3ForCausalLM", rope(**YARN, mscale=1.0, mscale_all_dim=1.0)),
+    "ernie4_5": ("Ernie4_5ForCausalLM", {}),
+    "ernie4_5_moe": ("Ernie4_5_MoeForCausalLM", {}),
+    "exaone4": ("Exaone4ForCausalLM", {"num_hidden_layers": 64, **rope(**LLAMA3)}),
+    "falcon": ("FalconForCausalLM", {}),
+    "gemma": ("GemmaForCausalLM", {}),
+    "gemma2": ("Gemma2ForCausalLM", {}),
+    "gemma2, 27B": ("Gemma2ForCausalLM", {"num_hidden_layers": 46, **GEMMA_27B}),
+    "gemma3": ("Gemma3ForCausalLM", {"rope_scaling": {"rope_type": "linear", "factor": 8.0}}),
+    "gemma4": ("Gemma4ForCausalLM", {"final_logit_softcapping": 30.0}),
+    "glm4": ("Glm4ForCausalLM", {}),
+    "glm4_moe": ("Glm4MoeForCausalLM", {"head_dim": 128}),
+    "gpt_neox": ("GPTNeoXForCausalLM", {}),
+    "gpt_oss": ("GptOssForCausalLM", {}),
+    "hunyuan": (
+        "HunYuanDenseV1ForCausalLM",
+        {"head_dim": 128, "max_position_embeddings": 32768, **rope(**ALPHA)},
+    ),
+    "llama4": ("Llama4ForCausalLM", rope(**LLAMA3)),
+    "minimax_m2": ("MiniMaxM2ForCausalLM", {"rotary_dim": 64}),
+    "nemotron": ("NemotronForCausalLM", {"num_key_value_heads": 8}),
+    "olmo2": ("Olmo2ForCausalLM", {}),
+    "olmo3": ("Olmo3ForCausalLM", {"rope_scaling": YARN}),
+    "olmoe": ("OlmoeForCausalLM", {}),
+    "phi": ("PhiForCausalLM", {}),
+    "phi3": ("Phi3ForCausalLM", {"max_position_embeddings": 131072, **rope(**LONGROPE)}),
+    "qwen2": ("Qwen2ForCausalLM", rope(**YARN)),
+    "qwen2_moe": ("Qwen2MoeForCausalLM", {}),
+    "qwen2_vl": (
+        "Qwen2VLForConditionalGeneration",
+        {"text_config": rope(mrope_section=[16, 24, 24])},
+    ),
+    "qwen3": ("Qwen3ForCausalLM", {}),
+    "qwen3_5": ("Qwen3_5ForCausalLM", rope(mrope_section=[11, 11, 10])),
+    "qwen3_moe": ("Qwen3MoeForCausalLM", {}),
+    "qwen3_next": ("Qwen3NextForCausalLM", {}),
+    "qwen3_vl": (
+        "Qwen3VLForConditionalGeneration",
+        {"text_config": rope(mrope_section=[24, 20, 20])},
+    ),
+    "seed_oss": ("SeedOssForCausalLM", {}),
+    "stablelm": ("StableLmForCausalLM", {}),
+    "starcoder2": ("Starcoder2ForCausalLM", {}),
+}
+# What published configs have, and the converter asks for, but transformers does not write.
+_BESIDE = {
+    "gpt_neox": {"rotary_pct": 0.25},
+    "qwen3_5": {"mtp_num_hidden_layers": 1},
+    "qwen3_next": {"mtp_num_hidden_layers": 1},
+}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    found = {name: tmp_path_factory.mktemp("model") for name in MODELS}
+    for name, (architecture, settings) in MODELS.items():
+        kind = getattr(transformers, architecture).config_class
+        config = kind(**json.loads(json.dumps(settings))).to_dict() | _BESIDE.get(name, {})
+        (found[name] / "config.json").write_text(
+            json.dumps(config | {"architectures": [architecture]})
+        )
+    script = Path(ggml.__file__).with_name("converter.py")
+    ggml.CACHE.mkdir(exist_ok=True)
+    subprocess.run([sys.executable, script, ggml.source(), *found.values()], check=True)
+    return found
+
+
+def constants(rope, length):
+    x = np.empty((0, 1, rope.width or 128), np.float32)
+    positions = np.empty((len(rope.sections), 0) if rope.sections else 0, np.int32)
+    return plan_rope(x, positions, rope, length).table
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_both_files_give_one_model(name, folders):
+    config, checkpoint = folders[name], qref.load(folders[name] / "model.gguf")
+    for layer in (3, 4, 5, 7):
+        original, converted = (qref.Rope.from_config(c, layer=layer) for c in (config, checkpoint))
+        if name.startswith("qwen3_") and original.width == 0:
+            continue  # a recurrent layer
+        assert (original.width == 0) == (converted.width == 0)
+        if original.width != 0:
+            check_rope(name, original, converted)
+
+        glus = [qref.Glu.from_config(c, "expert", layer=layer) for c in (config, checkpoint)]
+        activation = "gelu_tanh" if name in ("falcon", "gpt_neox") else glus[0].activation
+        assert replace(glus[0], casts="once", activation=activation) == glus[1]
+        check_scalings(*(qref.Scalings.from_config(c, layer=layer) for c in (config, checkpoint)))
+
+    original, converted = (qref.Norm.from_config(c) for c in (config, checkpoint))
+    assert converted == qref.Norm(kind=original.kind, eps=float(np.float32(original.eps)))
+
+
+def check_rope(name, original, converted):
+    stays_half = original.pairing == "half" and not name.startswith("+")
+    assert converted.pairing == ("half" if stays_half else "adjacent")
+    assert converted.trailing == original.trailing
+    assert original.width in (None, converted.width)
+    for length in (100, 5000):
+        ours, theirs = (
+            constants(replace(r, width=converted.width), length) for r in (original, converted)
+        )
+        # The converter works its factors out in float32, and stops a pair by dividing by 1e30.
+        np.testing.assert_allclose(theirs.frequencies, ours.frequencies, rtol=2e-6, atol=1e-30)
+        assert theirs.cos_scale == pytest.approx(ours.cos_scale, rel=2e-7)
+        assert np.array_equal(theirs.axes, ours.axes)
+
+
+def check_scalings(original, converted):
+    def effect(scale):
+        return 1 / scale.value if scale.divide else scale.value
+
+    for name in ("embedding", "residual", "logits"):
+        assert effect(getattr(converted, name)) == pytest.approx(effect(getattr(original, name)))
+    for name in ("attention_softcap", "logit_softcap", "query_temperature"):
+        assert getattr(converted, name) == pytest.approx(getattr(original, name))
+    # A file that gives no scale has heads of query_pre_attn_scalar channels.
+    assert (converted.attention or 256**-0.5) == pytest.approx(original.attention or 256**-0.5)
+
+
+def test_nearly_every_architecture_in_the_table_is_converted(folders):
+    seen = {qref.load(f / "model.gguf").metadata["general.architecture"] for f in folders.values()}
+    siblings = {"exaone", "hunyuan-moe", "internlm2", "minicpm", "qwen35moe", "qwen3vlmoe"}
+    assert rules("gguf").keys() - seen == siblings
