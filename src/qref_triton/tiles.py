@@ -42,7 +42,7 @@ def _joined(parts: tl.tuple, first: tl.constexpr, step: tl.constexpr) -> tensor:
 def unstack(tile: tensor) -> tl.tuple:
     """[a, b, 2^n] -> 2^n tiles [a, b]."""
     if tile.shape[2] == 1:
-        parts = (tile.reshape(tile.shape[0], tile.shape[1]),)
+        parts: tl.tuple = (tile.reshape(tile.shape[0], tile.shape[1]),)
     else:
         even, odd = tile.reshape(tile.shape[0], tile.shape[1], tile.shape[2] // 2, 2).split()
         evens, odds = unstack(even), unstack(odd)

@@ -144,7 +144,7 @@ def _group_dots(words: tl.tuple, x_codes: tensor, parts: tl.constexpr) -> tl.tup
     """The dots of each of the `parts` of a group with the activations' group, as float32."""
     dots: tl.tuple = ()
     for part in tl.static_range(parts):
-        dot = 0
+        dot: tensor = 0
         for octet in tl.static_range(4 // parts * part, 4 // parts * (part + 1)):
             first, second = load_pair(x_codes, RUN_GROUPS * octet, 8)
             dot = dot_bytes(words[2 * octet + 1], second, dot_bytes(words[2 * octet], first, dot))
