@@ -16,8 +16,8 @@ class Backend(Protocol):
     """A module with the reference's operations. Each returns the reference's bytes or raises.
 
     If every input is on the host, so is the result. If any is on the device, the result stays
-    there and nothing waits for it. `out` is a device array to fill and return, and `stream` is
-    the CUDA stream to work on.
+    there, and if all are, nothing is copied or waited for. `out` is a device array to fill and
+    return, and `stream` is the CUDA stream to work on.
     """
 
     def device(self) -> Device:

@@ -64,6 +64,8 @@ def restricted(device: Device) -> Device:
     if older is not None and older.arch != device.arch:
         if older.arch > device.arch:
             raise UnsupportedError(f"{device.name} cannot run {older.name} code")
+        if older.arch == 90:
+            raise UnsupportedError(f"sm_90 code uses wgmma, which {device.name} lacks")
         device = replace(
             device,
             name=f"{older.name} code on {device.name}",

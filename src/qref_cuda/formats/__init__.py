@@ -9,6 +9,7 @@ from qref.arguments.decoding import require_qtensor
 from qref.errors import QrefError
 from qref.formats import BlockFormat, Format, PlainFormat, QTensor
 from qref.formats.codebooks import codebook
+from qref.formats.tensor import host_bytes
 from qref.numerics.dtypes import DType
 from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device, upload
 from qref_cuda.runtime.call import Call, device
@@ -34,8 +35,9 @@ def prepare(w: QTensor) -> QTensor:
     """The same tensor on the device."""
     require_qtensor(w)
     device()
-    data = w.parts["data"]
-    return w if is_on_device(data) else QTensor(w.format, w.shape, {"data": upload(data)}, w.name)
+    if is_on_device(w.parts["data"]):
+        return w
+    return QTensor(w.format, w.shape, {"data": upload(host_bytes(w))}, w.name)
 
 
 def is_settled(w: QTensor) -> bool:

@@ -32,15 +32,32 @@ class Matrix(NamedTuple):
         return self.address % alignment == 0 and (self.rows <= 1 or self.pitch % alignment == 0)
 
 
+class Stream(NamedTuple):
+    """A CUDA stream, and the object that would destroy it if let go."""
+
+    handle: int = 0
+    owner: object = None
+
+    @classmethod
+    def of(cls, stream: Any) -> "Stream":
+        if hasattr(stream, "__cuda_stream__"):
+            return cls(stream.__cuda_stream__()[1], stream)
+        handle = getattr(stream, "cuda_stream", stream)
+        if not isinstance(handle, int):
+            kind = type(stream).__name__
+            raise QrefError(f"stream must be a CUDA stream or its handle, not {kind}")
+        return cls(handle, stream)
+
+
 @dataclass(frozen=True, eq=False)
 class DeviceArray:
-    """An array in GPU memory. torch, CuPy and Numba can view it without a copy."""
+    """An array in GPU memory. Other libraries view it through the CUDA array interface."""
 
     address: int
     shape: tuple[int, ...]
     dtype: DType
     strides: tuple[int, ...] | None = None  # in bytes; None if contiguous
-    stream: int = 0  # where it is being written
+    stream: Stream = field(default=Stream(), repr=False)  # where it was made
     read_only: bool = False
     owner: object = field(default=None, repr=False)
 
@@ -56,13 +73,13 @@ class DeviceArray:
             "shape": self.shape,
             "strides": self.strides,
             "typestr": self.dtype.str,
-            "stream": self.stream or 1,  # the interface's name for the default stream
+            "stream": self.stream.handle or 1,  # the interface's name for the default stream
         }
 
     def numpy(self) -> Array:
-        """Wait for it, and copy it to the host."""
+        """Wait for the device, and copy it to the host."""
         host = np.empty(self.shape, self.dtype)
-        call("cuStreamSynchronize", self.stream)
+        call("cuCtxSynchronize")  # as `out=`, it may have been written on any stream
         if self.nbytes:
             call("cuMemcpyDtoH_v2", host.ctypes.data, self.address, self.nbytes)
         return host
@@ -89,25 +106,38 @@ def is_on_device(array: object) -> bool:
 def view(array: Any, what: str) -> DeviceArray:
     """A device array of any library, which must be on the current GPU."""
     if not is_on_device(array):
-        raise QrefError(f"{what} must be a device array, not {type(array).__name__} on the host")
+        raise QrefError(f"{what} is a {type(array).__name__} on the host, not a device array")
     seen = array if isinstance(array, DeviceArray) else _foreign_view(array)
     if seen.nbytes:
+        if any(step % seen.dtype.itemsize for step in (seen.address, *(seen.strides or ()))):
+            raise QrefError(f"{what} is not aligned for {seen.dtype}")
         ordinal = ask("cuPointerGetAttribute", "int", _POINTER_DEVICE_ORDINAL, seen.address)
         if ordinal != current_gpu().ordinal:
             raise QrefError(f"{what} is on GPU {ordinal}, which is not the current one")
     return seen
 
 
+def producers_stream(on_device: list[Any]) -> Stream:
+    """The stream of the first of these arrays that names one, or the default stream."""
+    seen = (one if isinstance(one, DeviceArray) else _foreign_view(one) for one in on_device)
+    return next((one.stream for one in seen if one.stream.handle > 1), Stream())
+
+
 def _foreign_view(array: Any) -> DeviceArray:
-    dtype = as_dtype(array.dtype)  # the interface has no name for bfloat16
+    shape, dtype = tuple(array.shape), as_dtype(array.dtype)  # the interface has no bfloat16
     if hasattr(array, "data_ptr"):
-        address = array.data_ptr()
-        steps = tuple(step * dtype.itemsize for step in array.stride())
-        strides = None if array.is_contiguous() else steps
+        steps = [step * dtype.itemsize for step in array.stride()]
+        interface: Any = {"data": (array.data_ptr(), False), "strides": steps}
     else:
         interface = array.__cuda_array_interface__
-        address, strides = interface["data"][0], interface.get("strides")
-    return DeviceArray(address, tuple(array.shape), dtype, strides, owner=array)
+    address, read_only = interface["data"]
+    dense = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    strides = tuple(interface.get("strides") or dense)
+    gaps = 0 not in shape and any(
+        n > 1 and a != b for n, a, b in zip(shape, strides, dense, strict=True)
+    )
+    stream = Stream(interface.get("stream") or 0, array)
+    return DeviceArray(address, shape, dtype, strides if gaps else None, stream, read_only, array)
 
 
 def upload(host: Array) -> DeviceArray:
@@ -125,12 +155,16 @@ def upload(host: Array) -> DeviceArray:
     return array
 
 
-def allocate(shape: tuple[int, ...], dtype: DType, stream: int) -> DeviceArray:
+def allocate(shape: tuple[int, ...], dtype: DType, stream: Stream) -> DeviceArray:
     """Memory that is taken and given back in `stream`'s order, so that nothing waits."""
     size = math.prod(shape) * dtype.itemsize
     if not size:
         return DeviceArray(0, shape, dtype)
-    address = ask("cuMemAllocFromPoolAsync", "address", size, current_gpu().pool, stream)
+    address = ask("cuMemAllocFromPoolAsync", "address", size, current_gpu().pool, stream.handle)
     array = DeviceArray(address, shape, dtype, stream=stream)
-    weakref.finalize(array, driver().cuMemFreeAsync, address, stream).atexit = False
+    weakref.finalize(array, _give_back, address, stream).atexit = False
     return array
+
+
+def _give_back(address: int, stream: Stream) -> None:
+    driver().cuMemFreeAsync(address, stream.handle)

@@ -10,7 +10,7 @@ from qref.errors import QrefError, UnsupportedError
 from qref.launch import Device, grid_chunks, restricted
 from qref.numerics.dtypes import DType
 from qref_cuda.runtime import arrays
-from qref_cuda.runtime.arrays import DeviceArray
+from qref_cuda.runtime.arrays import DeviceArray, Stream
 from qref_cuda.runtime.compiler import Kernel
 from qref_cuda.runtime.driver import current_gpu
 from qref_cuda.runtime.functions import load
@@ -26,10 +26,11 @@ def device() -> Device:
 
 
 class Call:
-    """Host inputs give a host result. With any on the device, nothing is waited for.
+    """Host inputs give a host result. With any on the device, the result stays there.
 
     If an input is a torch tensor, so is the result, and the stream defaults to torch's current
-    one. torch is never imported: whoever has a tensor has imported it.
+    one; otherwise to the one that an input was written on. torch is never imported: whoever has a
+    tensor has imported it.
     """
 
     def __init__(self, inputs: Iterable[Any], out: Any, stream: Any) -> None:
@@ -41,21 +42,18 @@ class Call:
         self._stays_on_device = bool(on_device)
         self._torch_tensor = next((one for one in on_device if hasattr(one, "new_empty")), None)
         if stream is None and self._torch_tensor is not None:
-            stream = sys.modules["torch"].cuda.current_stream(self._torch_tensor.device)
-        self.stream = _stream_handle(stream)
+            stream = sys.modules["torch"].cuda.current_stream()
+        self._stream = arrays.producers_stream(on_device) if stream is None else Stream.of(stream)
 
     def read(self, array: Any, what: str) -> DeviceArray:
-        on_device = arrays.is_on_device(array)
-        self._held.append(arrays.view(array, what) if on_device else arrays.upload(array))
+        on_host = isinstance(array, np.ndarray)
+        self._held.append(arrays.upload(array) if on_host else arrays.view(array, what))
         return self._held[-1]
 
     def output(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
         """Where the result goes: the caller's `out`, checked, or new memory."""
-        if self._result is None and self._torch_tensor is not None:
-            torch_dtype = getattr(sys.modules["torch"], dtype.name)
-            self._result = self._torch_tensor.new_empty(shape, dtype=torch_dtype)
-        elif self._result is None:
-            self._result = arrays.allocate(shape, dtype, self.stream)
+        if self._result is None:
+            self._result = self._new_result(shape, dtype)
         out = arrays.view(self._result, "out")
         if (out.shape, out.dtype) != (shape, dtype):
             wanted, given = f"{dtype} {list(shape)}", f"{out.dtype} {list(out.shape)}"
@@ -67,14 +65,23 @@ class Call:
             raise QrefError("the rows of out overlap")
         return out
 
+    def _new_result(self, shape: tuple[int, ...], dtype: DType) -> Any:
+        if self._torch_tensor is None:
+            return arrays.allocate(shape, dtype, self._stream)
+        # torch reuses a block at once for the stream that it was made on, so that must be ours.
+        torch, handle = sys.modules["torch"], self._stream.handle
+        ours = torch.cuda.ExternalStream(handle) if handle else torch.cuda.default_stream()
+        with torch.cuda.stream(ours):
+            return self._torch_tensor.new_empty(shape, dtype=getattr(torch, dtype.name))
+
     def scratch(self, size: int, workspace: Any) -> int:
         """The address of `size` bytes: the caller's `workspace`, checked, or new memory."""
         if workspace is None:
-            self._held.append(arrays.allocate((size,), np.dtype(np.uint8), self.stream))
+            self._held.append(arrays.allocate((size,), np.dtype(np.uint8), self._stream))
             return self._held[-1].address
         given = arrays.view(workspace, "workspace")
-        if given.nbytes < size or given.strides is not None or given.address % 16:
-            raise QrefError(f"workspace must be {size} contiguous bytes or more, aligned to 16")
+        if given.nbytes < size or given.strides or given.address % 16 or given.read_only:
+            raise QrefError(f"workspace must be {size} writable, contiguous bytes, aligned to 16")
         return given.address
 
     def result(self) -> Any:
@@ -102,16 +109,7 @@ class Call:
         attributes = (overlap, int(early and self.device.arch >= 90))
         words = tuple(arguments)
         for chunk in grid_chunks(blocks, self.device):
-            layout = ((*chunk.size, 1), (*threads, 1), shared_bytes, self.stream)
+            layout = ((*chunk.size, 1), (*threads, 1), shared_bytes, self._stream.handle)
             config = ffi().new("launch_config *", (*layout, *attributes))
             all_words = (*chunk.first, *words)
             load(self.gpu, kernel, self.device.arch, len(all_words)).launch(config, all_words)
-
-
-def _stream_handle(stream: Any) -> int:
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1])
-    handle = getattr(stream, "cuda_stream", 0 if stream is None else stream)
-    if not isinstance(handle, int):
-        raise QrefError(f"stream must be a CUDA stream or its handle, not {type(stream).__name__}")
-    return handle

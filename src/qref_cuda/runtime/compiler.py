@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,14 +36,16 @@ def compile_kernel(kernel: Kernel, arch: int, ptx: bool = False) -> bytes:
     target = f"compute_{arch}" if ptx else f"sm_{arch}{'a' if arch == 90 else ''}"
     key = hashlib.sha256(f"{_toolchain_digest()} {kernel!r} {target}".encode()).hexdigest()
     cached = _cache_folder() / key
-    if not cached.exists():
-        image = _run_nvrtc(kernel, target)
+    with suppress(OSError):
+        return cached.read_bytes()
+    image = _run_nvrtc(kernel, target)
+    with suppress(OSError):  # without a writable cache, kernels are compiled once a process
         cached.parent.mkdir(parents=True, exist_ok=True)
         # Renamed into place, so that another process never reads half a file.
         with tempfile.NamedTemporaryFile(dir=cached.parent, delete=False) as partial:
             partial.write(image)
         Path(partial.name).replace(cached)
-    return cached.read_bytes()
+    return image
 
 
 def decoder_includes() -> str:

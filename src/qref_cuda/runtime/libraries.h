@@ -11,6 +11,7 @@ int cuDevicePrimaryCtxRetain(handle *context, int device);
 int cuCtxGetCurrent(handle *context);
 int cuCtxSetCurrent(handle context);
 int cuCtxGetDevice(int *device);
+int cuCtxSynchronize(void);
 int cuStreamSynchronize(address stream);
 
 typedef struct {

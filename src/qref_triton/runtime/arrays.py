@@ -60,7 +60,10 @@ def device_tensor(array: Any, role: str) -> torch.Tensor:
     here = torch_device()
     if not on_device(array):
         raise QrefError(f"{role} must be an array on {here}, not {type(array).__name__}")
-    tensor = array.detach() if isinstance(array, torch.Tensor) else torch.as_tensor(array)
+    try:
+        tensor = array.detach() if isinstance(array, torch.Tensor) else torch.as_tensor(array)
+    except TypeError as error:  # the CUDA array interface's read-only arrays, and its bfloat16
+        raise QrefError(f"torch cannot view {role}: {error}") from None
     if tensor.device != here:
         raise QrefError(f"{role} is on {tensor.device}, but kernels run on {here}")
     return tensor
