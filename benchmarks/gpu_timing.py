@@ -39,7 +39,7 @@ def require_same_bytes(tensor, expected, what):
         raise SystemExit(f"{what}: the bytes differ from the reference's")
 
 
-def seconds_per_run(run, synchronize=torch.cuda.synchronize, burst_seconds=0.01):
+def seconds_per_run(run, synchronize=torch.cuda.synchronize, burst_seconds=0.004):
     """The median of five bursts of back-to-back runs, by the host's clock."""
 
     def burst(count):

@@ -41,9 +41,10 @@ def test_kernels_compile_with_the_planned_shared_memory(arch, arithmetic):
     arithmetic = NATIVE[arch] if arithmetic == "native" else arithmetic
     names = itertools.islice(itertools.cycle(["q2_k", "iq3_s", "mxfp4", "q8_0"]), arch, None)
     rungs = ladder(plan_of("q4_k", arithmetic).arithmetic, Device.of_arch(f"sm_{arch}"))
-    for rung, format in zip(
-        rungs[:: 1 if arch in (75, 90) else 7], map(find_format, names), strict=False
-    ):
+    # Tiles of 64 tokens take ten seconds each, and differ from the others in loop counts alone.
+    kinds = {(rung.instruction, rung.tokens >= 64): rung for rung in rungs}
+    chosen = [rung for (_, large), rung in kinds.items() if arch == 90 or not large]
+    for rung, format in zip(chosen, map(find_format, names), strict=False):
         plan = plan_of(format, arithmetic, BFLOAT16 if arch == 80 else FLOAT16)
         for kernel in rung.kernels(plan, format, span_alignments(format)[-1], bulk=arch == 90):
             assert compile_kernel(kernel, arch).startswith(b"\x7fELF")

@@ -10,7 +10,9 @@ import qref
 import qref_triton
 from qref.formats import PlainFormat
 from qref.numerics import FLOATS, quiet_nan
+from qref_triton.ops.dequantize import decoding
 from qref_triton.runtime.arrays import download
+from qref_triton.runtime.weights import device_weights
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -93,22 +95,28 @@ def test_every_id_is_bad_in_a_table_without_rows():
     assert rows.shape == (2, 32) and rows.isnan().all()
 
 
-@pytest.mark.parametrize("skip", [0, 6])
-@pytest.mark.parametrize("format", ["q4_0", "q8_0", "tq2_0"])
-def test_every_load_holds_a_byte_of_the_tensor(monkeypatch, format, skip):
-    """Wide loads may reach past the data within an aligned word, which cannot fault."""
-    packed = random_tensor(format, (1, 1024)).parts["data"].reshape(-1)
-    data = torch.from_numpy(np.pad(packed, (skip, 0))).clone()[skip:]
-    w, overhangs = qref.QTensor(format, (1, 1024), {"data": data}), []
+@pytest.mark.parametrize("format", BLOCK_FORMATS, ids=str)
+def test_no_load_leaves_the_memory_of_the_weights(monkeypatch, format):
+    """What compute-sanitizer would say of one block in an allocation of just its size."""
+    w, loads = random_tensor(format, (1, format.block_size)), []
+    on_device = qref.QTensor(format, w.shape, {"data": torch.tensor(w.parts["data"])})
+    weights, out = device_weights(on_device), torch.empty(w.shape)
     stock = InterpreterBuilder.create_masked_load
 
     def load(builder, pointers, *rest):
-        size = pointers.get_element_ty().primitive_bitwidth // 8
-        starts = pointers.data.astype(np.int64) - data.data_ptr()
-        assert not (pointers.data % size).any()
-        overhangs.extend(np.maximum(-starts - size, starts - len(data)).flat)
+        loads.append((pointers.data, pointers.get_element_ty().primitive_bitwidth // 8))
         return stock(builder, pointers, *rest)
 
     monkeypatch.setattr(InterpreterBuilder, "create_masked_load", load)
-    qref_triton.dequantize(w)
-    assert max(overhangs) < 0
+    decoding(weights, out).run()
+    assert_same_bytes(download(out), qref.dequantize(w))
+    owned = [one.untyped_storage() for one in (weights.rows, weights.codebook) if one is not None]
+    for addresses, size in loads:
+        offsets = [(addresses.astype(np.int64) - one.data_ptr(), one.nbytes()) for one in owned]
+        inside = [(at >= 0) & (at + size <= length) for at, length in offsets]
+        assert np.any(inside, axis=0).all() and not (addresses % size).any()
+
+
+def test_a_prepared_weight_is_not_copied_again():
+    prepared = qref_triton.prepare(random_tensor("q4_0", (1, 32)))
+    assert device_weights(prepared).rows.data_ptr() == prepared.parts["data"].data_ptr()

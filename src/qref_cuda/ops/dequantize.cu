@@ -18,7 +18,8 @@ struct RowIds {
 
 // Bring a warp's packed bytes to shared memory, with one wide copy to a lane. Read in place, a
 // block takes a dozen narrow loads, and each holds a place in L1's queue until DRAM answers.
-template <int most_bytes> DEVICE const u8 *staged(const u8 *source, int bytes) {
+// `bytes` are wanted, and no more than `readable` may be touched.
+template <int most_bytes> DEVICE const u8 *staged(const u8 *source, int bytes, int readable) {
   constexpr int chunks = (most_bytes + 15 + 15) / 16;
   __shared__ Pack<u32, 4> shared[8][chunks];
   u8 *own = reinterpret_cast<u8 *>(shared[(threadIdx.y * blockDim.x + threadIdx.x) / 32]);
@@ -26,7 +27,7 @@ template <int most_bytes> DEVICE const u8 *staged(const u8 *source, int bytes) {
 #pragma unroll
   for (int first = 0; first < chunks; first += 32)
     if (int n = 16 * (first + lane()); n < lead + bytes)
-      copy_chunk(own + n, source - lead + n, min(16, lead + bytes - n));
+      copy_chunk(own + n, source - lead + n, min(16, lead + readable - n));
   end_copy_group();
   wait_for_copy_groups<0>();
   __syncwarp();
@@ -71,8 +72,11 @@ __global__ void __launch_bounds__(256)
   }
 
   const u8 *piece = w.row(source) + warp * bytes;
-  if constexpr (!Format::is_plain)
-    piece = staged<bytes>(piece, u32(width) / Format::block_size * Format::block_bytes);
+  if constexpr (!Format::is_plain) {
+    // The last chunk may be copied whole if the row goes on beyond it.
+    int own = u32(width) / Format::block_size * Format::block_bytes;
+    piece = staged<bytes>(piece, own, (warp + 1) * length < out.width ? own + 15 : own);
+  }
   if (regular && width == length) {
     decode_steps<Out, regular, steps>(format, piece, target, 8 * lane(), width);
   } else {

@@ -4,17 +4,18 @@
 
 // Copy the first `count` of 16 bytes and zero the rest; in the background, from Ampere on.
 DEVICE void copy_chunk(u8 *target, const u8 *source, u32 count = 16) {
-#if __CUDA_ARCH__ >= 800
-  asm volatile(
-      "cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(target)),
-      "l"(source), "r"(count));
-#else
   // Given plain loads, NVRTC 13.0 takes `source` for shared memory. __ldg names its space.
-  if (count == 16)
-    *reinterpret_cast<uint4 *>(target) = __ldg(reinterpret_cast<const uint4 *>(source));
-  else
+  if (count < 16) { // cp.async can zero the rest, but compute-sanitizer counts that as a read
+    *reinterpret_cast<uint4 *>(target) = {};
 #pragma unroll 1
-    for (u32 n = 0; n < 16; ++n) target[n] = n < count ? __ldg(source + n) : 0;
+    for (u32 n = 0; n < count; ++n) target[n] = __ldg(source + n);
+    return;
+  }
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(target)),
+               "l"(source));
+#else
+  *reinterpret_cast<uint4 *>(target) = __ldg(reinterpret_cast<const uint4 *>(source));
 #endif
 }
 

@@ -61,7 +61,8 @@ def load_pair(array: tensor, index: tensor, align: tl.constexpr, count: tl.const
 def _load_straddling(array: tensor, index: tensor, count: tl.constexpr) -> Pair:
     """Two aligned loads and a shift are faster than four or eight narrow loads.
 
-    Each load holds at least one byte of `array`, so it cannot touch another page.
+    Each load holds at least one byte of `array`, and `device_weights` sees that a word with one
+    byte of a tensor in it can be read whole.
     """
     skip = array.to(tl.int64).to(tl.int32) & 7
     start, next_start = _rounded_down(array), _rounded_down(array + 7)  # the same, if aligned

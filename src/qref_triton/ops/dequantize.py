@@ -19,7 +19,7 @@ from qref_triton.runtime.weights import Weights, device_weights
 from qref_triton.tiles import clamped, span
 
 # A thread takes the same octet of every row of a tile, so it works out where the bits are once.
-ROWS = tl.constexpr(4)
+_ROWS = 4
 COLUMNS = tl.constexpr(1024)
 
 # About how many values a multiprocessor works on at a time.
@@ -40,6 +40,7 @@ def dequantize_kernel(
     rows: tl.int64,
     width: tl.int64,
     ahead: tl.int64,
+    ROWS: tl.constexpr,
 ) -> None:
     """out [rows, width] = the stored rows `ids`, or the first `rows` if `ids` is None."""
     dtype: tl.constexpr = out.dtype.element_ty
@@ -81,10 +82,13 @@ def decoding(weights: Weights, out: torch.Tensor, ids: torch.Tensor | None = Non
     """The launch that fills `out` [rows, width]."""
     rows, width = out.shape
     ahead = ceil_div(_IN_FLIGHT * device().multiprocessors, max(width, 1))
+    # Four rows of 8-byte values take so many registers that the compiler loads them one by one.
+    height = 1 if weights.rows.itemsize == 8 else _ROWS
+    source = (*weights.arguments(), len(weights.rows), ids)
     return Launch(
         dequantize_kernel,
-        (ceil_div(width, COLUMNS.value), ceil_div(rows, ROWS.value)),
-        (*weights.arguments(), len(weights.rows), ids, Aligned(out), rows, Aligned(width), ahead),
+        (ceil_div(width, COLUMNS.value), ceil_div(rows, height)),
+        (*source, Aligned(out), rows, Aligned(width), ahead, height),
     )
 
 

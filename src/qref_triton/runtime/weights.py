@@ -67,7 +67,7 @@ def _stored_dtype(format: Format) -> torch.dtype:
 
 def _as_rows(w: QTensor, data: torch.Tensor, decoder: Decoder) -> torch.Tensor:
     own = torch_dtype(w.format.dtype) if isinstance(w.format, PlainFormat) else torch.uint8
-    if data.dtype not in (torch.uint8, own):
+    if data.dtype not in (torch.uint8, torch.int8, own):
         raise QrefError(f"{w.format} data must be uint8, not {data.dtype}")
     stored = _stored_dtype(w.format)
     row_bytes = w.format.row_bytes(w.width)
@@ -83,7 +83,22 @@ def _as_rows(w: QTensor, data: torch.Tensor, decoder: Decoder) -> torch.Tensor:
         )
     if data.data_ptr() % decoder.alignment or data.stride(0) * data.itemsize % decoder.alignment:
         raise QrefError(f"each row of {w.format} must be aligned to {decoder.alignment} bytes")
+    if isinstance(w.format, BlockFormat):
+        data = _ending_on_a_word(data)
     return data if data.dtype == stored else data.view(stored)
+
+
+def _ending_on_a_word(rows: torch.Tensor) -> torch.Tensor:
+    """Decoders load aligned words of 8 bytes, so the last byte's word must be ours to read.
+
+    Memory that ends inside one, which takes an odd handful of blocks, is copied.
+    """
+    storage = rows.untyped_storage()
+    end = rows[-1].data_ptr() + rows.shape[1]
+    if end + -end % 8 <= storage.data_ptr() + storage.nbytes():
+        return rows
+    padded = rows.new_empty(rows.numel() + -rows.numel() % 8)
+    return padded[: rows.numel()].view(rows.shape).copy_(rows)
 
 
 @cache

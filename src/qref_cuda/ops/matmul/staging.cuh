@@ -92,7 +92,7 @@ template <class Format, int rows, int alignment> struct Stage {
       u32 row = n / pitch_chunks;
       int offset = 16 * (n % pitch_chunks) - u32(u64(source(row))) % 16;
       int count = row < w.rows ? max(0, min(16, int(min(left, i64(span_bytes))) - offset)) : 0;
-      copy_chunk(shared + 16 * n, count ? source(row) + offset : w.data - u64(w.data) % 16, count);
+      copy_chunk(shared + 16 * n, source(row) + offset, count);
     }
   }
 
