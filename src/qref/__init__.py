@@ -2,31 +2,37 @@
 
 from qref import launch, numerics
 from qref.checkpoint import Checkpoint, load
-from qref.config import Glu, Norm, Rope, Scale, Scalings
+from qref.config import Glu, Norm, Rope, Router, Scale, Scalings
 from qref.conformance import check
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import Format, QTensor
+from qref.formats.bank import ExpertBank
 from qref.ops.activation import glu, scale, softcap
 from qref.ops.dequantize import dequantize, gather
+from qref.ops.experts import experts
 from qref.ops.matmul import matmul
 from qref.ops.norm import add_norm, norm
 from qref.ops.quantize import quantize
 from qref.ops.rope import rope
+from qref.ops.routing import route
 
 __all__ = [
     "Checkpoint",
+    "ExpertBank",
     "Format",
     "Glu",
     "Norm",
     "QTensor",
     "QrefError",
     "Rope",
+    "Router",
     "Scale",
     "Scalings",
     "UnsupportedError",
     "add_norm",
     "check",
     "dequantize",
+    "experts",
     "gather",
     "glu",
     "launch",
@@ -36,6 +42,7 @@ __all__ = [
     "numerics",
     "quantize",
     "rope",
+    "route",
     "scale",
     "softcap",
 ]

@@ -3,6 +3,7 @@
 from qref.config.glu import Glu
 from qref.config.norm import Norm
 from qref.config.rope import Rope
+from qref.config.router import Router
 from qref.config.scalings import Scale, Scalings
 
-__all__ = ["Glu", "Norm", "Rope", "Scale", "Scalings"]
+__all__ = ["Glu", "Norm", "Rope", "Router", "Scale", "Scalings"]
