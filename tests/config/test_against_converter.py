@@ -83,7 +83,7 @@ MODELS = {
     ),
     "qwen3": ("Qwen3ForCausalLM", {}),
     "qwen3_5": ("Qwen3_5ForCausalLM", rope(mrope_section=[11, 11, 10])),
-    "qwen3_moe": ("Qwen3MoeForCausalLM", {}),
+    "qwen3_moe": ("Qwen3MoeForCausalLM", {"norm_topk_prob": True}),
     "qwen3_next": ("Qwen3NextForCausalLM", {}),
     "qwen3_vl": (
         "Qwen3VLForConditionalGeneration",
@@ -93,9 +93,13 @@ MODELS = {
     "stablelm": ("StableLmForCausalLM", {}),
     "starcoder2": ("Starcoder2ForCausalLM", {}),
 }
+ROUTED = [n for n in MODELS if "moe" in n or "deepseek" in n]
+ROUTED += ["gpt_oss", "llama4", "minimax_m2", "qwen3_next"]
 # What published configs have, and the converter asks for, but transformers does not write.
 _BESIDE = {
+    "deepseek_v3": {"scoring_func": "sigmoid"},
     "gpt_neox": {"rotary_pct": 0.25},
+    "minimax_m2": {"scoring_func": "sigmoid"},
     "qwen3_5": {"mtp_num_hidden_layers": 1},
     "qwen3_next": {"mtp_num_hidden_layers": 1},
 }
@@ -140,6 +144,16 @@ def test_both_files_give_one_model(name, folders):
 
     original, converted = (qref.Norm.from_config(c) for c in (config, checkpoint))
     assert converted == qref.Norm(kind=original.kind, eps=float(np.float32(original.eps)))
+
+
+@pytest.mark.parametrize("name", ROUTED)
+def test_both_files_give_one_router(name, folders):
+    sources = folders[name], qref.load(folders[name] / "model.gguf")
+    original, converted = map(qref.Router.from_config, sources)
+    if name == "+granitemoe":  # llama.cpp takes the softmax first, and normalizes
+        original = replace(original, choose_first=False, normalize=True)
+    guard = {"eps": 0, "floor": 2**-14 if original.normalize else 0}
+    assert converted == replace(original, **guard, scale=float(np.float32(original.scale)))
 
 
 def check_rope(name, original, converted):

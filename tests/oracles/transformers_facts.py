@@ -21,7 +21,8 @@ _FRACTION = "partial_rotary_factor"
 
 def _keys_read():
     code = "".join(path.read_text() for path in FOLDER.glob("*.py"))
-    table = re.sub(r'families = ("""[^"]*"""|".*")', "", (FOLDER / "huggingface.toml").read_text())
+    table = "".join(path.read_text() for path in FOLDER.glob("huggingface*.toml"))
+    table = re.sub(r'families = ("""[^"]*"""|".*")', "", table)
     words = {*re.findall(r'"(\w+)"', code), *re.findall(r"\w+", re.sub("#.*", "", table))}
     return words - {"rope_theta", "rope_parameters", _FRACTION} | {"qk_nope_head_dim"}
 

@@ -55,6 +55,13 @@ class Router(fields.Convention):
             self._refuse(_GROUPING, "with one group")
         self._check_counts()
 
+    @staticmethod
+    def from_config(config: object, *, layer: int | None = None) -> "Router":
+        """The router of a model's expert layers, from its config."""
+        from qref.config.reading.router import router_from  # which imports this module
+
+        return router_from(config, layer)
+
     def _check_counts(self) -> None:
         if self.experts > MAX_EXPERTS:
             raise QrefError(f"Router.experts is {self.experts}, past the limit of {MAX_EXPERTS}")

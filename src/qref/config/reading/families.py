@@ -50,10 +50,13 @@ class Family:
 
     scalings: Rule = field(default_factory=dict)  # fields of Scalings
 
+    router: Rule = field(default_factory=dict)  # fields of Router
+    accepted: Mapping[str, list[Any]] = field(default_factory=dict)  # key -> values it is right for
+
 
 @cache
 def rules(table: str) -> dict[str, list[Rule]]:
-    """Each family's rules in "huggingface" or "gguf", in order. A later one overrides."""
+    """Each family's rules in one of the TOML tables, in order. A later one overrides."""
     found: dict[str, list[Rule]] = {}
     for rule in tomllib.loads(_text(f"{table}.toml"))["rule"]:
         for name in rule.pop("families").split():

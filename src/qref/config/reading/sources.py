@@ -71,7 +71,7 @@ def _hugging_face(config: Mapping[str, Any]) -> Settings:
         name = facts["wrappers"][name]
     family = Family(defaults=facts["defaults"].get(name, {}))
     settings = Settings(name, family, config, prefix, facts["spellings"].get(name, {}))
-    return _with_family(settings, "huggingface", f"{prefix}model_type")
+    return with_family(settings, "huggingface", f"{prefix}model_type")
 
 
 def _check_outer_rope(
@@ -95,10 +95,10 @@ def _gguf(metadata: Mapping[str, Any], tensors: Mapping[str, Any] | None) -> Set
         if key.startswith(f"{name}.")
     }
     settings = Settings(name, Family(), values, f"{name}.", is_gguf=True, tensors=tensors)
-    return _with_family(settings, "gguf", _ARCHITECTURE)
+    return with_family(settings, "gguf", _ARCHITECTURE)
 
 
-def _with_family(settings: Settings, table_name: str, key: str) -> Settings:
+def with_family(settings: Settings, table_name: str, key: str) -> Settings:
     known = rules(table_name)
     if settings.name not in known:
         nearest = difflib.get_close_matches(settings.name[:100], known, n=1)
