@@ -119,6 +119,7 @@ CAUGHT_BY = {
     "int16-pair-saturation": ["iq4_*/int8/full-scale"],
     "q8_1-sum-overflows": ["*/int8/large-block-sum"],
     "f16-accumulator": ["*/*/large-total"],
+    "tf32-operands": ["*/ieee/float32-bits*"],
     "grid-floor-division": ["q4_k/*/columns-96"],
     "smem-over-limit-silent": ["q4_k/*/whole-tiles", "q4_k/ieee/many-rows"],
 }

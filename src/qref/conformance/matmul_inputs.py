@@ -149,6 +149,14 @@ def one_hot(format: Format, generator: Generator) -> Arguments:
     return {"x": np.diag(127 * _exact_columns(w)).astype(FLOAT16), "w": w}
 
 
+def full_significands(format: Format, generator: Generator, *, rows: int) -> Arguments:
+    """One float32 to a row of x, so that no sum hides the loss of its last bits."""
+    w = _dyadic_weight(format, generator, 5, 256)
+    x, columns = np.zeros((rows, 256), FLOAT32), np.flatnonzero(_exact_columns(w))
+    x[np.arange(rows), np.resize(columns, rows)] = _activations(generator, rows, dtype=FLOAT32)
+    return {"x": x, "w": w}
+
+
 def large_total(format: Format, generator: Generator) -> Arguments:
     """256 equal weights of magnitude 1 or more, under activations of 300."""
     if isinstance(format, PlainFormat):

@@ -117,6 +117,10 @@ def _basics(arithmetic: str) -> Iterator[_Recipe]:
     yield _sized("one-row", "One row, as in decoding a token, over several segments.", 1, 37, width)
     yield _sized("few-rows", "A small batch.", 5, 19, 256)
     yield _sized("many-rows", "A batch for the tiled kernel, filling no tile.", 67, 35, 512)
+    if arithmetic == "ieee":
+        for name, rows in (("float32-bits", 5), ("float32-bits-many-rows", 67)):
+            make = partial(inputs.full_significands, rows=rows)
+            yield _Recipe(name, "Activations that need all of float32's 24 bits.", make)
 
 
 def _sizes(format: Format) -> Iterator[_Recipe]:

@@ -9,8 +9,9 @@ from qref.arguments.matmul import plan_matmul
 from qref.conformance.case import Kernel, Mistake
 from qref.formats import BlockFormat, PlainFormat, QTensor, ScaledCodes, all_formats
 from qref.formats.tensor import host_bytes, select
-from qref.numerics import FLOAT16, FLOAT32, Array, cast
+from qref.numerics import FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.numerics.int8 import INT8_BLOCK, quantize_activations
+from qref.ops.dequantize import dequantize
 from qref.ops.matmul import matmul
 
 _EVERY_FORMAT = tuple(format.name for format in all_formats())
@@ -101,6 +102,15 @@ def _float16_running_sum(x: Array, w: QTensor, **precision: Any) -> Array:
     return total
 
 
+def _tf32_operands(x: Array, w: QTensor, **precision: Any) -> Array:
+    def cut(values: Array) -> Array:
+        return (bits_of(cast(values, FLOAT32)) & 0xFFFF_E000).view(FLOAT32)
+
+    if precision.get("arithmetic", "ieee") != "ieee":
+        return matmul(x, w, dtype=FLOAT32, **precision)
+    return matmul(cut(x), cut(dequantize(w, precision.get("compute_dtype", FLOAT32))))
+
+
 def _whole_tiles_only(x: Array, w: Any, **options: Any) -> Array:
     out = matmul(x, w, **options)
     out[..., out.shape[-1] // 64 * 64 :] = 0
@@ -160,6 +170,15 @@ MISTAKES = (
         source="https://github.com/ggml-org/llama.cpp/pull/13607",
         subjects=_EVERY_FORMAT,
         kernels={"matmul": _in_each_product(_float16_running_sum)},
+    ),
+    Mistake(
+        "tf32-operands",
+        wrong="float32 operands go through tensor cores as TF32, which keeps 10 fraction bits.",
+        symptom="Three digits where seven are due, often only in the kernel for many rows.",
+        fix='Ask for true float32: in Triton, tl.dot(a, b, input_precision="ieee").',
+        source="https://triton-lang.org/main/python-api/generated/triton.language.dot.html",
+        subjects=_EVERY_FORMAT,
+        kernels={"matmul": _in_each_product(_tf32_operands)},
     ),
     Mistake(
         "smem-over-limit-silent",
