@@ -85,5 +85,5 @@ def test_bad_device_arguments_are_refused(backend):
 def test_a_torch_tensor_on_the_host_is_refused(backend):
     w = random_tensor("q4_0", (2, 64))
     on_host = qref.QTensor(w.format, w.shape, {"data": torch.tensor(w.parts["data"])})
-    with pytest.raises(qref.QrefError, match="Tensor|on cpu"):
+    with pytest.raises(qref.QrefError, match=r"Tensor|on cpu"):
         backend.dequantize(on_host)

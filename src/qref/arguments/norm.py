@@ -4,12 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
-
 from qref.arguments.arrays import companion, constant, convention, float_array, result_dtype
 from qref.config import Norm
 from qref.errors import QrefError
-from qref.numerics.dtypes import DType
+from qref.numerics.dtypes import DType, float_info
 
 MAX_GROUP_SIZE = 2**24  # the mean divides by it as a float32
 
@@ -59,7 +57,9 @@ def plan_norm(
     if gate is not None:
         companion("gate", gate, "x", shape)
     residual_dtype = None if residual is None else companion("residual", residual, "x", shape)
-    clamps = residual_dtype is not None and norm.residual == "clamped"
+    limit = math.inf
+    if residual_dtype is not None and norm.residual == "clamped":
+        limit = float(float_info(residual_dtype).max)
     return NormPlan(
         norm=norm,
         shape=shape,
@@ -69,7 +69,7 @@ def plan_norm(
         weight_groups=_weight_groups(weight, bias, norm, shape, group_size),
         eps=constant(norm.eps),
         weight_offset=constant(norm.weight_offset),
-        residual_limit=float(ml_dtypes.finfo(residual_dtype).max) if clamps else math.inf,
+        residual_limit=limit,
         residual_dtype=residual_dtype,
     )
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from qref.conformance.case import Bound
-from qref.conformance.numbers import float_info
 from qref.numerics import Array, bits_of
+from qref.numerics.dtypes import float_info
 
 
 class Verdict(StrEnum):

@@ -1,22 +1,14 @@
 """Ordinary and awkward numbers of each type, made from their bits and never by rounding."""
 
-from typing import Any
-
-import ml_dtypes
 import numpy as np
 
 from qref.conformance.generator import Generator
 from qref.numerics import FLOATS, Array, bits_of
-from qref.numerics.dtypes import DType
+from qref.numerics.dtypes import DType, float_info
 
 
 def from_bits(bits: object, dtype: DType) -> Array:
     return np.array(bits, np.uint64).astype(f"u{dtype.itemsize}").view(dtype)
-
-
-def float_info(dtype: DType) -> "np.finfo[Any]":
-    """`np.finfo`, for the types of ml_dtypes too."""
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def _widths(dtype: DType) -> tuple[int, int]:

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from qref.conformance.numbers import float_info
 from qref.conformance.result import Pattern
 from qref.conformance.wording import listed, number, runs, span
 from qref.numerics import FLOATS, Array, bits_of, cast
+from qref.numerics.dtypes import float_info
 
 # Fewer distinct values than this could share a ratio or a difference by chance.
 _ENOUGH = 4

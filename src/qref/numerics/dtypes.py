@@ -24,11 +24,17 @@ def as_dtype(dtype: Any) -> DType:
         dtype = str(dtype).removeprefix("torch.")
     try:
         resolved: DType = np.dtype(dtype)
-    except (TypeError, ValueError):
-        raise QrefError(f"{dtype!r} is not a dtype") from None
+    except (TypeError, ValueError, SyntaxError):
+        what = repr(dtype) if isinstance(dtype, str) else f"a {type(dtype).__name__}"
+        raise QrefError(f"{what} is not a dtype") from None
     return resolved
 
 
 def bits_of(values: Array) -> Array:
     """The same memory as unsigned integers, in which -0 differs from +0 and NaN equals itself."""
     return values.view(f"u{values.dtype.itemsize}")
+
+
+def float_info(dtype: DType) -> "np.finfo[Any]":
+    """`np.finfo`, for the types of ml_dtypes too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]

@@ -43,7 +43,7 @@ def route(
     listed = None if table is None or token_ids is None else _look_up(table, token_ids, router)
 
     ids = np.empty((plan.tokens, router.top_k), np.int32)
-    weights = np.empty(ids.shape, np.float32)
+    weights: Array = np.empty(ids.shape, np.float32)
     for rows in row_slices(*logits.shape):
         given = None if listed is None else listed[rows]
         ids[rows], weights[rows] = _choose(cast(logits[rows], FLOAT32), bias, given, plan)

@@ -11,9 +11,8 @@ from typing import TypeAlias
 import numpy as np
 
 from qref.conformance.case import Bound
-from qref.conformance.numbers import float_info
 from qref.numerics import FLOAT32, Array
-from qref.numerics.dtypes import DType
+from qref.numerics.dtypes import DType, float_info
 
 ROUNDOFF = 2.0**-24  # the relative error of a float32 operation
 LEAST_NORMAL = 2.0**-126

@@ -7,10 +7,10 @@ import numpy as np
 
 from qref.arguments.matmul import MatmulPlan, plan_matmul
 from qref.conformance.case import Bound, Call
-from qref.conformance.numbers import float_info
 from qref.formats import BlockFormat, QTensor, ScaledCodes
 from qref.formats.tensor import host_bytes, select
 from qref.numerics import FLOAT32, Array, TensorCore, cast
+from qref.numerics.dtypes import float_info
 from qref.numerics.int8 import INT8_BLOCK
 from qref.ops.dequantize import dequantize
 
