@@ -111,7 +111,7 @@ def report(times, backends):
             best = [max(ratios) for ratios in zip(*own, strict=True)]
             print(
                 f"{name}, best of its arithmetics for each weight: "
-                f"geometric mean {geometric_mean(best):.2f}, least {min(best):.2f}"
+                f"geometric mean {geometric_mean(best):.3f}, least {min(best):.3f}"
             )
 
 
