@@ -79,7 +79,7 @@ def _angles(gpu: Gpu, table: RopeTable, positions: DeviceArray) -> tuple[int, ..
     if gpu not in copies:
         copies[gpu] = [upload(table.frequencies), upload(table.axes)]
     frequencies, axes = (array.address for array in copies[gpu])
-    strides = value_strides(positions, "positions") or (positions.shape[-1], 1)
+    strides = value_strides(positions) or (positions.shape[-1], 1)
     return (
         *(positions.address, strides[0], strides[-1]),
         *(frequencies, axes if len(positions.shape) == 2 else 0),

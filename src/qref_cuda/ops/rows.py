@@ -6,14 +6,12 @@ from dataclasses import astuple, fields
 from functools import cache
 from typing import Any, NamedTuple
 
-from qref.errors import QrefError
 from qref.launch import ceil_div
 from qref.launch.rows import RowLayout, next_power_of_two, require_distinct, row_layout
 from qref.numerics.dtypes import DType
 from qref_cuda.formats import element_type
-from qref_cuda.runtime import arrays
 from qref_cuda.runtime.arrays import DeviceArray
-from qref_cuda.runtime.call import Call
+from qref_cuda.runtime.call import Call, writable
 
 _BYTES_IN_FLIGHT = 64  # what each thread asks of memory before it waits
 _FEWEST_LANES = 4  # narrower rows are not worth kernels of their own
@@ -29,7 +27,7 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, array: DeviceArray, what: str, width: int) -> "Rows":
-        layout = row_layout(what, array.shape, value_strides(array, what), width)
+        layout = row_layout(what, array.shape, value_strides(array), width)
         return cls(array.address, layout, array.dtype)
 
     @property
@@ -49,16 +47,9 @@ class RowCall(Call):
 
     def target(self, out: Any, shape: tuple[int, ...], dtype: DType, width: int) -> Rows:
         """Where the next result goes: the caller's `out`, checked, or new memory."""
-        if out is None:
-            seen = self.output(shape, dtype)
-            out, self._result = self._result, None
-        else:
-            seen = arrays.view(out, "out")
-            if (seen.shape, seen.dtype) != (shape, dtype):
-                raise QrefError(
-                    f"out must be {dtype} {list(shape)}, not {seen.dtype} {list(seen.shape)}"
-                )
-            require_distinct(shape, seen.strides)
+        out = self._new_result(shape, dtype) if out is None else out
+        seen = writable(out, shape, dtype)
+        require_distinct(shape, seen.strides)
         self._results.append(out)
         return Rows.of(seen, "out", width)
 
@@ -66,10 +57,8 @@ class RowCall(Call):
         return [one if self._stays_on_device else one.numpy() for one in self._results]
 
 
-def value_strides(array: DeviceArray, what: str) -> tuple[int, ...] | None:
+def value_strides(array: DeviceArray) -> tuple[int, ...] | None:
     size = array.dtype.itemsize
-    if any(offset % size for offset in (array.address, *(array.strides or ()))):
-        raise QrefError(f"the values of {what} must be aligned to {size} bytes")
     return None if array.strides is None else tuple(stride // size for stride in array.strides)
 
 

@@ -54,12 +54,7 @@ class Call:
         """Where the result goes: the caller's `out`, checked, or new memory."""
         if self._result is None:
             self._result = self._new_result(shape, dtype)
-        out = arrays.view(self._result, "out")
-        if (out.shape, out.dtype) != (shape, dtype):
-            wanted, given = f"{dtype} {list(shape)}", f"{out.dtype} {list(out.shape)}"
-            raise QrefError(f"out must be {wanted}, not {given}")
-        if out.read_only:
-            raise QrefError("out is read-only")
+        out = writable(self._result, shape, dtype)
         rows = out.matrix("out")
         if rows.rows > 1 and abs(rows.pitch) < rows.width * dtype.itemsize:
             raise QrefError("the rows of out overlap")
@@ -113,3 +108,13 @@ class Call:
             config = ffi().new("launch_config *", (*layout, *attributes))
             all_words = (*chunk.first, *words)
             load(self.gpu, kernel, self.device.arch, len(all_words)).launch(config, all_words)
+
+
+def writable(out: Any, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+    """A caller's `out`, if it can take a result of this shape and dtype."""
+    seen = arrays.view(out, "out")
+    if (seen.shape, seen.dtype) != (shape, dtype):
+        raise QrefError(f"out must be {dtype} {list(shape)}, not {seen.dtype} {list(seen.shape)}")
+    if seen.read_only:
+        raise QrefError("out is read-only")
+    return seen
