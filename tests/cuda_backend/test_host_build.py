@@ -43,7 +43,7 @@ def decode_on_host(tmp_path_factory):
     library = ffi.dlopen(str(built))
 
     def decode(w, dtype):
-        name = getattr(w.format, "codebook", None)
+        name = w.format.codebook
         table = ffi.from_buffer(codebook(name)) if name else ffi.NULL
         out = np.empty(w.shape, dtype)
         function = getattr(library, f"{decoder_type(w.format)}_{element_type(dtype)}")

@@ -1,5 +1,6 @@
 """What it takes to declare a format: its fields, and a function from fields to numbers."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ class Format(ABC):
     ggml_type: int
     block_size: int
     fields: tuple[Field, ...]
+    codebook: str | None = dataclasses.field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return f"<Format {self.name}>"
@@ -112,7 +114,6 @@ class BlockFormat(Format):
     """A format whose values are integers times scales. They are defined in float32."""
 
     decode: Callable[[Array], ScaledCodes]
-    codebook: str | None = None
     # Finite float32 [blocks, block_size] -> each field [blocks, count], floats not yet narrowed.
     encode: Callable[[Array], dict[str, Array]] | None = None
 

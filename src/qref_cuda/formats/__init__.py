@@ -7,7 +7,7 @@ import numpy as np
 
 from qref.arguments.decoding import require_qtensor
 from qref.errors import QrefError
-from qref.formats import BlockFormat, Format, PlainFormat, QTensor
+from qref.formats import Format, PlainFormat, QTensor
 from qref.formats.codebooks import codebook
 from qref.formats.tensor import host_bytes
 from qref.numerics.dtypes import DType
@@ -69,7 +69,7 @@ def packed_rows(call: Call, w: QTensor) -> Matrix:
 
 def codebook_address(call: Call, format: Format) -> int:
     """The one member of a decoder: where its table is, or 0."""
-    name = format.codebook if isinstance(format, BlockFormat) else None
+    name = format.codebook
     return 0 if name is None else _uploaded_codebook(call.gpu, name).address
 
 

@@ -48,7 +48,7 @@ def device_weights(w: QTensor) -> Weights:
         rows = _as_rows(w, tensor, decoder)
     except QrefError as error:
         raise type(error)(*w.error(str(error)).args) from None
-    table = w.format.codebook if isinstance(w.format, BlockFormat) else None
+    table = w.format.codebook
     return Weights(rows, _codebook(table, here) if table else None, decoder)
 
 

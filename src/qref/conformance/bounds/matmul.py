@@ -6,6 +6,7 @@ A call's `arithmetic` and `compute_dtype` declare its precision. The order of it
 import numpy as np
 
 from qref.arguments.matmul import MatmulPlan, plan_matmul
+from qref.conformance.bounds.estimate import ROUNDOFF
 from qref.conformance.case import Bound, Call
 from qref.formats import BlockFormat, QTensor, ScaledCodes
 from qref.formats.tensor import host_bytes, select
@@ -14,7 +15,6 @@ from qref.numerics.dtypes import float_info
 from qref.numerics.int8 import INT8_BLOCK
 from qref.ops.dequantize import dequantize
 
-_ROUNDOFF = 2.0**-24  # the relative error of a float32 operation
 _LEAST = 2.0**-149  # the least positive float32
 
 # Beside K additions, a term may meet these roundings: its product, three scales, its
@@ -50,7 +50,7 @@ def _bound(x: Array, w: QTensor, bias: Array, plan: MatmulPlan) -> Bound:
     x_size, w_size = np.abs(activations) + x_error, _weight_sizes(w)
     from_operands = x_error @ w_size.T + x_size @ w_error.T
 
-    w_size, roundoff = w_size + w_error, _ROUNDOFF
+    w_size, roundoff = w_size + w_error, ROUNDOFF
     if isinstance(model := plan.arithmetic, TensorCore):
         # At worst a product has a step to itself, which cuts it, the accumulator and their sum.
         roundoff = 2 * 2.0**-model.fraction_bits + 2.0**-model.result_bits
@@ -76,7 +76,7 @@ def _activation_error(x: Array, plan: MatmulPlan) -> Array:
     largest = sizes.max(axis=1, keepdims=True)
     # The nearest code is at most half a step away, and no further than the code 0. The scale,
     # its reciprocal and the quotient are rounded, and 127 steps of a subnormal scale fall short.
-    error = np.minimum(largest / 254, sizes) + 4 * _ROUNDOFF * largest + 64 * _LEAST
+    error = np.minimum(largest / 254, sizes) + 4 * ROUNDOFF * largest + 64 * _LEAST
     return np.asarray(error).reshape(x.shape)
 
 

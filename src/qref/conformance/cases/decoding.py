@@ -22,14 +22,12 @@ from qref.conformance.calling import call_kernel
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
 from qref.conformance.provenance import explain_element, explain_misreading
+from qref.conformance.recipes import MANY
 from qref.formats import BlockFormat, Format, PlainFormat, QTensor, all_formats
 from qref.formats.codebooks import codebook
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of
 from qref.numerics.dtypes import DType
 from qref.ops.dequantize import dequantize, gather
-
-# More than a grid's y or z axis can count, and no multiple of any tile.
-_MANY = 65_539
 
 
 def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
@@ -118,7 +116,7 @@ def _dequantize_recipes(format: Format) -> Iterator[_Recipe]:
         purpose = "More than 65,535 rows, in which each float16 scale takes every bit pattern."
         yield _Recipe("many-rows", purpose, partial(_every_float16_scale, format), large=True)
     else:
-        yield shaped("many-rows", "More than 65,535 rows.", _MANY, step, large=True)
+        yield shaped("many-rows", "More than 65,535 rows.", MANY, step, large=True)
 
 
 def _strided(format: Format, generator: Generator) -> QTensor:
@@ -272,11 +270,11 @@ def _gather_recipes(format: Format) -> Iterator[_Recipe]:
         return _strided(format, generator), np.array([4, 1, 0, 1, 3, 1], np.int64)[::2]
 
     def high_ids(generator: Generator) -> tuple[QTensor, Array]:
-        ids = np.array([65_535, 0, 32_768, 65_536, 255, _MANY - 1, 256, 32_767], np.int64)
-        return ordinary_tensor(format, generator, _MANY, step), ids
+        ids = np.array([65_535, 0, 32_768, 65_536, 255, MANY - 1, 256, 32_767], np.int64)
+        return ordinary_tensor(format, generator, MANY, step), ids
 
     def many_ids(generator: Generator) -> tuple[QTensor, Array]:
-        return ordinary_tensor(format, generator, 251, step), generator.integers(0, 251, _MANY)
+        return ordinary_tensor(format, generator, 251, step), generator.integers(0, 251, MANY)
 
     yield rows("one-id", "One row from the middle of a table.", [4])
     yield rows("shuffled", "Every row once, out of order.", [10, 3, 7, 0, 9, 1, 5, 8, 2, 6, 4])

@@ -15,6 +15,7 @@ from qref.conformance import matmul_inputs as inputs
 from qref.conformance.bounds.matmul import matmul_bounds
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
+from qref.conformance.recipes import MANY
 from qref.formats import BlockFormat, Format, all_formats
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, TENSOR_CORES
 from qref.numerics.dtypes import DType
@@ -22,9 +23,6 @@ from qref.ops.matmul import matmul
 
 _IN_FULL = ("q4_k", "q8_0", "q6_k", "iq3_s", "f16")
 _ON_EVERY_TENSOR_CORE = ("q4_k", "f16")
-
-# More than a grid's y or z axis can count, and no multiple of any tile.
-_MANY = 65_539
 
 
 def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
@@ -97,8 +95,8 @@ def _recipes(format: Format, arithmetic: str) -> Iterator[_Recipe]:
         yield from _dtypes(arithmetic)
         yield from _values(arithmetic)
         if format.block_size <= 32:  # with K = 256, these would take the reference seconds each
-            yield _sized("many-many-rows", "More than 65,535 rows of x.", _MANY, 2, 32, large=True)
-            yield _sized("many-many-columns", "N is past 65,535.", 2, _MANY, 32, large=True)
+            yield _sized("many-many-rows", "More than 65,535 rows of x.", MANY, 2, 32, large=True)
+            yield _sized("many-many-columns", "N is past 65,535.", 2, MANY, 32, large=True)
 
 
 def _sized(name: str, purpose: str, *shape: int, large: bool = False, **details: Any) -> _Recipe:

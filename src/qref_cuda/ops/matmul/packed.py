@@ -154,5 +154,5 @@ def span_alignments(format: Format) -> list[int]:
 
 
 def _codebook_bytes(format: Format) -> int:
-    name = format.codebook if isinstance(format, BlockFormat) else None
+    name = format.codebook
     return 0 if name is None else codebook(name).nbytes
