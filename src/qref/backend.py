@@ -1,15 +1,18 @@
 """What a backend provides, and how one is found."""
 
 from importlib.metadata import entry_points
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
-from qref.config import Glu, Norm, Rope, Scale
+from qref.config import Glu, Norm, Rope, Router, Scale
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import QTensor
+from qref.formats.bank import ExpertBank
 from qref.launch import Device
 from qref.numerics import TensorCore
 
 _ENTRY_POINTS = "qref.backends"
+
+Preparable = TypeVar("Preparable", QTensor, ExpertBank)
 
 
 class Backend(Protocol):
@@ -23,8 +26,8 @@ class Backend(Protocol):
     def device(self) -> Device:
         """Where kernels will run. Without a GPU, `UnsupportedError` says what is missing."""
 
-    def prepare(self, w: QTensor) -> QTensor:
-        """The same tensor on the device."""
+    def prepare(self, w: Preparable) -> Preparable:
+        """The same tensor on the device, or the same bank with its weights and biases there."""
 
     def dequantize(
         self, w: QTensor, dtype: object = None, *, out: Any = None, stream: Any = None
@@ -138,6 +141,63 @@ class Backend(Protocol):
         stream: Any = None,
     ) -> Any:
         """See `qref.scale`."""
+
+    def route(
+        self,
+        logits: Any,
+        router: Router,
+        bias: Any = None,
+        token_ids: Any = None,
+        *,
+        table: Any = None,
+        expert_scale: Any = None,
+        dtype: object = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> tuple[Any, Any]:
+        """See `qref.route`. `out` is a pair, like the result. A capacity is `UnsupportedError`.
+
+        On the device, a bad token id or table entry gives what a NaN logit gives.
+        """
+
+    def experts(
+        self,
+        x: Any,
+        ids: Any,
+        weights: Any,
+        bank: ExpertBank,
+        glu: Glu | None = None,
+        *,
+        weight_input: bool = False,
+        shared: ExpertBank | None = None,
+        shared_glu: Glu | None = None,
+        shared_logits: Any = None,
+        arithmetic: str | TensorCore = "ieee",
+        compute_dtype: object = None,
+        dtype: object = None,
+        out: Any = None,
+        stream: Any = None,
+        workspace: Any = None,
+    ) -> Any:
+        """See `qref.experts`. On the device, a bad id makes its token's row NaN."""
+
+    def experts_workspace(
+        self,
+        x: Any,
+        ids: Any,
+        weights: Any,
+        bank: ExpertBank,
+        glu: Glu | None = None,
+        *,
+        weight_input: bool = False,
+        shared: ExpertBank | None = None,
+        shared_glu: Glu | None = None,
+        shared_logits: Any = None,
+        arithmetic: str | TensorCore = "ieee",
+        compute_dtype: object = None,
+        dtype: object = None,
+    ) -> int:
+        """How many bytes of `workspace` are enough for that call of `experts`."""
 
     def native_arithmetic(self) -> str:
         """The fastest arithmetic for 16-bit operands that the device is seen to follow."""

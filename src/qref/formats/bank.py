@@ -1,5 +1,6 @@
 """The weights of a layer's experts, stacked and still packed. See `spec/experts.md`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,6 +65,12 @@ class ExpertBank:
     def projection(self, name: str) -> tuple[Any, Any]:
         """A weight and its bias."""
         return getattr(self, name), getattr(self, f"{name}_bias")
+
+    def map(self, function: Callable[[Any], Any]) -> "ExpertBank":
+        """The bank with `function` applied to each weight and bias that it has."""
+        names = (each for name in self.names for each in (name, f"{name}_bias"))
+        present = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return replace(self, **{name: function(value) for name, value in present.items()})
 
     def fused(self, *, interleaved: bool = False) -> "ExpertBank":
         """The same bank with gate and up joined within each expert. Rows are copied as bytes."""
