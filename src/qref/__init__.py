@@ -2,12 +2,13 @@
 
 from qref import launch, numerics
 from qref.checkpoint import Checkpoint, load
-from qref.config import Glu, Norm, Rope, Router, Scale, Scalings
+from qref.config import Attention, Glu, Norm, Rope, Router, Scale, Scalings
 from qref.conformance import check
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import Format, QTensor
 from qref.formats.bank import ExpertBank
 from qref.ops.activation import glu, scale, softcap
+from qref.ops.attention import attention
 from qref.ops.dequantize import dequantize, gather
 from qref.ops.experts import experts
 from qref.ops.matmul import matmul
@@ -17,6 +18,7 @@ from qref.ops.rope import rope
 from qref.ops.routing import route
 
 __all__ = [
+    "Attention",
     "Checkpoint",
     "ExpertBank",
     "Format",
@@ -30,6 +32,7 @@ __all__ = [
     "Scalings",
     "UnsupportedError",
     "add_norm",
+    "attention",
     "check",
     "dequantize",
     "experts",

@@ -3,11 +3,13 @@
 from importlib.metadata import entry_points
 from typing import Any, Protocol, TypeVar, cast
 
-from qref.config import Glu, Norm, Rope, Router, Scale
+from qref.arguments.attention import AttentionPlan
+from qref.config import Attention, Glu, Norm, Rope, Router, Scale
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import QTensor
 from qref.formats.bank import ExpertBank
 from qref.launch import Device
+from qref.launch.ladder import RungReport
 from qref.numerics import TensorCore
 
 _ENTRY_POINTS = "qref.backends"
@@ -199,6 +201,49 @@ class Backend(Protocol):
     ) -> int:
         """How many bytes of `workspace` are enough for that call of `experts`."""
 
+    def attention(
+        self,
+        q: Any,
+        k: Any,
+        v: Any,
+        attention: Attention | None = None,
+        *,
+        query_starts: Any = None,
+        key_lengths: Any = None,
+        page_table: Any = None,
+        sinks: Any = None,
+        arithmetic: str | TensorCore = "ieee",
+        compute_dtype: object = None,
+        dtype: object = None,
+        out: Any = None,
+        stream: Any = None,
+        workspace: Any = None,
+    ) -> Any:
+        """See `qref.attention`. On the device, a bad key length or page gives rows of NaN."""
+
+    def attention_workspace(
+        self,
+        q: Any,
+        k: Any,
+        v: Any,
+        attention: Attention | None = None,
+        *,
+        query_starts: Any = None,
+        key_lengths: Any = None,
+        page_table: Any = None,
+        sinks: Any = None,
+        arithmetic: str | TensorCore = "ieee",
+        compute_dtype: object = None,
+        dtype: object = None,
+    ) -> int:
+        """How many bytes of `workspace` are enough for that call of `attention`."""
+
+    def attention_ladder(self, plan: AttentionPlan, device: Device) -> list[RungReport]:
+        """Each rung as compiled for `device`, and which one `plan` would take. It needs no GPU.
+
+        An arithmetic that the backend lacks on that architecture raises `UnsupportedError`.
+        """
+
     def native_arithmetic(self) -> str:
         """The fastest arithmetic for 16-bit operands that the device is seen to follow."""
 
@@ -208,11 +253,16 @@ def backend_names() -> list[str]:
     return sorted(entry_points(group=_ENTRY_POINTS).names)
 
 
-def load_backend(name: str) -> Backend:
-    """The backend called `name`, ready to run. `UnsupportedError` says what it lacks."""
+def import_backend(name: str) -> Backend:
+    """The backend called `name`, which can compile but may have no GPU to run on."""
     if name not in backend_names():
         raise QrefError(f"unknown backend {name!r}: the choices are {', '.join(backend_names())}")
-    backend = cast(Backend, entry_points(group=_ENTRY_POINTS)[name].load())
+    return cast(Backend, entry_points(group=_ENTRY_POINTS)[name].load())
+
+
+def load_backend(name: str) -> Backend:
+    """The backend called `name`, ready to run. `UnsupportedError` says what it lacks."""
+    backend = import_backend(name)
     backend.device()
     return backend
 

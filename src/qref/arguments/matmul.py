@@ -111,7 +111,7 @@ def plan_matmul(
     return MatmulPlan(
         arithmetic=found,
         x_dtype=x_dtype,
-        compute_dtype=_compute_dtype(found, x_dtype, compute_dtype),
+        compute_dtype=checked_compute_dtype(found, "x", x_dtype, compute_dtype),
         dtype=result_dtype(dtype, x_dtype),
         shape=shape,
         width=x_shape[-1],
@@ -134,7 +134,7 @@ def _parts(
             name = f"tensor {source.name!r}" if source.name else name
             shape, format = source.shape, source.format
         else:
-            shape, format = shape_of(name, source), _plain_format(name, as_dtype(source.dtype))
+            shape, format = shape_of(name, source), plain_format(name, as_dtype(source.dtype))
         _check_shapes(name, shape, x_shape)
         if parts and shape[:-2] != tuple(parts[0].source.shape[:-2]):
             raise QrefError(f"{name} has shape {list(shape)}: its batch axes differ from w[0]'s")
@@ -155,7 +155,10 @@ def _check_shapes(name: str, shape: tuple[int, ...], x_shape: tuple[int, ...]) -
         raise QrefError(f"{both}: a weight [*batch, N, K] needs x [*batch, M, K]")
 
 
-def _compute_dtype(arithmetic: Arithmetic, x_dtype: DType, requested: object) -> DType:
+def checked_compute_dtype(
+    arithmetic: Arithmetic, name: str, x_dtype: DType, requested: object
+) -> DType:
+    """What packed values are decoded to, given the dtype of the activations called `name`."""
     if arithmetic == "int8" and requested is not None:
         raise QrefError("int8 takes no compute_dtype, because it never rounds the weights")
     if not isinstance(arithmetic, TensorCore):
@@ -165,14 +168,14 @@ def _compute_dtype(arithmetic: Arithmetic, x_dtype: DType, requested: object) ->
         raise QrefError(f"matmul has no {arithmetic}: 8-bit operands are for numerics.dot alone")
     listed = " or ".join(map(str, choices))
     if requested is None and x_dtype not in choices:
-        raise QrefError(f"x is {x_dtype}, so {arithmetic} needs a compute_dtype of {listed}")
+        raise QrefError(f"{name} is {x_dtype}, so {arithmetic} needs a compute_dtype of {listed}")
     dtype = x_dtype if requested is None else as_dtype(requested)
     if dtype not in choices:
         raise QrefError(f"{arithmetic} needs a compute_dtype of {listed}, not {dtype}")
     return dtype
 
 
-def _plain_format(name: str, dtype: DType) -> Format:
+def plain_format(name: str, dtype: DType) -> Format:
     for format in all_formats():
         if isinstance(format, PlainFormat) and format.dtype == dtype:
             return format

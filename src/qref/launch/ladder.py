@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from qref.errors import UnsupportedError
 from qref.launch.device import Device
@@ -55,3 +55,31 @@ def choose_rung(
         f"{shared_bytes(smallest) - device.shared_bytes} bytes of shared memory more than its "
         f"{device.shared_bytes}"
     )
+
+
+class RungReport(NamedTuple):
+    """How a rung fares on one device and shape."""
+
+    name: str
+    shared_bytes: int
+    suits: bool
+    fits: bool
+    is_chosen: bool
+
+
+def survey(
+    ladder: Sequence[Rung],
+    suits: Callable[[Rung], bool],
+    shared_bytes: Callable[[Rung], int],
+    device: Device,
+) -> list[RungReport]:
+    """Every rung, and the one that `choose_rung` takes, if any fits."""
+    needs = {rung.name: shared_bytes(rung) for rung in ladder}
+    try:
+        chosen = choose_rung(ladder, suits, lambda rung: needs[rung.name], device)
+    except UnsupportedError:
+        chosen = None
+    return [
+        RungReport(rung.name, need, suits(rung), need <= device.shared_bytes, rung is chosen)
+        for rung, need in zip(ladder, needs.values(), strict=True)
+    ]

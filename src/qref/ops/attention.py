@@ -1,0 +1,177 @@
+"""softmax(q @ k.T) @ v, in an order that no tile or page changes. See `spec/attention.md`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from qref.arguments.attention import (
+    LOG2_E,
+    LOWEST,
+    SEGMENT,
+    STEP,
+    AttentionPlan,
+    batch_layout,
+    check_indices,
+    plan_attention,
+)
+from qref.config import Attention
+from qref.formats import Format, QTensor
+from qref.numerics import FLOAT32, Array, cast, dot, exp2, fma, tanh
+from qref.numerics.dots import Arithmetic
+from qref.numerics.polynomial import single
+from qref.ops.dequantize import dequantize, gather
+from qref.ops.rows import finished, require_host
+
+_SLICE_ROWS = 256  # (token, head) pairs at a time, each with the scores of one segment
+
+
+class Partial(NamedTuple):
+    """A softmax over some of the keys, not yet divided. A key's weight is 2^(score - maximum)."""
+
+    maximum: Array  # float32 [rows, 1]
+    sums: Array  # float32 [rows, value_head + 1]: the weighted values, then the weights alone
+
+
+@np.errstate(all="ignore")
+def attention(
+    q: Array,
+    k: QTensor | Array,
+    v: QTensor | Array,
+    attention: Attention | None = None,
+    *,
+    query_starts: Array | None = None,
+    key_lengths: Array | None = None,
+    page_table: Array | None = None,
+    sinks: Array | None = None,
+    arithmetic: Arithmetic = "ieee",
+    compute_dtype: object = None,
+    dtype: object = None,
+) -> Array:
+    """q [tokens, heads, head] -> [tokens, heads, value_head], in `dtype` or else in q's.
+
+    k and v are [pages, page_size, kv_heads, head or value_head], or one page without that axis.
+    Sequence i has the pages `page_table[i]`, or else page i. Its first `key_lengths[i]` slots
+    hold keys, and its queries, `query_starts[i]` up to `query_starts[i + 1]`, stand at the last
+    of those positions. By default every slot holds a key and the tokens are shared out evenly.
+
+    `sinks` [heads] are scores that take part in the softmax and have no value.
+    """
+    batch = {"query_starts": query_starts, "key_lengths": key_lengths, "page_table": page_table}
+    types = {"arithmetic": arithmetic, "compute_dtype": compute_dtype, "dtype": dtype}
+    plan = plan_attention(q, k, v, attention, sinks=sinks, **batch, **types)
+    caches = {name: cache for name, cache in (("k", k), ("v", v)) if not isinstance(cache, QTensor)}
+    require_host(q=q, sinks=sinks, **caches, **batch)
+    check_indices(plan, **batch)
+    starts, lengths = batch_layout(plan, query_starts, key_lengths)
+    sinks = np.full(plan.heads, -np.inf, np.float32) if sinks is None else cast(sinks, FLOAT32)
+
+    out = np.empty(plan.shape, plan.dtype)
+    for sequence, kv_head in np.ndindex(plan.sequences, plan.kv_heads):
+        pages = np.array([sequence]) if page_table is None else page_table[sequence]
+        read_keys = partial(_read, k, plan.key_format, plan, pages, kv_head)
+        read_values = partial(_read, v, plan.value_format, plan, pages, kv_head)
+        length, end = lengths[sequence], starts[sequence + 1]
+        # A row is a token with one of the query heads that share this KV head.
+        for first in range(starts[sequence] * plan.group, end * plan.group, _SLICE_ROWS):
+            rows = np.arange(first, min(first + _SLICE_ROWS, end * plan.group))
+            token, head = rows // plan.group, kv_head * plan.group + rows % plan.group
+            position = (length - (end - token))[:, None]
+            seen = (
+                np.maximum(position - plan.before, 0),
+                np.minimum(position + plan.after + 1, length),
+            )
+            queries = cast(q[token, head], plan.operand_dtype)
+            total = _attend(queries, read_keys, read_values, *seen, sinks[head, None], plan)
+            out[token, head] = finished(_quotient(total), plan.dtype)
+    return out
+
+
+def _attend(
+    queries: Array,
+    read_keys: Callable[[Array], Array],
+    read_values: Callable[[Array], Array],
+    low: Array,
+    high: Array,
+    sinks: Array,
+    plan: AttentionPlan,
+) -> Partial:
+    """Queries [rows, head] that see the keys from `low` up to `high` [rows, 1]: the sink first,
+    then the segments from left to right."""
+    total = _sink(sinks, plan.value_head)
+    first, end = int(low.min()), int(high.max())
+    # Keys that a row does not see leave it as it is, so steps that no row sees are left out.
+    for start in range(first - first % SEGMENT, end if first < end else 0, SEGMENT):
+        key = np.arange(max(start, first - first % STEP), min(start + SEGMENT, end))
+        visible = (low <= key) & (key < high)
+        slot = np.maximum(key, first)  # earlier pages may be gone
+        scores = np.where(visible, _scores(queries, read_keys(slot), plan), single(-np.inf))
+        total = _merge(total, _segment(scores, read_values(slot), visible, plan))
+    return total
+
+
+def _scores(queries: Array, keys: Array, plan: AttentionPlan) -> Array:
+    """[rows, head], [keys, head] -> float32 [rows, keys], times log2(e) for the sake of `exp2`."""
+    scores = dot(queries, keys, arithmetic=plan.arithmetic) * single(plan.factor)
+    return scores if plan.cap is None else tanh(scores) * single(plan.cap)
+
+
+def _segment(scores: Array, values: Array, visible: Array, plan: AttentionPlan) -> Partial:
+    """The online softmax of scores [rows, keys] with values [keys, value_head], step by step."""
+    # A column of ones makes the same dot product sum the weights, rounded as the values meet them.
+    values = np.column_stack([values, np.ones(len(values), values.dtype)])
+    # 0 * inf is NaN, so a weight of 0 cannot hide a value that is not finite.
+    is_finite = np.isfinite(values)
+    values = np.where(is_finite, values, np.zeros_like(values))
+    sees_non_finite = visible @ ~is_finite
+
+    maximum = np.full((len(scores), 1), LOWEST, np.float32)
+    sums = np.zeros((len(scores), values.shape[1]), np.float32)
+    for start in range(0, len(values), STEP):
+        step = slice(start, start + STEP)
+        previous, maximum = maximum, np.maximum(maximum, scores[:, step].max(1, keepdims=True))
+        weights = cast(exp2(scores[:, step] - maximum), plan.operand_dtype)
+        sums = sums * exp2(previous - maximum)
+        sums = dot(weights, values[step].T, arithmetic=plan.arithmetic, start=sums)
+    return Partial(maximum, np.where(sees_non_finite, single(np.nan), sums))
+
+
+def _sink(sinks: Array, value_head: int) -> Partial:
+    """[rows, 1] -> the softmax of one score with a value of zeros. -infinity weighs nothing."""
+    score = sinks * single(LOG2_E)
+    maximum = np.maximum(score, single(LOWEST))
+    return Partial(maximum, np.pad(exp2(score - maximum), ((0, 0), (value_head, 0))))
+
+
+def _merge(left: Partial, right: Partial) -> Partial:
+    maximum = np.maximum(left.maximum, right.maximum)
+    kept = left.sums * exp2(left.maximum - maximum)
+    return Partial(maximum, fma(right.sums, exp2(right.maximum - maximum), kept))
+
+
+def _quotient(total: Partial) -> Array:
+    """float32 [rows, value_head]. A row without weight is zeros."""
+    weighted, weight = total.sums[:, :-1] + single(0), total.sums[:, -1:]  # -0 + 0 is +0
+    quotient = weighted / np.where(weight == 0, single(1), weight)
+    return np.where(np.isfinite(weighted), quotient, single(np.nan))
+
+
+def _read(
+    cache: QTensor | Array,
+    format: Format,
+    plan: AttentionPlan,
+    pages: Array,
+    kv_head: int,
+    positions: Array,
+) -> Array:
+    """One head of a sequence's keys or values at `positions` [keys] -> operands [keys, size]."""
+    page, slot = pages[positions // plan.page_size].astype(np.int64), positions % plan.page_size
+    if isinstance(cache, QTensor):
+        matrix = QTensor(format, (cache.rows, cache.width), cache.parts, cache.name)
+        rows = (page * plan.page_size + slot) * plan.kv_heads + kv_head
+        decoded = gather(matrix, rows, plan.compute_dtype)
+    else:
+        stored = cache[slot, kv_head] if cache.ndim == 3 else cache[page, slot, kv_head]
+        decoded = dequantize(QTensor(format, stored.shape, {"data": stored}), plan.compute_dtype)
+    return cast(decoded, plan.operand_dtype)
