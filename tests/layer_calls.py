@@ -146,3 +146,10 @@ CALLS = [
     for calls in (_widths, _norms, _activations, _ropes, _empties)
     for call in calls()
 ]
+
+
+def forget_rope_tables():
+    """Use more tables than the host keeps, as decoding under dynamic NTK does."""
+    x, rope = np.ones((0, 1, 4), np.float32), qref.Rope(schedule="dynamic", context=2)
+    for length in range(300):
+        qref.rope(x, np.arange(0), rope, sequence_length=length)

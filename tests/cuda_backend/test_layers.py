@@ -2,13 +2,14 @@
 
 import itertools
 import subprocess
+from weakref import WeakKeyDictionary
 
 import cffi
 import numpy as np
 import pytest
 from function_inputs import FUNCTIONS, assert_is_the_reference, cuda_expression, function_inputs
 from helpers import assert_same_bytes
-from layer_calls import CALLS
+from layer_calls import CALLS, forget_rope_tables
 
 import qref
 import qref_cuda
@@ -69,16 +70,26 @@ def launched(monkeypatch, tmp_path):
         (call, "device", lambda: Device.of_arch("sm_90")),
         (call, "current_gpu", lambda: None),
         (call.Call, "launch", lambda _, kernel, *rest, **options: kernels.append(kernel)),
+        (call.Call, "is_captured", lambda _: False),
         (arrays, "allocate", new_array),
         (arrays, "upload", lambda host: new_array(host.shape, host.dtype)),
         (rope, "upload", lambda host: new_array(host.shape, host.dtype)),
-        (rope, "_uploaded", {}),
+        (rope, "_uploaded", WeakKeyDictionary()),
         (arrays, "view", lambda array, what: array),
         (DeviceArray, "numpy", lambda array: None),
     ]:
         monkeypatch.setattr(owner, name, replacement)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return kernels
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_only_a_captured_table_outlives_the_cache(launched, monkeypatch, captured):
+    monkeypatch.setattr(call.Call, "is_captured", lambda _: captured)
+    monkeypatch.setattr(rope, "_captured", set())
+    qref_cuda.rope(np.ones((1, 1, 8), np.float32), np.array([1]))
+    forget_rope_tables()
+    assert len(rope._uploaded) == captured
 
 
 @pytest.mark.parametrize("source", ["ops/norm.cu", "ops/activation.cu", "ops/rope.cu"])

@@ -94,6 +94,19 @@ def test_a_layer_is_captured_in_a_graph(backend):
     assert_same_bytes(to_host(out), layer(qref, x, at + 10))
 
 
+def test_a_captured_rope_outlives_the_cache_of_tables(backend):
+    x, at = rows((5, 2, 16), BF16), np.arange(5) * 100
+    rope = qref.Rope(schedule="dynamic", factor=2, context=8)
+    on_gpu, graph = to_device([x, at]), torch.cuda.CUDAGraph()
+    backend.rope(*on_gpu, rope, sequence_length=9)
+    with torch.cuda.graph(graph):
+        out = backend.rope(*on_gpu, rope, sequence_length=9)
+    for length in range(10, 600):  # their tables would take the memory that the first gave back
+        backend.rope(*on_gpu, rope, sequence_length=length)
+    graph.replay()
+    assert_same_bytes(to_host(out), qref.rope(x, at, rope, sequence_length=9))
+
+
 def test_work_is_queued_on_the_given_stream(backend):
     x, stream = rows((5, 32, 128), BF16), torch.cuda.Stream()
     source, at = to_device([x, np.arange(5)])

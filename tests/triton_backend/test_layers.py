@@ -2,17 +2,20 @@
 
 import re
 from types import SimpleNamespace
+from weakref import WeakKeyDictionary
 
 import pytest
 import torch
 import triton_functions
 from function_inputs import FUNCTIONS, assert_is_the_reference, function_inputs
-from layer_calls import CALLS
+from layer_calls import CALLS, forget_rope_tables
 from on_device import to_host, with_views
 
 import qref
 import qref_triton
+from qref_triton.ops import rope
 from qref_triton.ops.rows import RowLaunch
+from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import compiled
 
 
@@ -37,6 +40,16 @@ def test_functions(interpreted, name):
     assert_is_the_reference(
         name, x, triton_functions.evaluate(name, torch.tensor(x), 2**15).numpy()
     )
+
+
+@pytest.mark.parametrize("captured", [False, True])
+def test_only_a_captured_table_outlives_the_cache(interpreted, monkeypatch, captured):
+    monkeypatch.setattr(arrays, "is_captured", lambda: captured)
+    monkeypatch.setattr(rope, "_captured", set())
+    monkeypatch.setattr(rope, "_uploaded", WeakKeyDictionary())
+    qref_triton.rope(torch.ones(1, 1, 8), torch.tensor([1]))
+    forget_rope_tables()
+    assert len(rope._uploaded) == captured
 
 
 @pytest.fixture

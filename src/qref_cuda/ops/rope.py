@@ -25,6 +25,7 @@ from qref_cuda.runtime.driver import Gpu
 
 _THREADS, _MOST_LANES = 128, 32
 _uploaded: WeakKeyDictionary[RopeTable, dict[Gpu, list[DeviceArray]]] = WeakKeyDictionary()
+_captured: set[RopeTable] = set()  # a graph holds only addresses, so these are kept for good
 
 
 def rope(
@@ -47,6 +48,8 @@ def rope(
         return call.results()[0]
     if source.address == target.address:
         require_room_in_place(plan, 8 * _MOST_LANES)
+    if call.is_captured():
+        _captured.add(plan.table)
 
     seen, regular = call.read(positions, "positions"), is_regular([source, target], pairs, head)
     lanes, rounds = min(ceil_div(pairs, 8), _MOST_LANES), octets_per_thread([source] * 2, regular)

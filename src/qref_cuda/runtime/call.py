@@ -12,7 +12,7 @@ from qref.numerics.dtypes import DType
 from qref_cuda.runtime import arrays
 from qref_cuda.runtime.arrays import DeviceArray, Stream
 from qref_cuda.runtime.compiler import Kernel
-from qref_cuda.runtime.driver import current_gpu
+from qref_cuda.runtime.driver import call, current_gpu
 from qref_cuda.runtime.functions import load
 from qref_cuda.runtime.libraries import ffi, nvrtc
 
@@ -78,6 +78,12 @@ class Call:
         if given.nbytes < size or given.strides or given.address % 16 or given.read_only:
             raise QrefError(f"workspace must be {size} writable, contiguous bytes, aligned to 16")
         return given.address
+
+    def is_captured(self) -> bool:
+        """Whether the launches go into a CUDA graph, and so may run again at any later time."""
+        status = ffi().new("int *")
+        call("cuStreamIsCapturing", self._stream.handle, status)
+        return bool(status[0])
 
     def result(self) -> Any:
         return self._result if self._stays_on_device else self._result.numpy()

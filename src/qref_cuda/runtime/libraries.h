@@ -13,6 +13,7 @@ int cuCtxSetCurrent(handle context);
 int cuCtxGetDevice(int *device);
 int cuCtxSynchronize(void);
 int cuStreamSynchronize(address stream);
+int cuStreamIsCapturing(address stream, int *status);
 
 typedef struct {
   int allocation_type, handle_types, location_type, location_id;

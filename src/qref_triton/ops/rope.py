@@ -34,6 +34,7 @@ _TILE_PAIRS, _MOST_PAIRS, _WARPS = 512, 256, 1  # in a tile, and in one head of 
 _uploaded: WeakKeyDictionary[RopeTable, dict[torch.device, list[torch.Tensor]]] = (
     WeakKeyDictionary()
 )
+_captured: set[RopeTable] = set()  # a graph holds only addresses, so these are kept for good
 
 
 class Angles(NamedTuple):
@@ -175,6 +176,8 @@ def rope(
             return arrays.delivered(result.data, out, x, positions)
         if source.data.data_ptr() == result.data.data_ptr():
             require_room_in_place(plan, _MOST_PAIRS)
+        if arrays.is_captured():
+            _captured.add(plan.table)
 
         vector = vector_length([source, result], pairs, head)
         tile = _tile(heads, pairs, vector)

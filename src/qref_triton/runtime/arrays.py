@@ -106,6 +106,11 @@ def delivered(result: torch.Tensor, out: Any, *inputs: object) -> Any:
     return result if on_device(*inputs) else download(result)
 
 
+def is_captured() -> bool:
+    """Whether launches now go into a CUDA graph, and so may run again at any later time."""
+    return interpreted_device() is None and torch.cuda.is_current_stream_capturing()
+
+
 @contextmanager
 def working_on(stream: Any) -> Iterator[None]:
     """Allocate, copy and launch on `stream`: torch's, a raw handle, or None for the current one."""
