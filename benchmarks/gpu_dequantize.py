@@ -15,8 +15,9 @@ from gpu_timing import Weight, copy_bandwidth, require_same_bytes, seconds_per_c
 
 import qref
 from qref.backend import backend_names, load_backend
-from qref.formats import all_formats
+from qref.formats import row_formats
 from qref.formats.tensor import select
+from qref_cuda.formats import has_decoder
 
 ROWS, WIDTH = 14336, 4096
 TARGET = 0.85
@@ -37,7 +38,8 @@ def seconds(backend, weight):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("formats", nargs="*", default=[format.name for format in all_formats()])
+    decoded = [format.name for format in row_formats() if has_decoder(format)]
+    parser.add_argument("formats", nargs="*", default=decoded)
     backends = {name: load_backend(name) for name in backend_names()}
     bandwidth, shares = copy_bandwidth(), []
     print(f"{torch.cuda.get_device_name()}: a copy moves {bandwidth / 1e9:,.0f} GB/s")

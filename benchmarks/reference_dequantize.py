@@ -14,7 +14,7 @@ import gguf
 import numpy as np
 
 import qref
-from qref.formats import all_formats, find_format
+from qref.formats import find_row_format, row_formats
 
 WIDTH = 4096
 
@@ -23,7 +23,7 @@ NOISE = 0.05
 
 
 def theirs(w):
-    values = gguf.dequantize(w.parts["data"], gguf.GGMLQuantizationType(w.format.ggml_type))
+    values = gguf.dequantize(w.parts["data"], gguf.GGMLQuantizationType(w.row_format.ggml_type))
     return values.copy() if np.may_share_memory(values, w.parts["data"]) else values
 
 
@@ -52,7 +52,7 @@ def cpu_seconds(function, w):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("formats", nargs="*", type=find_format, default=all_formats())
+    parser.add_argument("formats", nargs="*", type=find_row_format, default=row_formats())
     parser.add_argument("--rows", type=int, default=14336)
     parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()

@@ -3,14 +3,15 @@
 import math
 
 import numpy as np
+from holes import is_hole
 
 import qref
 from qref.conformance.blocks import ordinary_tensor
 from qref.conformance.generator import Generator
-from qref.formats import BlockFormat, all_formats, find_format
+from qref.formats import BlockFormat, find_format, row_formats
 from qref.numerics import bits_of
 
-FORMATS = all_formats()
+FORMATS = [format for format in row_formats() if not is_hole(format)]  # in all three
 BLOCK_FORMATS = [format for format in FORMATS if isinstance(format, BlockFormat)]
 
 

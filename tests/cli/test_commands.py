@@ -6,7 +6,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import FORMATS
 
 import qref
 from qref.cli import main
@@ -160,7 +159,7 @@ def test_a_missing_runtime_says_what_to_install(run, monkeypatch):
 
 def test_list_formats(run, installed):
     rows = {row["name"]: row for row in json.loads(run("list", "--json").out)["formats"]}
-    assert list(rows) == [format.name for format in FORMATS]
+    assert list(rows) == [format.name for format in qref.formats.all_formats()]
     assert rows["q8_k"]["implementations"] == {
         "reference": "defines",
         "absent": "not run",

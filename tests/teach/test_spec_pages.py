@@ -10,7 +10,7 @@ import pytest
 from helpers import FORMATS, assert_same_bytes, random_tensor
 
 import qref
-from qref.formats import BlockFormat
+from qref.formats import BlockFormat, layer_formats, row_formats
 from qref.numerics import bits_of, unify_nans
 from qref.teach.spec_pages import refresh, stale_pages
 
@@ -19,7 +19,12 @@ PAGES = Path(__file__).parents[2] / "spec" / "formats"
 
 def test_every_format_has_a_fresh_page_and_no_other_has_one():
     assert not list(stale_pages(PAGES)), "run `make spec`"
-    assert {page.stem for page in PAGES.iterdir()} == {"README", *map(str, FORMATS)}
+    families = {format.page for format in layer_formats()}
+    assert {page.stem for page in PAGES.iterdir()} == {
+        "README",
+        *map(str, row_formats()),
+        *families,
+    }
 
 
 def test_a_stale_table_is_found_and_refreshed_and_a_missing_page_named(tmp_path):

@@ -11,11 +11,12 @@ from typing import Any
 
 from qref.arguments.arrays import float_array, float_dtype, result_dtype, shape_of
 from qref.errors import QrefError
-from qref.formats import BlockFormat, Format, PlainFormat, QTensor, all_formats
+from qref.formats import Format, PlainFormat, QTensor, row_formats
 from qref.formats.tensor import MAX_ELEMENTS
 from qref.numerics import FLOAT32, FLOATS, TensorCore, as_dtype
 from qref.numerics.dots import Arithmetic, find_arithmetic
 from qref.numerics.dtypes import DType
+from qref.numerics.int8 import INT8_BLOCK
 
 # K is cut into segments of this length. Each is a chain from +0, and they are added left to right.
 FMA_SEGMENT = 256  # ieee and int8
@@ -138,8 +139,10 @@ def _parts(
         _check_shapes(name, shape, x_shape)
         if parts and shape[:-2] != tuple(parts[0].source.shape[:-2]):
             raise QrefError(f"{name} has shape {list(shape)}: its batch axes differ from w[0]'s")
-        if arithmetic == "int8" and not isinstance(format, BlockFormat):
+        if arithmetic == "int8" and not format.int8_group:
             raise QrefError(f"{name} is {format}, and int8 needs integer codes with scales")
+        if arithmetic == "int8" and shape[-1] % INT8_BLOCK:
+            raise QrefError(f"{name} has {shape[-1]} inputs, and int8 needs a multiple of 32")
         first = parts[-1].columns.stop if parts else 0
         parts.append(Part(source, format, range(first, first + shape[-2])))
     return tuple(parts), shape[:-2]
@@ -176,7 +179,7 @@ def checked_compute_dtype(
 
 
 def plain_format(name: str, dtype: DType) -> Format:
-    for format in all_formats():
+    for format in row_formats():
         if isinstance(format, PlainFormat) and format.dtype == dtype:
             return format
     raise QrefError(f"{name} is {dtype}, which is no weight format; packed bytes go in a QTensor")

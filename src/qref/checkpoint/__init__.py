@@ -1,4 +1,4 @@
-"""Opening a model's files. `spec/gguf.md` is the normative text."""
+"""Opening a model's files. `spec/gguf.md` and `spec/safetensors.md` are the normative text."""
 
 from qref.checkpoint.loading import load
 from qref.checkpoint.tensors import Checkpoint

@@ -14,13 +14,16 @@ import numpy as np
 from qref.errors import QrefError
 from qref.numerics import Array
 
+PICKLE = "a pickle, which can run code when it is read: convert it to safetensors"
+
 # What turns up under a model's name, by its first bytes.
 _LOOKALIKES = {
     rb"version https://git-lfs": "a Git LFS pointer, not the weights: run `git lfs pull`",
     rb"(\xef\xbb\xbf)?\s*<[!?hH]": "a web page: download the file itself, not the page about it",
     rb"lmgg|fmgg|tjgg": "a GGML file from before GGUF: convert the model again",
-    rb".{4}\0{4}\{": "a safetensors file, and qref reads GGUF",
-    rb"PK\x03\x04|\x80[\x02-\x05]": "a zip archive or a pickle, and qref reads GGUF",
+    rb".{4}\0{4}\{": "a safetensors file: its name must end in .safetensors",
+    rb"GGUF": "a GGUF file: its name must end in .gguf",
+    rb"PK\x03\x04|\x80[\x02-\x05]": f"a zip archive or {PICKLE}",
     rb"\0{16}": "blank at its start: is the download complete?",
 }
 
@@ -42,6 +45,17 @@ def lookalike(start: bytes) -> str | None:
         if re.match(pattern, start, re.DOTALL):
             return description
     return None
+
+
+def visible_files(folder: Path, *suffixes: str) -> list[Path]:
+    """macOS leaves a hidden "._" twin beside each file that it copies."""
+    paths = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in suffixes)
+    return [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
+
+
+def some(names: list[str], most: int = 4) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
 
 
 class MappedFile:

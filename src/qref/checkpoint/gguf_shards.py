@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from qref.checkpoint.files import blame
+from qref.checkpoint.files import blame, some, visible_files
 from qref.checkpoint.gguf_header import Header, integer_key
 from qref.errors import QrefError
 
@@ -30,16 +30,12 @@ def _named_shard(path: Path) -> _Shard | None:
 def only_model(folder: Path) -> Path:
     """A file of the one model in `folder`."""
     models: dict[object, Path] = {}
-    for path in sorted(folder.iterdir()):
-        # macOS leaves a hidden "._" twin beside each file that it copies.
-        if path.suffix.lower() == ".gguf" and not path.name.startswith(".") and not path.is_dir():
-            shard = _named_shard(path)
-            models.setdefault((shard.model, shard.total) if shard else path, path)
+    for path in visible_files(folder, ".gguf"):
+        shard = _named_shard(path)
+        models.setdefault((shard.model, shard.total) if shard else path, path)
     paths = list(models.values())
-    if not paths:
-        raise QrefError("the folder holds no .gguf file")
     if len(paths) > 1:
-        names = _some([path.name for path in paths])
+        names = some([path.name for path in paths])
         raise QrefError(f"the folder holds {len(paths)} models, so name one file: {names}")
     return paths[0]
 
@@ -56,9 +52,9 @@ def shard_paths(path: Path) -> list[Path]:
     }
     expected = [given._replace(number=number) for number in range(1, given.total + 1)]
     if missing := [shard.name for shard in expected if shard not in present]:
-        raise QrefError(f"missing {len(missing)} of {given.total} shards: {_some(missing)}")
+        raise QrefError(f"missing {len(missing)} of {given.total} shards: {some(missing)}")
     if extra := sorted(shard.name for shard in present.difference(expected)):
-        raise QrefError(f"shards run from 1 to {given.total}, so there is an extra: {_some(extra)}")
+        raise QrefError(f"shards run from 1 to {given.total}, so there is an extra: {some(extra)}")
     return [path.with_name(shard.name) for shard in expected]
 
 
@@ -103,8 +99,3 @@ def _check_tensors(headers: Mapping[Path, Header]) -> None:
                 f"the model has {totals[first]} tensors, but its shards hold {len(owners)}: "
                 "are they from different splits?"
             )
-
-
-def _some(names: list[str], most: int = 4) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest

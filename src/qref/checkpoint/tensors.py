@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ class MissingTensorError(QrefError, KeyError):
 class Checkpoint(Mapping[str, QTensor]):
     """A read-only mapping from names to memory-mapped tensors, in the order of the files.
 
-    metadata: the model's keys and values.
+    metadata: a GGUF file's keys and values, or what is in config.json.
     files: every file of the model, in order.
     refused: the cause for each tensor that cannot be read. Such a tensor is still listed, so
         that nothing goes missing unseen, and asking for it raises `QrefError`.
@@ -41,10 +42,20 @@ class Checkpoint(Mapping[str, QTensor]):
     ) -> None:
         self.files = files
         self.metadata = MappingProxyType(metadata)
-        self.refused = MappingProxyType(
-            {name: reader.cause for name, reader in readers.items() if isinstance(reader, Refusal)}
-        )
         self._readers = readers
+
+    @cached_property
+    def refused(self) -> Mapping[str, str]:
+        read = ((name, self._read(name)) for name in self)
+        return MappingProxyType({name: w.cause for name, w in read if isinstance(w, Refusal)})
+
+    def _read(self, name: str) -> QTensor | Refusal:
+        reader = self._readers[name]
+        try:
+            w = reader if isinstance(reader, Refusal) else reader()
+        except QrefError as error:
+            return Refusal(str(error))
+        return w if isinstance(w, Refusal) else QTensor(w.format, w.shape, w.parts, name)
 
     def __getitem__(self, name: str) -> QTensor:
         if name not in self._readers:
@@ -52,10 +63,10 @@ class Checkpoint(Mapping[str, QTensor]):
             nearest = difflib.get_close_matches(str(name), candidates, n=1)
             hint = f": did you mean {nearest[0]!r}?" if nearest else ""
             raise MissingTensorError(f"there is no tensor {name!r}{hint}")
-        reader = self._readers[name]
-        if isinstance(reader, Refusal):
-            raise QrefError(f"tensor {name!r}: {reader.cause}")
-        return reader()
+        w = self._read(name)
+        if isinstance(w, Refusal):
+            raise QrefError(f"tensor {name!r}: {w.cause}")
+        return w
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self._readers else default  # spares the search for a hint

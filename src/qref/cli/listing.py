@@ -17,6 +17,8 @@ from qref.conformance.wording import listed
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import all_formats
 
+_OF_BLOCKS = ("ggml_type", "block_size", "block_bytes")  # what only a GGUF format has
+
 
 class Topic(StrEnum):
     FORMATS = "formats"
@@ -76,9 +78,7 @@ def _formats(cases: list[Case]) -> _Listing:
             rows.append(
                 {
                     "name": format.name,
-                    "ggml_type": format.ggml_type,
-                    "block_size": format.block_size,
-                    "block_bytes": format.block_bytes,
+                    **{key: getattr(format, key, None) for key in _OF_BLOCKS},
                     "bits_per_weight": format.bits_per_weight,
                     "dtypes": [dtype.name for dtype in format.output_dtypes],
                     "implementations": verdicts,
@@ -93,7 +93,8 @@ def _show_formats(rows: list[dict[str, Any]], not_run: dict[str, str]) -> None:
         ["format", "ggml id", "block", "bytes", "bits/weight", *names],
         [
             [
-                *(row[key] for key in ("name", "ggml_type", "block_size", "block_bytes")),
+                row["name"],
+                *("-" if row[key] is None else row[key] for key in _OF_BLOCKS),
                 f"{row['bits_per_weight']:g}",
                 *(row["implementations"][name] for name in names),
             ]
@@ -101,6 +102,10 @@ def _show_formats(rows: list[dict[str, Any]], not_run: dict[str, str]) -> None:
         ],
     )
     terminal.say("\nEach verdict is for one block, decoded just now. `qref conform` runs the rest.")
+    for name in names[1:]:
+        holes = [row["name"] for row in rows if row["implementations"][name] == "unsupported"]
+        if holes and name in backend_names():
+            terminal.say(f"{name}: no decoder for {listed(holes)}")
     for name, reason in not_run.items():
         terminal.say(terminal.printable(f"{name}: not run ({reason})"))
 

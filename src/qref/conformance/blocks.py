@@ -9,7 +9,7 @@ import numpy as np
 
 from qref.conformance import numbers
 from qref.conformance.generator import Generator
-from qref.formats import Field, Format, PlainFormat, QTensor
+from qref.formats import Field, PlainFormat, QTensor, RowFormat
 from qref.numerics import FLOAT16, Array, bits_of
 from qref.numerics.dtypes import DType
 
@@ -57,7 +57,7 @@ class Scale:
         return numbers.ordinary(generator, self.dtype, count, len(self.bits))
 
 
-def field_bits(format: Format) -> Iterator[tuple[Field, Array]]:
+def field_bits(format: RowFormat) -> Iterator[tuple[Field, Array]]:
     """Each field, and the place in a block of each of its bits: [count, bits per number]."""
     start = 0
     for field in format.fields:
@@ -67,7 +67,7 @@ def field_bits(format: Format) -> Iterator[tuple[Field, Array]]:
 
 
 @cache
-def scales_of(format: Format) -> tuple[Scale, ...]:
+def scales_of(format: RowFormat) -> tuple[Scale, ...]:
     """The floating-point scales and minimums of a block format."""
     if isinstance(format, PlainFormat):
         return ()
@@ -89,20 +89,20 @@ def as_blocks(values: Array) -> Array:
     return np.ascontiguousarray(values).reshape(-1, 1).view(np.uint8)
 
 
-def with_ordinary_scales(format: Format, generator: Generator, blocks: Array) -> Array:
+def with_ordinary_scales(format: RowFormat, generator: Generator, blocks: Array) -> Array:
     for scale in scales_of(format):
         scale.write(blocks, scale.ordinary(generator, len(blocks)))
     return blocks
 
 
-def ordinary_blocks(format: Format, generator: Generator, count: int) -> Array:
+def ordinary_blocks(format: RowFormat, generator: Generator, count: int) -> Array:
     """Random codes under scales of a moderate size."""
     if isinstance(format, PlainFormat):
         return as_blocks(numbers.ordinary(generator, format.dtype, count))
     return with_ordinary_scales(format, generator, generator.bytes(count, format.block_bytes))
 
 
-def neutral_blocks(format: Format, count: int) -> Array:
+def neutral_blocks(format: RowFormat, count: int) -> Array:
     """Scales of 1 and every other bit set, which reads the same in any order of bits."""
     blocks = np.full((count, format.block_bytes), 0xFF, np.uint8)
     for scale in scales_of(format):
@@ -110,10 +110,10 @@ def neutral_blocks(format: Format, count: int) -> Array:
     return blocks
 
 
-def ordinary_tensor(format: Format, generator: Generator, *shape: int) -> QTensor:
+def ordinary_tensor(format: RowFormat, generator: Generator, *shape: int) -> QTensor:
     blocks = ordinary_blocks(format, generator, math.prod(shape) // format.block_size)
     return QTensor(format, shape, {"data": blocks})
 
 
-def as_tensor(format: Format, blocks: Array, rows: int = 1) -> QTensor:
+def as_tensor(format: RowFormat, blocks: Array, rows: int = 1) -> QTensor:
     return QTensor(format, (rows, len(blocks) // rows * format.block_size), {"data": blocks})

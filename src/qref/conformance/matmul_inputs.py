@@ -7,7 +7,7 @@ import numpy as np
 from qref.conformance import numbers
 from qref.conformance.blocks import as_tensor, neutral_blocks, ordinary_tensor, scales_of
 from qref.conformance.generator import Generator
-from qref.formats import Format, PlainFormat, QTensor, find_format
+from qref.formats import PlainFormat, QTensor, RowFormat, find_row_format
 from qref.numerics import FLOAT16, FLOAT32, Array, cast
 from qref.numerics.dtypes import DType
 from qref.numerics.int8 import INT8_BLOCK
@@ -20,7 +20,7 @@ def _activations(generator: Generator, *shape: int, dtype: DType = FLOAT16) -> A
     return numbers.ordinary(generator, dtype, *shape)
 
 
-def _weight(format: Format, generator: Generator, *shape: int) -> QTensor:
+def _weight(format: RowFormat, generator: Generator, *shape: int) -> QTensor:
     """Random values that float16 has the range for."""
     if isinstance(format, PlainFormat) and format.dtype.kind == "i":
         limit = min(np.iinfo(format.dtype).max, 30_000)
@@ -33,7 +33,7 @@ def _plain(format: PlainFormat, values: Array) -> QTensor:
 
 
 def ordinary(
-    format: Format,
+    format: RowFormat,
     generator: Generator,
     *,
     shape: tuple[int, ...],
@@ -50,52 +50,52 @@ def ordinary(
     return arguments
 
 
-def leading_axes(format: Format, generator: Generator, *, axes: tuple[int, ...]) -> Arguments:
+def leading_axes(format: RowFormat, generator: Generator, *, axes: tuple[int, ...]) -> Arguments:
     return {"x": _activations(generator, *axes, 256), "w": _weight(format, generator, 7, 256)}
 
 
-def strided(format: Format, generator: Generator, *, rows: int, step: int) -> Arguments:
+def strided(format: RowFormat, generator: Generator, *, rows: int, step: int) -> Arguments:
     """Every other row of a wider matrix, starting at an odd column and taking each `step`th."""
     x = _activations(generator, 2 * rows, 256 * step + 7)[::2, 3 : 3 + 256 * step : step]
     return {"x": x, "w": _weight(format, generator, 7, 256)}
 
 
-def batched(format: Format, generator: Generator, *, rows: int) -> Arguments:
+def batched(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
     x, w = _activations(generator, 3, 1, rows, 256), _weight(format, generator, 3, 1, 5, 256)
     return {"x": x, "w": w, "bias": _activations(generator, 5)}
 
 
-def fused(format: Format, generator: Generator, *, rows: int) -> Arguments:
-    other = find_format("q8_0" if format.name == "q4_k" else "q4_k")
+def fused(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
+    other = find_row_format("q8_0" if format.name == "q4_k" else "q4_k")
     parts = [_weight(kind, generator, count, 256) for kind, count in ((format, 9), (other, 6))]
     x, bias = _activations(generator, rows, 256), _activations(generator, 15)
     return {"x": x, "w": tuple(parts), "bias": bias}
 
 
-def plain_array(format: Format, generator: Generator) -> Arguments:
+def plain_array(format: RowFormat, generator: Generator) -> Arguments:
     return {"x": _activations(generator, 3, 256), "w": _activations(generator, 7, 256)}
 
 
-def wide_range(format: Format, generator: Generator, *, rows: int) -> Arguments:
+def wide_range(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
     x = numbers.finite(generator, FLOAT16, rows, 256)
     x[0, :INT8_BLOCK], x[0, -INT8_BLOCK:] = 0.0, -0.0
     return {"x": x, "w": _weight(format, generator, 7, 256)}
 
 
-def ties(format: Format, generator: Generator) -> Arguments:
+def ties(format: RowFormat, generator: Generator) -> Arguments:
     """Each 32 has a scale of exactly 1, and activations midway between two codes."""
     x = generator.integers(-126, 126, 3, 256) + 0.5
     x[:, ::INT8_BLOCK] = 127
     return {"x": x.astype(FLOAT16), "w": _weight(format, generator, 7, 256)}
 
 
-def non_finite_activations(format: Format, generator: Generator, *, rows: int) -> Arguments:
+def non_finite_activations(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
     x = _activations(generator, rows, 256)
     x[1, 5], x[2, 255], x[3, 40], x[3, 200] = np.inf, np.nan, np.inf, -np.inf
     return {"x": x, "w": _weight(format, generator, 7, 256)}
 
 
-def edge_weights(format: Format, generator: Generator, *, rows: int) -> Arguments:
+def edge_weights(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
     """A row of weights for each awkward float16: as its first scale, or as a plain weight."""
     values = np.append(numbers.edges(FLOAT16), np.float16(np.nan))[:, None]
     w = _weight(format, generator, len(values), 256)
@@ -108,7 +108,7 @@ def edge_weights(format: Format, generator: Generator, *, rows: int) -> Argument
 
 
 def _dyadic_weight(
-    format: Format, generator: Generator, rows: int, width: int, exponent: int = -4
+    format: RowFormat, generator: Generator, rows: int, width: int, exponent: int = -4
 ) -> QTensor:
     """Random codes under scales of 2^exponent or twice that. Plain weights are integers."""
     if isinstance(format, PlainFormat):
@@ -121,43 +121,45 @@ def _dyadic_weight(
     return as_tensor(format, blocks, rows)
 
 
-def _exact_columns(w: QTensor) -> Array:
+def exact_columns(w: QTensor) -> Array:
     """bool [K]: where no weight is changed by rounding to float16, so a kernel need not round."""
     return np.asarray((dequantize(w, FLOAT16) == dequantize(w, FLOAT32)).all(axis=0))
 
 
 def order_proof(
-    format: Format, generator: Generator, *, shape: tuple[int, ...], exponent: int = 0
+    format: RowFormat, generator: Generator, *, shape: tuple[int, ...], exponent: int = 0
 ) -> Arguments:
-    """Every term is a whole number of one unit, and their magnitudes add up to under 2^24 units.
-
-    One activation in each 32 is ±127, which makes the int8 scale 2^exponent and the codes exact.
-    """
+    """Every term is a whole number of one unit, and their magnitudes add up to under 2^24 units."""
     rows, columns, width = shape
     w = _dyadic_weight(format, generator, columns, width)
-    usable = _exact_columns(w)
-    x = generator.integers(-3, 4, rows, width) * usable
-    ranks = (generator.integers(1, 2**32, rows, width) * usable).reshape(-1, INT8_BLOCK)
+    return {"x": np.ldexp(small_integers(generator, rows, w), exponent).astype(FLOAT16), "w": w}
+
+
+def small_integers(generator: Generator, rows: int, w: QTensor) -> Array:
+    """float32 [rows, K]. One in each 32 is ±127, so the int8 scale is 1 and the codes exact."""
+    usable = exact_columns(w)
+    x = generator.integers(-3, 4, rows, w.width) * usable
+    ranks = (generator.integers(1, 2**32, rows, w.width) * usable).reshape(-1, INT8_BLOCK)
     blocks = x.reshape(-1, INT8_BLOCK)
     signs = 2 * generator.integers(0, 2, len(blocks)) - 1
     blocks[np.arange(len(blocks)), ranks.argmax(axis=1)] = 127 * signs
-    return {"x": np.ldexp(x.astype(np.float32), exponent).astype(FLOAT16), "w": w}
+    return np.asarray(x, np.float32)
 
 
-def one_hot(format: Format, generator: Generator) -> Arguments:
+def one_hot(format: RowFormat, generator: Generator) -> Arguments:
     w = _dyadic_weight(format, generator, 3, 256)
-    return {"x": np.diag(127 * _exact_columns(w)).astype(FLOAT16), "w": w}
+    return {"x": np.diag(127 * exact_columns(w)).astype(FLOAT16), "w": w}
 
 
-def full_significands(format: Format, generator: Generator, *, rows: int) -> Arguments:
+def full_significands(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
     """One float32 to a row of x, so that no sum hides the loss of its last bits."""
     w = _dyadic_weight(format, generator, 5, 256)
-    x, columns = np.zeros((rows, 256), FLOAT32), np.flatnonzero(_exact_columns(w))
+    x, columns = np.zeros((rows, 256), FLOAT32), np.flatnonzero(exact_columns(w))
     x[np.arange(rows), np.resize(columns, rows)] = _activations(generator, rows, dtype=FLOAT32)
     return {"x": x, "w": w}
 
 
-def large_total(format: Format, generator: Generator) -> Arguments:
+def large_total(format: RowFormat, generator: Generator) -> Arguments:
     """256 equal weights of magnitude 1 or more, under activations of 300."""
     if isinstance(format, PlainFormat):
         w = _plain(format, np.ones((3, 256)))
@@ -166,14 +168,14 @@ def large_total(format: Format, generator: Generator) -> Arguments:
     return {"x": np.full((2, 256), 300, FLOAT16), "w": w}
 
 
-def large_block_sum(format: Format, generator: Generator) -> Arguments:
+def large_block_sum(format: RowFormat, generator: Generator) -> Arguments:
     """32 activations of 2100, under weights so small that the product fits float16."""
     x = _activations(generator, 2, 256)
     x[:, :INT8_BLOCK] = 2100
     return {"x": x, "w": _dyadic_weight(format, generator, 7, 256, exponent=-13)}
 
 
-def full_scale(format: Format, generator: Generator) -> Arguments:
+def full_scale(format: RowFormat, generator: Generator) -> Arguments:
     """Every activation code is 127 in one row and -127 in the other."""
     x = np.array([[1], [-1]], FLOAT16).repeat(256, axis=1)
     return {"x": x, "w": _weight(format, generator, 7, 256)}

@@ -12,9 +12,10 @@ from qref.conformance.blocks import as_tensor, field_bits, ordinary_blocks, scal
 from qref.conformance.calling import KernelFault
 from qref.conformance.case import Remark
 from qref.conformance.generator import Generator
+from qref.conformance.layer_provenance import explain_layer_element
 from qref.conformance.wording import hexadecimal, listed, number, runs, span
 from qref.errors import UnsupportedError
-from qref.formats import Format, PlainFormat, QTensor
+from qref.formats import LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.numerics import FLOAT32, Array
 from qref.ops.dequantize import dequantize
 
@@ -25,7 +26,7 @@ _PROBES = 12
 _MOST_STRAY_BITS = 32
 
 
-def _flipped(format: Format, blocks: Array) -> QTensor:
+def _flipped(format: RowFormat, blocks: Array) -> QTensor:
     """A block to a row: `blocks` as they are, then with bit 0 flipped, then with bit 1..."""
     bits = 8 * format.block_bytes
     flips = np.packbits(np.eye(bits + 1, bits, -1, np.uint8), axis=1, bitorder="little")
@@ -41,17 +42,17 @@ def _moved(values: Array, count: int) -> Array:
 
 
 @cache
-def _probes(format: Format) -> Array:
+def _probes(format: RowFormat) -> Array:
     return ordinary_blocks(format, Generator("probes"), _PROBES)
 
 
-def feeding_bits(format: Format, block: Array, position: int) -> Array:
+def feeding_bits(format: RowFormat, block: Array, position: int) -> Array:
     """bool [bits in a block]: those that element `position` of `block` is made from."""
     blocks = np.vstack([block, _probes(format)])
     return _moved(dequantize(_flipped(format, blocks), FLOAT32)[:, position], len(blocks))
 
 
-def _pieces(format: Format, chosen: Array) -> list[tuple[str, Array]]:
+def _pieces(format: RowFormat, chosen: Array) -> list[tuple[str, Array]]:
     """Name the chosen bits by field, as in "qs[3] bits 4-7", each with its places in the block."""
     pieces = []
     for field, bits in field_bits(format):
@@ -63,7 +64,7 @@ def _pieces(format: Format, chosen: Array) -> list[tuple[str, Array]]:
     return pieces
 
 
-def _contents(format: Format, block: Array, chosen: Array) -> str:
+def _contents(format: RowFormat, block: Array, chosen: Array) -> str:
     """A line for each piece, with what it holds. A scale is shown whole, as a number."""
     chosen, rows = chosen.copy(), []
     for scale in scales_of(format):
@@ -83,7 +84,9 @@ def _contents(format: Format, block: Array, chosen: Array) -> str:
 
 def explain_element(w: QTensor, row: int, column: int) -> list[Remark]:
     """Where an element of a host tensor is stored, and what is stored there."""
-    format = w.format
+    if isinstance(w.format, LayerFormat):
+        return explain_layer_element(w, row, column)
+    format = w.row_format
     which, position = divmod(column, format.block_size)
     start = which * format.block_bytes
     block = w.parts["data"][row, start : start + format.block_bytes]
@@ -99,7 +102,7 @@ def explain_element(w: QTensor, row: int, column: int) -> list[Remark]:
 
 
 def explain_misreading(
-    format: Format, position: int, decode: Callable[[QTensor], Array]
+    format: RowFormat, position: int, decode: Callable[[QTensor], Array]
 ) -> list[Remark]:
     """How the bits that `decode` reads for `position` differ from the right ones."""
     if isinstance(format, PlainFormat):

@@ -1,7 +1,7 @@
 """Every tensor of a real checkpoint, through the reference and the backends."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from qref.conformance.provenance import explain_element
 from qref.conformance.result import Result
 from qref.conformance.trial import Trial
 from qref.errors import QrefError, UnsupportedError
-from qref.formats import QTensor
+from qref.formats import LayerFormat, QTensor
 from qref.formats.tensor import select, slices
 from qref.numerics import FLOATS, as_dtype
 from qref.numerics.dtypes import DType
@@ -110,7 +110,7 @@ def _verify_tensor(
     """The first finding of each backend that has one."""
     findings: dict[str, TensorFinding] = {}
     remaining = {name: backend.dequantize for name, backend in backends.items()}
-    for rows, columns in slices(w, SLICE):
+    for rows, columns in _pieces(w):
         piece = select(w, rows, columns)
         for dtype in dtypes:
             if not remaining:
@@ -124,6 +124,14 @@ def _verify_tensor(
                     del remaining[name]
         advance(w.name, math.prod(piece.shape))
     return findings
+
+
+def _pieces(w: QTensor) -> Iterator[tuple[slice, slice]]:
+    """A layer goes whole, because a backend reads no window on one."""
+    if isinstance(w.format, LayerFormat) and w.rows:
+        height = w.shape[-2]
+        return ((slice(row, row + height), slice(0, w.width)) for row in range(0, w.rows, height))
+    return slices(w, SLICE)
 
 
 def _case(piece: QTensor, dtype: DType) -> Case:

@@ -53,8 +53,12 @@ class ExpertBank:
             _check_shape(f"{name}_bias", bias, (*stack, height), down)
 
     def __repr__(self) -> str:
-        shapes = (f"{name} {list(getattr(self, name).shape)}" for name in self.names)
-        return f"<ExpertBank {', '.join(shapes)}>"
+        parts = [
+            f"{name} {_kind(weight)} {list(weight.shape)}{'' if bias is None else ' with bias'}"
+            for name in self.names
+            for weight, bias in [self.projection(name)]
+        ]
+        return f"<ExpertBank {', '.join(parts + ['interleaved'] * self.interleaved)}>"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -122,7 +126,7 @@ def _kind(value: Any) -> str:
 def _stored(value: Any) -> Array:
     """A plain array, or a QTensor's bytes as [..., out, row bytes]."""
     if isinstance(value, QTensor):
-        return host_bytes(value).reshape(*value.shape[:-1], value.format.row_bytes(value.width))
+        return host_bytes(value).reshape(*value.shape[:-1], value.row_format.row_bytes(value.width))
     if not isinstance(value, np.ndarray):
         raise QrefError(f"a bank is fused on the host, and this one holds a {type(value).__name__}")
     return value

@@ -11,6 +11,7 @@ import numpy as np
 from qref.errors import QrefError
 from qref.numerics import FLOAT32, FLOATS, Array, as_dtype, unify_nans
 from qref.numerics.dtypes import DType
+from qref.numerics.int8 import INT8_BLOCK
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,10 @@ class ScaledCodes:
         return values
 
 
-@dataclass(frozen=True, repr=False)
 class Format(ABC):
-    """A way to store a row of numbers as blocks of `block_size`, each made of `fields`."""
+    """A way to store numbers: a `RowFormat` as in GGUF, or a `LayerFormat` of several arrays."""
 
     name: str
-    ggml_type: int
-    block_size: int
-    fields: tuple[Field, ...]
-    codebook: str | None = dataclasses.field(default=None, kw_only=True)
 
     def __repr__(self) -> str:
         return f"<Format {self.name}>"
@@ -65,18 +61,14 @@ class Format(ABC):
     def __str__(self) -> str:
         return self.name
 
-    @cached_property
-    def layout(self) -> DType:
-        """One block as a NumPy record. Every field is an array, even if its count is 1."""
-        return np.dtype([(field.name, field.type, (field.count,)) for field in self.fields])
+    @property
+    @abstractmethod
+    def bits_per_weight(self) -> float: ...
 
     @property
-    def block_bytes(self) -> int:
-        return self.layout.itemsize
-
-    @property
-    def bits_per_weight(self) -> float:
-        return 8 * self.block_bytes / self.block_size
+    def int8_group(self) -> int | None:
+        """How many of 32 inputs share a scale in "int8": 32, 16, or None if it has no codes."""
+        return None
 
     @property
     def output_dtypes(self) -> tuple[DType, ...]:
@@ -91,6 +83,35 @@ class Format(ABC):
             raise QrefError(f"{self.name} does not decode to {dtype}: the choices are {choices}")
         return dtype
 
+
+@dataclass(frozen=True, repr=False)
+class RowFormat(Format):
+    """One array, in which a row is its `header` and then blocks of `fields`."""
+
+    name: str
+    ggml_type: int
+    block_size: int
+    fields: tuple[Field, ...]
+    codebook: str | None = dataclasses.field(default=None, kw_only=True)
+    header: tuple[Field, ...] = dataclasses.field(default=(), kw_only=True)
+
+    @cached_property
+    def layout(self) -> DType:
+        """One block as a NumPy record. Every field is an array, even if its count is 1."""
+        return _record(self.fields)
+
+    @cached_property
+    def header_bytes(self) -> int:
+        return _record(self.header).itemsize
+
+    @property
+    def block_bytes(self) -> int:
+        return self.layout.itemsize
+
+    @property
+    def bits_per_weight(self) -> float:
+        return 8 * self.block_bytes / self.block_size
+
     def row_bytes(self, width: int) -> int:
         """The size of a row of `width` values."""
         if width % self.block_size:
@@ -98,10 +119,18 @@ class Format(ABC):
                 f"a row of {width} values is no multiple of {self.name}'s block of "
                 f"{self.block_size}"
             )
-        return width // self.block_size * self.block_bytes
+        return self.header_bytes + width // self.block_size * self.block_bytes
 
     def parse(self, data: Array) -> Array:
-        """uint8 of any shape -> records [blocks]; `blocks["qs"]` is then [blocks, count]."""
+        """uint8 of any shape -> records [blocks]; `blocks["qs"]` is then [blocks, count].
+
+        With a header, `data` is [rows, row bytes], and each record has its row's header too.
+        """
+        if self.header:
+            count = (data.shape[1] - self.header_bytes) // self.block_bytes
+            headers = data[:, : self.header_bytes].repeat(count, axis=0)
+            blocks = data[:, self.header_bytes :].reshape(len(headers), self.block_bytes)
+            return np.hstack([headers, blocks]).reshape(-1).view(_record(self.header + self.fields))
         return np.ascontiguousarray(data).reshape(-1).view(self.layout)
 
     @abstractmethod
@@ -110,7 +139,7 @@ class Format(ABC):
 
 
 @dataclass(frozen=True, repr=False)
-class BlockFormat(Format):
+class BlockFormat(RowFormat):
     """A format whose values are integers times scales. They are defined in float32."""
 
     decode: Callable[[Array], ScaledCodes]
@@ -127,7 +156,7 @@ class BlockFormat(Format):
 
     @cached_property
     def _empty_block(self) -> ScaledCodes:
-        return self.scaled_codes(np.zeros(self.block_bytes, np.uint8))
+        return self.scaled_codes(np.zeros((1, self.row_bytes(self.block_size)), np.uint8))
 
     @property
     def group_size(self) -> int:
@@ -135,12 +164,16 @@ class BlockFormat(Format):
         return self.block_size // int(self._empty_block.scales.shape[1])
 
     @property
+    def int8_group(self) -> int | None:
+        return min(self.group_size, INT8_BLOCK)
+
+    @property
     def has_offsets(self) -> bool:
         return self._empty_block.offsets is not None
 
 
 @dataclass(frozen=True, repr=False)
-class PlainFormat(Format):
+class PlainFormat(RowFormat):
     """One ordinary number after another: a block of one value with one field."""
 
     @cached_property
@@ -155,3 +188,7 @@ class PlainFormat(Format):
 
     def values(self, data: Array) -> Array:
         return self.parse(data)[self.fields[0].name]
+
+
+def _record(fields: tuple[Field, ...]) -> DType:
+    return np.dtype([(field.name, field.type, (field.count,)) for field in fields])

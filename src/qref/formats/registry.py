@@ -3,11 +3,18 @@
 import difflib
 import importlib
 import pkgutil
+from collections import Counter
 from functools import cache
 from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
 
-from qref.errors import QrefError
-from qref.formats.declaration import Format
+from qref.errors import QrefError, UnsupportedError
+from qref.formats.declaration import Format, RowFormat
+from qref.formats.layers import LayerFormat
+from qref.formats.options import parsed
+
+_Named = TypeVar("_Named")
 
 # Ids that ggml once used and has since withdrawn.
 _RETIRED_GGML_TYPES = {
@@ -24,15 +31,27 @@ _RETIRED_GGML_TYPES = {
 
 @cache
 def all_formats() -> tuple[Format, ...]:
-    """Every format, in the order of ggml's type ids."""
-    modules = pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}.")
-    declared = {
-        value
-        for module in modules
-        for value in vars(importlib.import_module(module.name)).values()
-        if isinstance(value, Format)
-    }
+    """ggml's formats in the order of their ids, then the `LISTED` members of each family."""
+    return (*row_formats(), *layer_formats())
+
+
+@cache
+def row_formats() -> tuple[RowFormat, ...]:
+    values = (value for module in _modules() for value in vars(module).values())
+    declared = {value for value in values if isinstance(value, RowFormat)}
     return tuple(sorted(declared, key=lambda format: format.ggml_type))
+
+
+@cache
+def layer_formats() -> tuple[LayerFormat, ...]:
+    """Those that have cases. Any other choice of a family's options can be named as well."""
+    listed = (format for module in _modules() for format in getattr(module, "LISTED", ()))
+    return tuple(dict.fromkeys(listed))
+
+
+def _modules() -> list[ModuleType]:
+    modules = pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}.")
+    return [importlib.import_module(module.name) for module in modules]
 
 
 def find_format(name: str | Format) -> Format:
@@ -42,16 +61,27 @@ def find_format(name: str | Format) -> Format:
     if not isinstance(name, str):
         raise QrefError(f"a format is a name such as 'q4_k', not {type(name).__name__}")
     formats, wanted = _formats_by_name(), name.lower()
-    if wanted not in formats:
-        nearest = difflib.get_close_matches(wanted, formats, n=1)
-        hint = f"did you mean {nearest[0]}?" if nearest else "`qref list` shows them all"
-        raise QrefError(f"unknown format {name!r}: {hint}")
-    return formats[wanted]
+    if wanted in formats:
+        return formats[wanted]
+    first, *words = wanted.split("-")
+    if family := _families_by_name().get(first):
+        return family(**parsed(family, words))
+    nearest = difflib.get_close_matches(wanted, [*formats, *map(str, layer_formats())], n=1)
+    hint = f"did you mean {nearest[0]}?" if nearest else "`qref list` shows them all"
+    raise QrefError(f"unknown format {name!r}: {hint}")
 
 
-def find_ggml_type(type_id: int) -> Format:
+def find_row_format(name: str | Format) -> RowFormat:
+    """`find_format`, for work that only rows of blocks can serve."""
+    format = find_format(name)
+    if not isinstance(format, RowFormat):
+        raise UnsupportedError(f"{format} is not stored as rows of blocks")
+    return format
+
+
+def find_ggml_type(type_id: int) -> RowFormat:
     """The format that a GGUF tensor's type id stands for."""
-    for format in all_formats():
+    for format in row_formats():
         if format.ggml_type == type_id:
             return format
     if type_id in _RETIRED_GGML_TYPES:
@@ -60,10 +90,20 @@ def find_ggml_type(type_id: int) -> Format:
 
 
 @cache
-def _formats_by_name() -> dict[str, Format]:
-    bare_names = [format.name.rpartition(".")[2] for format in all_formats()]
-    return {
-        name: format
-        for format, bare in zip(all_formats(), bare_names, strict=True)
-        for name in (format.name, bare if bare_names.count(bare) == 1 else format.name)
-    }
+def _formats_by_name() -> dict[str, RowFormat]:
+    formats = _with_bare_names({format.name: format for format in row_formats()})
+    of_ggml = (format for format in row_formats() if format.name.startswith("ggml."))
+    return formats | {format.name.removeprefix("ggml."): format for format in of_ggml}
+
+
+@cache
+def _families_by_name() -> dict[str, type[LayerFormat]]:
+    families = _with_bare_names({format.family: type(format) for format in layer_formats()})
+    return {name: family for name, family in families.items() if name not in _formats_by_name()}
+
+
+def _with_bare_names(named: dict[str, _Named]) -> dict[str, _Named]:
+    """Each also without its producer's prefix, where that is not ambiguous."""
+    bare = {name: name.rpartition(".")[2] for name in named}
+    counts = Counter(bare.values())
+    return {bare[name]: value for name, value in named.items() if counts[bare[name]] == 1} | named

@@ -11,22 +11,26 @@ from typing import Any
 import numpy as np
 
 from qref.errors import QrefError
-from qref.formats.declaration import Format, PlainFormat
-from qref.formats.registry import find_format
-from qref.numerics import Array
+from qref.formats.declaration import Format, PlainFormat, RowFormat
+from qref.formats.layers import Layer, LayerFormat, Window
+from qref.formats.parts import Part
+from qref.formats.registry import find_format, find_row_format
+from qref.numerics import Array, as_dtype
 
 # A pointer's range, with room for a float64 per value. An empty tensor's axes must fit it too.
 MAX_ELEMENTS = 2**60 - 1
 _MAX_AXES = 64  # as in NumPy
+_TILE = 128  # the side of the largest square of a layer that is decoded together
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
 class QTensor:
-    """Packed values of `shape`, in blocks along the last axis. A weight is [out, in].
+    """Packed values of `shape`. A weight is [out, in].
 
-    `parts["data"]` may be given as bytes or as any array of the right byte count. On the host it
-    is kept as uint8 [rows, row bytes], without a copy where NumPy can view it so; a device array
-    is kept as it is.
+    A GGUF format has one part, "data", given as bytes or as any array of the right byte count. On
+    the host it is kept as uint8 [rows, row bytes], without a copy where NumPy can view it so.
+    Other formats have their parts under their on-disk names, dtypes and shapes, behind any leading
+    axes of `shape`. A device array is kept as it is.
     """
 
     format: Format
@@ -40,8 +44,9 @@ class QTensor:
         object.__setattr__(self, "name", name)
         try:
             object.__setattr__(self, "format", find_format(format))
-            object.__setattr__(self, "shape", _checked_shape(shape))
-            object.__setattr__(self, "parts", MappingProxyType({"data": self._checked(parts)}))
+            object.__setattr__(self, "shape", checked_shape(shape))
+            object.__setattr__(self, "parts", MappingProxyType(self._checked(parts)))
+            self._check_contents()
         except QrefError as error:
             raise self.error(str(error)) from None
 
@@ -63,14 +68,48 @@ class QTensor:
         return self.shape[-1]
 
     @property
+    def row_format(self) -> RowFormat:
+        """`format`, for work that only rows of blocks can serve. Any other is unsupported."""
+        return find_row_format(self.format)
+
+    @property
     def nbytes(self) -> int:
-        return self.rows * self.format.row_bytes(self.width)
+        if isinstance(self.format, RowFormat):
+            return self.rows * self.format.row_bytes(self.width)
+        return sum(int(part.nbytes) for part in self.parts.values())
 
     def error(self, cause: str) -> QrefError:
         """An error that names this tensor."""
         return QrefError(f"tensor {self.name!r}: {cause}" if self.name else cause)
 
-    def _checked(self, parts: Mapping[str, Any]) -> Any:
+    def _checked(self, parts: Mapping[str, Any]) -> dict[str, Any]:
+        if not isinstance(self.format, LayerFormat):
+            return {"data": self._checked_data(parts)}
+        declared = self.format.checked_parts(self.shape)
+        names = [part.name for part in declared]
+        if not isinstance(parts, Mapping) or set(parts) != set(names):
+            given = ", ".join(map(repr, parts)) if isinstance(parts, Mapping) else "no mapping"
+            raise QrefError(f"the parts of {self.format} are {', '.join(names)}, not {given}")
+        return {part.name: self._checked_part(part, parts[part.name]) for part in declared}
+
+    def _checked_part(self, part: Part, array: Any) -> Any:
+        if not (hasattr(array, "shape") and hasattr(array, "dtype")):
+            raise QrefError(f"{part.name} must be an array, not {type(array).__name__}")
+        needed = f"{np.dtype(part.dtype)} {[*self.shape[:-2], *part.shape]}"
+        if (given := f"{as_dtype(array.dtype)} {list(array.shape)}") != needed:
+            raise QrefError(
+                f"{part.name} is {given}, and {self.format} of shape {list(self.shape)} "
+                f"needs {needed}"
+            )
+        return np.asarray(array, order="C") if isinstance(array, np.ndarray | np.generic) else array
+
+    def _check_contents(self) -> None:
+        on_host = all(isinstance(part, np.ndarray) for part in self.parts.values())
+        if isinstance(self.format, LayerFormat) and on_host and self.nbytes:
+            for matrix in range(math.prod(self.shape[:-2])):
+                self.format.check(layer_of(self, matrix))
+
+    def _checked_data(self, parts: Mapping[str, Any]) -> Any:
         if not isinstance(parts, Mapping) or set(parts) != {"data"}:
             raise QrefError(f"the parts of {self.format} are one array, as in {{'data': raw}}")
         data = parts["data"]
@@ -86,17 +125,18 @@ class QTensor:
         return self._as_byte_rows(data) if isinstance(data, np.ndarray) else data
 
     def _as_byte_rows(self, data: Array) -> Array:
+        format = self.row_format
         if data.dtype != np.uint8:
-            own = self.format.dtype if isinstance(self.format, PlainFormat) else self.format.layout
+            own = format.dtype if isinstance(format, PlainFormat) else format.layout
             if data.dtype not in (own, np.int8):
                 choices = "uint8" if own.names else f"{own} or uint8"
                 raise QrefError(f"{self.format} data must be {choices}, not {data.dtype}")
             contiguous_rows = data.ndim and data.strides[-1] == data.itemsize
             data = (data if contiguous_rows else np.ascontiguousarray(data)).view(np.uint8)
-        return np.asarray(data).reshape(self.rows, self.format.row_bytes(self.width))
+        return np.asarray(data).reshape(self.rows, format.row_bytes(self.width))
 
 
-def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
+def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     try:
         axes = tuple(map(operator.index, shape))
     except TypeError:
@@ -112,27 +152,74 @@ def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def host_bytes(w: QTensor) -> Array:
-    """uint8 [rows, row bytes] of a tensor on the host."""
-    data = w.parts["data"]
+    """uint8 [rows, row bytes] of a tensor on the host, in a `RowFormat`."""
+    find_row_format(w.format)
+    return _on_host(w, "data")
+
+
+def layer_of(w: QTensor, matrix: int = 0) -> Layer:
+    """One matrix of a tensor on the host, in a `LayerFormat`."""
+    assert isinstance(w.format, LayerFormat)
+    index: Any = (*np.unravel_index(matrix, w.shape[:-2]), ...)
+    parts = {name: _on_host(w, name)[index] for name in w.parts}
+    return Layer(w.format, (w.shape[-2], w.width), parts)
+
+
+def tensor_of(layer: Layer, name: str = "") -> QTensor:
+    return QTensor(layer.format, layer.shape, layer.parts, name)
+
+
+def _on_host(w: QTensor, name: str) -> Array:
+    data = w.parts[name]
     if not isinstance(data, np.ndarray):
-        raise w.error(f"the reference reads NumPy arrays, and this data is a {type(data).__name__}")
+        kind = type(data).__name__
+        raise w.error(f"the reference reads NumPy arrays, and this {name} is a {kind}")
     return data
 
 
-def select(w: QTensor, rows: slice | Array, columns: slice = slice(None)) -> QTensor:
-    """Some rows of a host tensor, still packed: [rows, columns]. Columns are cut between blocks."""
-    start, stop, _ = columns.indices(w.width)
-    data = host_bytes(w)[rows, w.format.row_bytes(start) : w.format.row_bytes(stop)]
-    return QTensor(w.format, (len(data), stop - start), {"data": data}, w.name)
+def select(w: QTensor, rows: slice | Array, columns: slice | Array = slice(None)) -> QTensor:
+    """Some rows of a host tensor, still packed: [rows, columns].
+
+    A `RowFormat`'s columns are a slice that cuts between blocks. A `LayerFormat`'s rows lie in one
+    matrix, and anything less than that matrix is a `Window`, which only the reference reads.
+    """
+    if isinstance(w.format, LayerFormat):
+        return _window(w, _indices(rows, w.rows), _indices(columns, w.width))
+    assert isinstance(columns, slice)
+    format, (start, stop, _) = w.row_format, columns.indices(w.width)
+    data = host_bytes(w)[rows, format.row_bytes(start) : format.row_bytes(stop)]
+    if format.header:
+        data = np.hstack([host_bytes(w)[rows, : format.header_bytes], data])
+    return QTensor(format, (len(data), stop - start), {"data": data}, w.name)
+
+
+def _indices(chosen: slice | Array, length: int) -> Array:
+    return np.arange(*chosen.indices(length)) if isinstance(chosen, slice) else chosen
+
+
+def _window(w: QTensor, rows: Array, columns: Array) -> QTensor:
+    matrices, rows = np.divmod(rows.astype(np.int64), max(w.shape[-2], 1))
+    if (matrices != matrices[:1]).any():
+        raise w.error(f"the rows of {w.format} can be selected from one matrix at a time")
+    layer = layer_of(w, int(matrices[0]) if len(rows) else 0)
+    if all(map(np.array_equal, (rows, columns), map(np.arange, layer.shape))):
+        return w if len(w.shape) == 2 else tensor_of(layer, w.name)
+    window = Window(whole=layer, rows=rows, columns=columns)
+    return QTensor(window, (len(rows), len(columns)), {}, w.name)
 
 
 def slices(w: QTensor, limit: int) -> Iterator[tuple[slice, slice]]:
-    """(rows, columns) that cover `w` in order, each of at most `limit` values or one block."""
-    if w.width == 0:
+    """(rows, columns) that cover `w`, each of at most `limit` values or one block or tile."""
+    if w.width == 0 or w.rows == 0:
         return
-    block_size = w.format.block_size
-    column_step = min(w.width, max(limit // block_size, 1) * block_size)
-    row_step = max(limit // w.width, 1)
-    for row in range(0, w.rows, row_step):
-        for column in range(0, w.width, column_step):
-            yield slice(row, row + row_step), slice(column, column + column_step)
+    if isinstance(w.format, RowFormat):
+        height, (tall, wide) = w.rows, (1, w.format.block_size)
+    else:
+        height, (tall, wide) = w.shape[-2], (_TILE, _TILE)
+    column_step = min(w.width, max(limit // min(tall, height) // wide, 1) * wide)
+    row_step = max(limit // w.width // tall, 1) * tall
+    for first in range(0, w.rows, height):
+        for row in range(first, first + height, row_step):
+            rows = slice(row, min(row + row_step, first + height))
+            for column in range(0, w.width, column_step):
+                yield rows, slice(column, column + column_step)

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from qref.arguments.decoding import checked_dtype, checked_row_ids
-from qref.formats import PlainFormat, QTensor
-from qref.formats.tensor import host_bytes, select, slices
+from qref.formats import LayerFormat, PlainFormat, QTensor
+from qref.formats.tensor import host_bytes, layer_of, select, slices
 from qref.numerics import FLOAT16, Array, bits_of, cast
 from qref.numerics.dtypes import DType
 
@@ -18,7 +18,8 @@ def dequantize(w: QTensor, dtype: object = None) -> Array:
     """Decode `w` into a new array of `w.shape`.
 
     A block format's value is defined in float32, and float16 and bfloat16 are that value rounded
-    once. `dtype` defaults to float32, but an integer tensor keeps its own type.
+    once. A format whose producer computes in 16 bits gives the producer's bits in that dtype.
+    `dtype` defaults to float32, but an integer tensor keeps its own type.
     """
     dtype = checked_dtype(w, dtype)
     if isinstance(w.format, PlainFormat) and w.format.dtype == dtype:
@@ -26,8 +27,11 @@ def dequantize(w: QTensor, dtype: object = None) -> Array:
     out = np.empty((w.rows, w.width), dtype)
     for rows, columns in slices(w, _SLICE):
         packed = select(w, rows, columns)
-        values = w.format.values(packed.parts["data"])
-        _cast_into(out[rows, columns], values.reshape(packed.shape))
+        if isinstance(w.format, LayerFormat):
+            out[rows, columns] = layer_of(packed).values(dtype)
+        else:
+            values = w.row_format.values(packed.parts["data"])
+            _cast_into(out[rows, columns], values.reshape(packed.shape))
     return out.reshape(w.shape)
 
 

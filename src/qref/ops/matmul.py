@@ -1,14 +1,15 @@
 """x @ w.T, with every rounding and the order of every sum fixed. See `spec/matmul.md`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from qref.arguments.matmul import MatmulPlan, plan_matmul
 from qref.errors import QrefError
-from qref.formats import BlockFormat, QTensor
+from qref.formats import BlockFormat, LayerFormat, QTensor
 from qref.formats.plain import F16
-from qref.formats.tensor import host_bytes, select
+from qref.formats.tensor import host_bytes, layer_of, select, tensor_of
 from qref.numerics import FLOAT16, FLOAT32, Array, TensorCore, cast, dot, unify_nans
 from qref.numerics.dots import Arithmetic
 from qref.numerics.int8 import INT8_BLOCK, int8_chain
@@ -17,6 +18,7 @@ from qref.ops.dequantize import dequantize
 # Work goes by slices, one segment at a time, which keeps scratch memory under 64 MiB.
 _SLICE_ROWS = 2048  # of the weight, and of x
 _SLICE_RESULTS = 2**17
+_SLICE_VALUES = 2**21  # in whole rows of x or of the result, which the transforms take
 
 
 def matmul(
@@ -45,31 +47,57 @@ def matmul(
     x = np.asarray(x).reshape(plan.rows, plan.width)
     out = np.empty((plan.rows, plan.columns), plan.dtype)
     for product in plan.products():
-        row_slices = _cut(product.weight_rows, _SLICE_ROWS)
-        column_slices = _cut(product.part.columns, _SLICE_ROWS)
-        for weight_rows, columns in zip(row_slices, column_slices, strict=True):
-            weights = select(product.part.tensor, weight_rows)
+        factors = factored(select(product.part.tensor, _whole(product.weight_rows)))
+        columns, (height, width) = _whole(product.part.columns), factors.inner.shape
+        step = min(_SLICE_RESULTS // min(height, _SLICE_ROWS), _SLICE_VALUES // max(height, width))
+        for rows in _cut(product.rows, min(max(step, 1), _SLICE_ROWS)):
             biases = None if bias is None else bias[columns]
-            for rows in _cut(product.rows, min(_SLICE_ROWS, _SLICE_RESULTS // weights.rows)):
-                out[rows, columns] = _multiply(x[rows], weights, biases, plan)
+            out[rows, columns] = _multiply(x[rows], factors, biases, plan)
     return out.reshape(plan.shape)
 
 
-def _multiply(x: Array, w: QTensor, bias: Array | None, plan: MatmulPlan) -> Array:
-    """[M, K], [N, K], [N] -> [M, N]: the segments left to right, then the bias, then one cast."""
-    total = np.zeros((len(x), w.rows), np.float32)
-    with np.errstate(over="ignore", invalid="ignore"):
-        for segment in _cut(range(plan.width), plan.segment):
-            total = total + _chain(x[:, segment], select(w, slice(None), segment), plan)
-        if bias is not None:
-            total = total + cast(bias, FLOAT32)
+class Factors(NamedTuple):
+    """x @ w.T as an input transform, a dot and an output transform: after(before(x) @ inner.T)."""
+
+    inner: QTensor
+    before: Callable[[Array], Array] = lambda x: x
+    after: Callable[[Array], Array] = lambda totals: totals
+
+
+def factored(w: QTensor) -> Factors:
+    """For most formats both transforms are empty. `w` is a matrix."""
+    if isinstance(w.format, LayerFormat):
+        layer = layer_of(w)
+        if rotation := w.format.rotation(layer):
+            return Factors(tensor_of(rotation.inner, w.name), rotation.before, rotation.after)
+        if (order := w.format.order(layer)) is not None:
+            return Factors(select(w, slice(None), order), lambda x: x[:, order])
+    return Factors(w)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _multiply(x: Array, factors: Factors, bias: Array | None, plan: MatmulPlan) -> Array:
+    """[M, K], [N, K], [N] -> [M, N]: the dot between its transforms, the bias, then one cast."""
+    x, w = factors.before(x), factors.inner
+    dots = [_dot(x, select(w, rows), plan) for rows in _cut(range(w.rows), _SLICE_ROWS)]
+    total = factors.after(np.hstack(dots))
+    if bias is not None:
+        total = total + cast(bias, FLOAT32)
     return cast(unify_nans(total), plan.dtype)
+
+
+def _dot(x: Array, w: QTensor, plan: MatmulPlan) -> Array:
+    """[M, K], [N, K] -> float32 [M, N]: the segments, added left to right."""
+    total = np.zeros((len(x), w.rows), np.float32)
+    for segment in _cut(range(w.width), plan.segment):
+        total = total + _chain(x[:, segment], select(w, slice(None), segment), plan)
+    return total
 
 
 def _chain(x: Array, w: QTensor, plan: MatmulPlan) -> Array:
     """One segment, from +0: [M, K], [N, K] -> float32 [M, N]."""
     if plan.arithmetic == "int8":
-        return int8_chain(x, *_scaled_codes(w), np.zeros((len(x), w.rows), np.float32))
+        return int8_chain(x, *int8_operands(w), np.zeros((len(x), w.rows), np.float32))
     if isinstance(plan.arithmetic, TensorCore):
         x = cast(x, plan.compute_dtype)
     # Widening changes no value, and `dot` is much faster when it can see two float16 operands.
@@ -78,11 +106,14 @@ def _chain(x: Array, w: QTensor, plan: MatmulPlan) -> Array:
     return dot(x, weights, arithmetic=plan.arithmetic)
 
 
-def _scaled_codes(w: QTensor) -> tuple[Array, Array, Array | None]:
+def int8_operands(w: QTensor) -> tuple[Array, Array, Array | None]:
     """[N, K] -> codes [N, K], and the scales and offsets under each 32: [N, K / 32, 1 or 2]."""
-    assert isinstance(w.format, BlockFormat)
-    decoded = w.format.scaled_codes(host_bytes(w))
-    repeats = max(w.format.group_size // INT8_BLOCK, 1)  # a long group is met once in each 32
+    if isinstance(w.format, BlockFormat):
+        decoded = w.format.scaled_codes(host_bytes(w))
+        repeats = max(w.format.group_size // INT8_BLOCK, 1)  # a long group is met once in each 32
+    else:
+        assert w.format.int8_group
+        decoded, repeats = layer_of(w).terms().scaled_codes(w.format.int8_group), 1
 
     def under_each_32(values: Array) -> Array:
         return values.repeat(repeats, axis=1).reshape(w.rows, w.width // INT8_BLOCK, -1)
@@ -94,3 +125,7 @@ def _scaled_codes(w: QTensor) -> tuple[Array, Array, Array | None]:
 def _cut(span: range, length: int) -> Iterator[slice]:
     for start in span[::length]:
         yield slice(start, min(start + length, span.stop))
+
+
+def _whole(span: range) -> slice:
+    return slice(span.start, span.stop)

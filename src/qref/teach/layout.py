@@ -1,14 +1,18 @@
 """Layouts as Markdown tables."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import MISSING
 
 import numpy as np
 
 from qref.conformance.wording import counted, span
-from qref.formats import Format
+from qref.formats import LayerFormat, RowFormat
+from qref.formats.options import options_of
+
+_EXAMPLE = (1536, 4096)  # unlike sizes, so that a shape shows which axis is which
 
 
-def layout_table(format: Format) -> str:
+def layout_table(format: RowFormat) -> str:
     """The size of a block, then a row for each field."""
     rows, start = [], 0
     for field in format.fields:
@@ -23,13 +27,47 @@ def layout_table(format: Format) -> str:
     return f"{summary}\n\n{_table(('Bytes', 'Field', 'Type', 'Meaning'), rows)}"
 
 
-def index_table(formats: Iterable[Format]) -> str:
+def index_table(formats: Iterable[RowFormat]) -> str:
     """A row for each format, linked to its page."""
     rows = [
         (f"[{f}]({f}.md)", f.ggml_type, f.block_size, f.block_bytes, f"{f.bits_per_weight:.10g}")
         for f in formats
     ]
-    return _table(("Format", "ggml type", "Values", "Bytes", "Bits a value"), rows)
+    return _table(("RowFormat", "ggml type", "Values", "Bytes", "Bits a value"), rows)
+
+
+def family_tables(formats: Sequence[LayerFormat]) -> str:
+    """The options of one family, and then the parts of each of its `formats`."""
+    options = [
+        (f"`{name}`", f"`{option}`", "" if option.default is MISSING else f"`{option.default}`")
+        for name, option in options_of(formats[0]).items()
+    ]
+    tables = [f"### `{formats[0].family}`"]
+    tables += [_table(("Option", "In a name", "Default"), options)] if options else []
+    seen: set[str] = set()
+    for format in formats:
+        shape = format.fitted(*_EXAMPLE)
+        parts = format.parts(*shape)
+        if {part.name for part in parts} - seen:  # one table is enough, unless there is a new part
+            seen |= {part.name for part in parts}
+            rows = [(f"`{p.name}`", f"`{p.dtype}{list(p.shape)}`", p.meaning) for p in parts]
+            tables.append(f"`{format}` with N = {shape[0]} outputs and K = {shape[1]} inputs:")
+            tables.append(_table(("Part", "Stored as", "Meaning"), rows))
+    return "\n\n".join(tables)
+
+
+def layer_index_table(formats: Iterable[LayerFormat]) -> str:
+    """A row for each format, linked to its family's page."""
+    rows = [
+        (
+            f"[{f}]({f.page}.md)",
+            *f.multiples,
+            "yes" if f.int8_group else "no",
+            f"{f.bits_per_weight:.4g}",
+        )
+        for f in formats
+    ]
+    return _table(("Format", "N divides by", "K divides by", "`int8`", "Bits a value"), rows)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -9,7 +9,7 @@ from qref.arguments.decoding import checked_dtype, checked_row_ids, require_matr
 from qref.formats import Format, PlainFormat, QTensor
 from qref.launch import ceil_div
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import codebook_address, decoder_type, element_type, packed_rows
+from qref_cuda.formats import codebook_address, decodable, decoder_type, element_type, packed_rows
 from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
@@ -57,7 +57,7 @@ def decode_rows(
     ids: DeviceArray | None = None,
 ) -> None:
     """Queue the decoding of `source`, or of its rows `ids`, into `target`."""
-    tight = (format.row_bytes(source.width), target.width * dtype.itemsize)
+    tight = (decodable(format).row_bytes(source.width), target.width * dtype.itemsize)
     if ids is None and (source.pitch, target.pitch) == tight:  # one long row keeps every warp full
         whole = {"rows": 1, "width": source.rows * source.width}
         source, target = source._replace(**whole), target._replace(**whole)

@@ -22,7 +22,7 @@ from functools import cache
 from typing import Any
 
 from qref.errors import UnsupportedError
-from qref.formats import BlockFormat, Format
+from qref.formats import BlockFormat, Format, find_row_format
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,11 +54,16 @@ class Decoder:
         return math.gcd(self.block_bytes, 8)
 
 
+def has_decoder(format: Format) -> bool:
+    return f"decode_{format.name.replace('.', '_')}" in _functions()
+
+
 @cache
 def find_decoder(format: Format) -> Decoder:
-    name = format.name.replace(".", "_")
-    if (decode := _functions().get(f"decode_{name}")) is None:
+    if not has_decoder(format):
         raise UnsupportedError(f"the Triton backend has no decoder for {format}")
+    format, name = find_row_format(format), format.name.replace(".", "_")
+    decode = _functions()[f"decode_{name}"]
     groups = (format.group_size, format.has_offsets) if isinstance(format, BlockFormat) else None
     return Decoder(name, decode, format.block_size, format.block_bytes, *(groups or (1, False)))
 

@@ -7,8 +7,10 @@ import numpy as np
 import torch
 
 from qref.arguments.decoding import require_qtensor
+from qref.backend import Preparable
 from qref.errors import QrefError
 from qref.formats import BlockFormat, Format, PlainFormat, QTensor, find_format
+from qref.formats.bank import ExpertBank
 from qref.formats.codebooks import codebook
 from qref_triton.formats import Decoder, find_decoder
 from qref_triton.runtime.arrays import device_tensor, torch_device, torch_dtype, upload
@@ -30,13 +32,23 @@ class Weights(NamedTuple):
         return data, stride, self.codebook, self.decoder
 
 
-def prepare(w: QTensor) -> QTensor:
-    """The same tensor on the device."""
+def prepare(w: Preparable) -> Preparable:
+    """The same tensor on the device, or the same bank with its weights and biases there."""
+    if isinstance(w, ExpertBank):
+        return w.map(lambda each: prepare(each) if isinstance(each, QTensor) else _array(each))
     require_qtensor(w)
     weights = device_weights(w)
     if not isinstance(w.parts["data"], np.ndarray):
         return w
     return QTensor(w.format, w.shape, {"data": weights.rows}, w.name)
+
+
+def _array(array: Any) -> torch.Tensor:
+    if not isinstance(array, np.ndarray):
+        return device_tensor(array, "an array of the bank")
+    if not (array.dtype.isnative and hasattr(torch, array.dtype.name)):
+        raise QrefError(f"the bank holds an array of {array.dtype}, which no kernel reads")
+    return upload(array)
 
 
 def device_weights(w: QTensor) -> Weights:
@@ -48,7 +60,7 @@ def device_weights(w: QTensor) -> Weights:
         rows = _as_rows(w, tensor, decoder)
     except QrefError as error:
         raise type(error)(*w.error(str(error)).args) from None
-    table = w.format.codebook
+    table = w.row_format.codebook
     return Weights(rows, _codebook(table, here) if table else None, decoder)
 
 
@@ -58,7 +70,7 @@ def plain_weights(rows: torch.Tensor) -> Weights:
     return Weights(rows, None, find_decoder(find_format(names[rows.dtype])))
 
 
-def _stored_dtype(format: Format) -> torch.dtype:
+def stored_dtype(format: Format) -> torch.dtype:
     """What kernels load. Triton has no 8-bit floats on older cards."""
     if isinstance(format, PlainFormat) and (format.block_bytes > 1 or format.dtype.kind == "i"):
         return torch_dtype(format.dtype)
@@ -69,8 +81,8 @@ def _as_rows(w: QTensor, data: torch.Tensor, decoder: Decoder) -> torch.Tensor:
     own = torch_dtype(w.format.dtype) if isinstance(w.format, PlainFormat) else torch.uint8
     if data.dtype not in (torch.uint8, torch.int8, own):
         raise QrefError(f"{w.format} data must be uint8, not {data.dtype}")
-    stored = _stored_dtype(w.format)
-    row_bytes = w.format.row_bytes(w.width)
+    stored = stored_dtype(w.format)
+    row_bytes = w.row_format.row_bytes(w.width)
     if w.nbytes == 0:
         return data.new_empty((w.rows, row_bytes // stored.itemsize), dtype=stored)
     shape = (w.rows, row_bytes // data.itemsize)

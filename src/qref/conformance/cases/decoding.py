@@ -23,7 +23,7 @@ from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
 from qref.conformance.provenance import explain_element, explain_misreading
 from qref.conformance.recipes import MANY
-from qref.formats import BlockFormat, Format, PlainFormat, QTensor, all_formats
+from qref.formats import BlockFormat, PlainFormat, QTensor, RowFormat, row_formats
 from qref.formats.codebooks import codebook
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of
 from qref.numerics.dtypes import DType
@@ -41,7 +41,7 @@ def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
         every_row = {} if ids is None else {"ids": np.arange(probes.rows)}
         return call_kernel(kernel, Call({"w": probes, **every_row, "dtype": FLOAT32}))[0]
 
-    return remarks + explain_misreading(w.format, at[-1] % w.format.block_size, decode)
+    return remarks + explain_misreading(w.row_format, at[-1] % w.row_format.block_size, decode)
 
 
 def _block_size(call: Call) -> int:
@@ -64,7 +64,7 @@ class _Recipe(NamedTuple):
 
 def cases() -> Iterator[Case]:
     for operation, recipes_for in ((DEQUANTIZE, _dequantize_recipes), (GATHER, _gather_recipes)):
-        for format in all_formats():
+        for format in row_formats():
             recipes = list(recipes_for(format))
             for dtype in format.output_dtypes:
                 for name, purpose, make, large, isolates in recipes:
@@ -85,12 +85,12 @@ def _call(
     return Call({**inputs, "dtype": dtype})
 
 
-def _step(format: Format) -> int:
+def _step(format: RowFormat) -> int:
     """The width of a short row: one block, or a few plain values."""
     return 13 if isinstance(format, PlainFormat) else format.block_size
 
 
-def _dequantize_recipes(format: Format) -> Iterator[_Recipe]:
+def _dequantize_recipes(format: RowFormat) -> Iterator[_Recipe]:
     def shaped(name: str, purpose: str, *shape: int, large: bool = False) -> _Recipe:
         return _Recipe(name, purpose, lambda random: ordinary_tensor(format, random, *shape), large)
 
@@ -119,7 +119,7 @@ def _dequantize_recipes(format: Format) -> Iterator[_Recipe]:
         yield shaped("many-rows", "More than 65,535 rows.", MANY, step, large=True)
 
 
-def _strided(format: Format, generator: Generator) -> QTensor:
+def _strided(format: RowFormat, generator: Generator) -> QTensor:
     """Columns cut from the middle of a wider matrix, without a copy."""
     step = _step(format)
     wider = ordinary_tensor(format, generator, 5, 5 * step).parts["data"]
@@ -136,7 +136,7 @@ def _field_recipes(format: BlockFormat) -> Iterator[_Recipe]:
         yield _Recipe(f"field-{name}", purpose, partial(_one_field, format, bits), isolates=name)
 
 
-def _one_field(format: Format, bits: Array, generator: Generator) -> QTensor:
+def _one_field(format: RowFormat, bits: Array, generator: Generator) -> QTensor:
     count = 32  # enough to tell the positions of a block apart, even with one-bit codes
     mask = np.packbits(np.isin(np.arange(8 * format.block_bytes), bits), bitorder="little")
     varied, still = ordinary_blocks(format, generator, count), neutral_blocks(format, count)
@@ -167,7 +167,7 @@ def _scale_recipes(format: BlockFormat) -> Iterator[_Recipe]:
     )
 
 
-def _edges(format: Format, scale: Scale, generator: Generator) -> QTensor:
+def _edges(format: RowFormat, scale: Scale, generator: Generator) -> QTensor:
     values = numbers.edges(scale.dtype)[:, None]
     blocks = neutral_blocks(format, len(values))
     for each in scales_of(format):  # another scale is zero, or it would drown the subnormals
@@ -175,20 +175,20 @@ def _edges(format: Format, scale: Scale, generator: Generator) -> QTensor:
     return as_tensor(format, blocks)
 
 
-def _non_finite(format: Format, scale: Scale, generator: Generator) -> QTensor:
+def _non_finite(format: RowFormat, scale: Scale, generator: Generator) -> QTensor:
     values = numbers.non_finite(scale.dtype)[:, None]
     blocks = ordinary_blocks(format, generator, len(values))
     scale.write(blocks, values)
     return as_tensor(format, blocks)
 
 
-def _every_byte_scale(format: Format, scale: Scale, generator: Generator) -> QTensor:
+def _every_byte_scale(format: RowFormat, scale: Scale, generator: Generator) -> QTensor:
     blocks = generator.bytes(256, format.block_bytes)
     scale.write(blocks, generator.permutations(256, len(scale.bits)).astype(np.uint8))
     return as_tensor(format, blocks, rows=4)
 
 
-def _every_float16_scale(format: Format, generator: Generator) -> QTensor:
+def _every_float16_scale(format: RowFormat, generator: Generator) -> QTensor:
     """A block to a row. With two scales, neither may hide the other.
 
     So infinities and NaNs come first, for one scale at a time. Then the finite values come in
@@ -210,7 +210,7 @@ def _every_float16_scale(format: Format, generator: Generator) -> QTensor:
     return as_tensor(format, blocks, rows=len(blocks))
 
 
-def _wide(format: Format, generator: Generator) -> Array:
+def _wide(format: RowFormat, generator: Generator) -> Array:
     """128 blocks with finite scales of any size. Each scale's edges are among them."""
     blocks = generator.bytes(128, format.block_bytes)
     for scale in scales_of(format):
@@ -240,7 +240,7 @@ def _has_infinities(format: PlainFormat) -> bool:
     return format.dtype.kind != "i" and format.block_bytes > 1
 
 
-def _awkward_rows(format: Format, generator: Generator) -> tuple[QTensor, Array]:
+def _awkward_rows(format: RowFormat, generator: Generator) -> tuple[QTensor, Array]:
     """A table of the values that are hardest to convert, with each row asked for once."""
     if not isinstance(format, PlainFormat):
         wild = [scale for scale in scales_of(format) if not scale.is_byte]
@@ -257,7 +257,7 @@ def _awkward_rows(format: Format, generator: Generator) -> tuple[QTensor, Array]
     return as_tensor(format, blocks, rows=4), np.array([2, 0, 3, 1], np.int64)
 
 
-def _gather_recipes(format: Format) -> Iterator[_Recipe]:
+def _gather_recipes(format: RowFormat) -> Iterator[_Recipe]:
     step = _step(format)
 
     def rows(name: str, purpose: str, ids: object, dtype: str = "int64") -> _Recipe:

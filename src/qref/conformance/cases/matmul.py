@@ -16,7 +16,7 @@ from qref.conformance.bounds.matmul import matmul_bounds
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
 from qref.conformance.recipes import MANY
-from qref.formats import BlockFormat, Format, all_formats
+from qref.formats import BlockFormat, RowFormat, row_formats
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, TENSOR_CORES
 from qref.numerics.dtypes import DType
 from qref.ops.matmul import matmul
@@ -42,14 +42,14 @@ class _Recipe(NamedTuple):
 
     name: str
     purpose: str
-    make: Callable[[Format, Generator], dict[str, Any]]
+    make: Callable[[RowFormat, Generator], dict[str, Any]]
     dtype: DType | None = FLOAT32  # which shows every bit
     order_proof: bool = False
     large: bool = False
 
 
 def cases() -> Iterator[Case]:
-    for format in all_formats():
+    for format in row_formats():
         for arithmetic in _arithmetics(format):
             for recipe in _recipes(format, arithmetic):
                 yield Case(
@@ -64,13 +64,13 @@ def cases() -> Iterator[Case]:
                 )
 
 
-def _arithmetics(format: Format) -> list[str]:
+def _arithmetics(format: RowFormat) -> list[str]:
     int8 = ["int8"] if isinstance(format, BlockFormat) else []
     others = ["sm75", "sm80", "sm100"] if format.name in _ON_EVERY_TENSOR_CORE else []
     return ["ieee", *int8, "sm90", *others]
 
 
-def _call(recipe: _Recipe, format: Format, arithmetic: str, generator: Generator) -> Call:
+def _call(recipe: _Recipe, format: RowFormat, arithmetic: str, generator: Generator) -> Call:
     options = recipe.make(format, generator)
     x, w = options.pop("x"), options.pop("w")
     options["arithmetic"] = arithmetic
@@ -81,7 +81,7 @@ def _call(recipe: _Recipe, format: Format, arithmetic: str, generator: Generator
     return Call({"x": x, "w": w}, options)
 
 
-def _recipes(format: Format, arithmetic: str) -> Iterator[_Recipe]:
+def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
     yield from _basics(arithmetic)
     if arithmetic == "int8" and format.name in ("iq4_nl", "iq4_xs", "q8_0"):
         purpose = "Every activation code is ±127, so pairs of products can pass 16 bits."
@@ -121,7 +121,7 @@ def _basics(arithmetic: str) -> Iterator[_Recipe]:
             yield _Recipe(name, "Activations that need all of float32's 24 bits.", make)
 
 
-def _sizes(format: Format) -> Iterator[_Recipe]:
+def _sizes(format: RowFormat) -> Iterator[_Recipe]:
     for rows in (1, 2, 8, 9, 16, 17, 63, 64, 65):
         purpose = f"M = {rows}, beside a point where kernels change."
         yield _sized(f"rows-{rows}", purpose, rows, 13, 256)
@@ -140,7 +140,7 @@ def _sizes(format: Format) -> Iterator[_Recipe]:
     yield _sized("no-k", "K is 0, which leaves the bias.", 3, 5, 0, bias_dtype=FLOAT16)
 
 
-def _layouts(format: Format) -> Iterator[_Recipe]:
+def _layouts(format: RowFormat) -> Iterator[_Recipe]:
     yield _Recipe("vector", "x has one axis.", partial(inputs.leading_axes, axes=()))
     yield _Recipe("three-axes", "x has three axes.", partial(inputs.leading_axes, axes=(2, 3)))
     for name, rows, step in (("strided-rows", 20, 1), ("strided-columns", 2, 2)):
@@ -167,7 +167,7 @@ def _dtypes(arithmetic: str) -> Iterator[_Recipe]:
         yield recipe._replace(dtype=dtype)
     if arithmetic != "int8":
 
-        def in_bfloat16(format: Format, generator: Generator) -> dict[str, Any]:
+        def in_bfloat16(format: RowFormat, generator: Generator) -> dict[str, Any]:
             arguments = inputs.ordinary(format, generator, shape=(20, 7, 256))
             return {**arguments, "compute_dtype": BFLOAT16}
 

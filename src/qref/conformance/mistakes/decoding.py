@@ -9,7 +9,7 @@ import numpy as np
 from qref import numerics
 from qref.conformance.blocks import scales_of
 from qref.conformance.case import Kernel, Mistake
-from qref.formats import BlockFormat, Format, QTensor, ScaledCodes, all_formats
+from qref.formats import BlockFormat, QTensor, RowFormat, ScaledCodes, row_formats
 from qref.formats.bits import centred, unpack, widen
 from qref.formats.codebooks import look_up
 from qref.numerics import FLOAT16, Array, bits_of
@@ -36,12 +36,14 @@ def _decoding(spoil: Callable[[Array, ScaledCodes], ScaledCodes]) -> dict[str, K
     return _kernels(wrong_dequantize)
 
 
-def _reading(misread: Callable[[Format, Array], Array]) -> dict[str, Kernel]:
+def _reading(misread: Callable[[RowFormat, Array], Array]) -> dict[str, Kernel]:
     """Kernels that rightly decode `misread(format, a copy of the blocks)`."""
 
     def wrong_dequantize(w: QTensor, dtype: object) -> Array:
-        blocks = w.parts["data"].copy().reshape(-1, w.format.block_bytes)
-        return dequantize(QTensor(w.format, w.shape, {"data": misread(w.format, blocks)}), dtype)
+        blocks = w.parts["data"].copy().reshape(-1, w.row_format.block_bytes)
+        return dequantize(
+            QTensor(w.format, w.shape, {"data": misread(w.row_format, blocks)}), dtype
+        )
 
     return _kernels(wrong_dequantize)
 
@@ -66,13 +68,13 @@ def _adjacent_five_bits(blocks: Array, right: ScaledCodes) -> ScaledCodes:
     return replace(right, codes=centred(codes, 16 if right.offsets is None else 0))
 
 
-def _high_bits_of_lower_lanes(format: Format, blocks: Array) -> Array:
+def _high_bits_of_lower_lanes(format: RowFormat, blocks: Array) -> Array:
     high = format.parse(blocks)["qh"]
     high[:, 16:32], high[:, 48:64] = high[:, 0:16], high[:, 32:48]
     return blocks
 
 
-def _short_blocks(format: Format, blocks: Array) -> Array:
+def _short_blocks(format: RowFormat, blocks: Array) -> Array:
     places = 106 * np.arange(len(blocks))[:, None] + np.arange(format.block_bytes)
     return blocks.reshape(-1).take(places)
 
@@ -85,7 +87,7 @@ def _halved(blocks: Array, right: ScaledCodes) -> ScaledCodes:
     return replace(right, scales=right.scales / 2)
 
 
-def _subnormals_zeroed(format: Format, blocks: Array) -> Array:
+def _subnormals_zeroed(format: RowFormat, blocks: Array) -> Array:
     def zeroed(halves: Array) -> Array:
         bits = bits_of(halves)
         return np.where(bits & 0x7C00, bits, bits & 0x8000)
@@ -104,7 +106,7 @@ def _a_value_for_each_byte(w: QTensor, dtype: object) -> Array:
 
 _WITH_FLOAT16_SCALES = tuple(
     format.name
-    for format in all_formats()
+    for format in row_formats()
     if any(scale.dtype == FLOAT16 for scale in scales_of(format))
 )
 

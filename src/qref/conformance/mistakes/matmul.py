@@ -7,7 +7,7 @@ import numpy as np
 
 from qref.arguments.matmul import plan_matmul
 from qref.conformance.case import Kernel, Mistake
-from qref.formats import BlockFormat, PlainFormat, QTensor, ScaledCodes, all_formats
+from qref.formats import BlockFormat, PlainFormat, QTensor, ScaledCodes, all_formats, row_formats
 from qref.formats.tensor import host_bytes, select
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.numerics.int8 import INT8_BLOCK, quantize_activations
@@ -15,6 +15,7 @@ from qref.ops.dequantize import dequantize
 from qref.ops.matmul import matmul
 
 _EVERY_FORMAT = tuple(format.name for format in all_formats())
+_IN_ROWS = tuple(format.name for format in row_formats())
 
 
 def _in_each_product(wrong_total: Callable[..., Array]) -> Kernel:
@@ -55,7 +56,7 @@ def _decoded(w: QTensor) -> ScaledCodes:
 
 def _parts_in_the_first_type(x: Array, w: Any, **options: Any) -> Array:
     if isinstance(w, tuple | list):
-        rows, row_bytes = sum(part.rows for part in w), w[0].format.row_bytes(w[0].width)
+        rows, row_bytes = sum(part.rows for part in w), w[0].row_format.row_bytes(w[0].width)
         joined = np.concatenate([host_bytes(part).ravel() for part in w])
         data = np.append(joined, np.zeros(rows * row_bytes, np.uint8))[: rows * row_bytes]
         w = QTensor(w[0].format, (rows, w[0].width), {"data": data})
@@ -70,7 +71,7 @@ def _past_the_end_of_k(x: Array, w: QTensor, **precision: Any) -> Array:
         return np.asarray(memory.take(places))
 
     extra = -w.width % 32
-    data = overrun(host_bytes(w), w.format.row_bytes(extra))
+    data = overrun(host_bytes(w), w.row_format.row_bytes(extra))
     longer = QTensor(w.format, (w.rows, w.width + extra), {"data": data})
     return matmul(overrun(x, extra), longer, dtype=FLOAT32, **precision)
 
@@ -95,7 +96,7 @@ def _float16_block_sums(x_codes: Array, x_scales: Array, w: QTensor) -> Array:
 
 
 def _float16_running_sum(x: Array, w: QTensor, **precision: Any) -> Array:
-    total, step = np.zeros((len(x), w.rows), FLOAT16), max(w.format.block_size, 32)
+    total, step = np.zeros((len(x), w.rows), FLOAT16), max(w.row_format.block_size, 32)
     for start in range(0, w.width, step):
         k = slice(start, start + step)
         total += matmul(x[:, k], select(w, slice(None), k), dtype=FLOAT16, **precision)
@@ -132,7 +133,7 @@ MISTAKES = (
         symptom="The first part's columns are right, and those of other formats are not.",
         fix="Multiply each part in its own format, and join the outputs.",
         source="https://github.com/FlashML-org/FreeToken/pull/131",
-        subjects=_EVERY_FORMAT,
+        subjects=_IN_ROWS,
         kernels={"matmul": _parts_in_the_first_type},
     ),
     Mistake(
@@ -168,7 +169,7 @@ MISTAKES = (
         symptom="Three digits at best, and infinity past 65,504, even in a float32 result.",
         fix="Accumulate in float32, and round once at the end.",
         source="https://github.com/ggml-org/llama.cpp/pull/13607",
-        subjects=_EVERY_FORMAT,
+        subjects=_IN_ROWS,
         kernels={"matmul": _in_each_product(_float16_running_sum)},
     ),
     Mistake(

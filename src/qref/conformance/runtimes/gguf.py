@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 
 from qref.errors import UnsupportedError
-from qref.formats import QTensor
+from qref.formats import QTensor, RowFormat
 from qref.numerics import FLOAT32, Array
 from qref.numerics.dtypes import DType
 
@@ -17,6 +17,8 @@ def version() -> str:
 
 
 def dequantize(w: QTensor, dtype: DType) -> Array:
+    if not isinstance(w.format, RowFormat):
+        raise UnsupportedError("formats outside GGUF")
     if dtype != FLOAT32:
         raise UnsupportedError("outputs other than float32")
     if w.nbytes == 0:  # it infers the number of rows from the number of bytes

@@ -1,0 +1,109 @@
+"""From safetensors arrays to tensors: each quantized layer's parts as one, the rest plain."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qref.checkpoint.files import blame
+from qref.checkpoint.folders import read_json, read_model
+from qref.checkpoint.producer import Producer, Settings, StoredLayer
+from qref.checkpoint.producers import all_producers
+from qref.checkpoint.safetensors import StoredArray
+from qref.checkpoint.tensors import Checkpoint, Refusal
+from qref.errors import QrefError
+from qref.formats import PlainFormat, QTensor, row_formats
+
+_COMMON_PLACES = (
+    "config.json:quantization_config",
+    "config.json:text_config:quantization_config",
+    "config.json:compression_config",
+)
+
+_Reader = Callable[[], QTensor] | Refusal
+
+
+def open_model(path: Path, quantization: Mapping[str, Any] | None) -> Checkpoint:
+    """The model that the safetensors file at `path` is or is a shard of, or that a folder holds."""
+    files, arrays = read_model(path)
+    folder = files[0].parent
+    config = read_json(folder / "config.json") or {}
+    tables = _tables(folder) if quantization is None else {"quantization=": quantization}
+    with blame(path):
+        chosen = _chosen_producers(tables)
+    if not chosen:  # those that can do without settings have the first pick
+        chosen = sorted(all_producers(), key=lambda producer: producer.needs_settings)
+
+    owners: dict[str, tuple[str, _Reader]] = {}  # by each array of a quantized layer
+    for producer in chosen:
+        for name, members in _layers(producer, arrays, has_settings=bool(tables)):
+            if not any(member in owners for member in members.values()):
+                parts = {part: arrays[member] for part, member in members.items()}
+                layer = StoredLayer(name, parts, Settings(tables), config)
+                weight = name + producer.weight
+                reader: _Reader = partial(producer.read, layer)
+                if producer.needs_settings and not tables:
+                    reader = Refusal(
+                        f"its parts ({', '.join(parts)}) have several readings, and no "
+                        "quantization settings say which: add config.json or pass quantization="
+                    )
+                elif weight in arrays and weight not in members.values():
+                    reader = Refusal(f"it is stored both plain and as {', '.join(parts)}")
+                owners |= dict.fromkeys([*members.values(), weight], (weight, reader))
+    readers = dict(owners.get(name) or (name, partial(_plain, arrays[name])) for name in arrays)
+    return Checkpoint(tuple(file.absolute() for file in files), config, readers)
+
+
+def _tables(folder: Path) -> dict[str, Mapping[str, Any]]:
+    """The settings in every place that any producer uses."""
+    own_places = (place for producer in all_producers() for place in producer.places)
+    tables = {}
+    for place in dict.fromkeys((*_COMMON_PLACES, *own_places)):
+        file, *keys = place.split(":")
+        table: Any = read_json(folder / file)
+        for key in keys:
+            table = table.get(key) if isinstance(table, dict) else None
+        if table and not isinstance(table, dict):
+            with blame(folder / file):
+                raise QrefError(f"{keys[-1]} must be a JSON object, not {type(table).__name__}")
+        if table:
+            tables[place] = table
+    return tables
+
+
+def _chosen_producers(tables: Mapping[str, Mapping[str, Any]]) -> list[Producer]:
+    method = Settings(tables).get(str, "quant_method", default="").lower()
+    chosen = [
+        producer
+        for producer in all_producers()
+        if (method in producer.methods if method else set(producer.places) & set(tables))
+    ]
+    if tables and not chosen:
+        known = ", ".join(sorted({m for producer in all_producers() for m in producer.methods}))
+        given = repr(method) if method else "missing"
+        raise QrefError(f"quant_method is {given}, and qref reads {known}")
+    return chosen
+
+
+def _layers(
+    producer: Producer, arrays: Mapping[str, StoredArray], has_settings: bool
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each layer that bears the producer's marks, with the full name of each of its parts."""
+    marked = [
+        name.removesuffix(mark) for mark in producer.marks for name in arrays if name.endswith(mark)
+    ]
+    if has_settings:
+        packed = (name for name, stored in arrays.items() if stored.type in producer.packed_types)
+        marked += [name.removesuffix(".weight") for name in packed if name.endswith(".weight")]
+    for layer in dict.fromkeys(marked):
+        endings = (*producer.marks, *producer.parts)
+        yield layer, {ending[1:]: layer + ending for ending in endings if layer + ending in arrays}
+
+
+def _plain(stored: StoredArray) -> QTensor:
+    """A scalar becomes a vector of one value."""
+    array = stored.array()
+    for format in row_formats():
+        if isinstance(format, PlainFormat) and format.dtype == array.dtype:
+            return QTensor(format, array.shape or (1,), {"data": array.reshape(-1)})
+    raise QrefError(f"it is {array.dtype}, which is no format on its own")
