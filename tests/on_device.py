@@ -19,7 +19,9 @@ def torch_dtype(dtype):
 
 
 def to_device(value):
-    """An array, a QTensor or a list of them as torch tensors. A gap between rows is kept."""
+    """An array, a QTensor, a bank or a list of them as torch tensors, with any gap between rows."""
+    if isinstance(value, qref.ExpertBank):
+        return qref.ExpertBank(**{name: to_device(part) for name, part in vars(value).items()})
     if isinstance(value, list | tuple):
         return [to_device(item) for item in value]
     if isinstance(value, qref.QTensor):
@@ -133,7 +135,24 @@ class OnDevice:
 
     def add_norm(self, x, residual, *inputs, **options):
         dtypes = as_dtype(options.get("dtype") or x.dtype), residual.dtype
-        outs = [Guarded(x.shape, dtype) for dtype in dtypes]
-        pair = [out.tensor for out in outs]
-        with_views(self.backend.add_norm)(x, residual, *inputs, **options, out=pair)
-        return tuple(to_host(out.checked()) for out in outs)
+        return _into_pair(x.shape, dtypes, self.backend.add_norm, x, residual, *inputs, **options)
+
+    def route(self, logits, router, *inputs, **options):
+        shape = (*logits.shape[:-1], router.top_k)
+        dtypes = np.int32, as_dtype(options.get("dtype") or np.float32)
+        return _into_pair(shape, dtypes, self.backend.route, logits, router, *inputs, **options)
+
+    def experts(self, x, ids, weights, bank, *inputs, **options):
+        inputs = (x, ids, weights, to_device(bank), *inputs)
+        options["shared"] = to_device(options.get("shared"))
+        size = with_views(self.backend.experts_workspace)(*inputs, **options)
+        workspace = Guarded((size,), np.uint8)
+        result = self._like(x, self.backend.experts, *inputs, **options, workspace=workspace.tensor)
+        workspace.checked()
+        return result
+
+
+def _into_pair(shape, dtypes, operation, *inputs, **options):
+    outs = [Guarded(shape, dtype) for dtype in dtypes]
+    with_views(operation)(*inputs, **options, out=[out.tensor for out in outs])
+    return tuple(to_host(out.checked()) for out in outs)

@@ -1,21 +1,32 @@
 """Both backends against the whole conformance suite, to the very bit."""
 
 import pytest
+from holes import is_hole
 from on_device import OnDevice
 
 import qref
 from qref.conformance import Verdict, select_cases
+from qref.conformance.conventions import ROUTERS
 from qref.numerics.tensor_cores import TENSOR_CORES
 
-GROUPS = sorted({case.group for case in select_cases()})
+# Attention's kernels are slow to compile, and each of its variants has kernels of its own.
+GROUPS = sorted(
+    {
+        f"{case.group}/{case.variant}" if case.operation.name == "attention" else case.group
+        for case in select_cases()
+        if not is_hole(case.subject)
+    }
+)
+WITH_CAPACITY = [f"route/{name}" for name, use in ROUTERS.items() if use.router.capacity]
 
 
 def assert_exact(report, backend):
-    """A backend may decline only the tensor cores of another card."""
+    """A backend may decline only the tensor cores of another card, and a router's capacity."""
     lacking = set(TENSOR_CORES) - {backend.native_arithmetic()}
     assert not report.findings, str(report)
     for result in report.results:
-        excused = result.verdict == Verdict.UNSUPPORTED and result.case.variant in lacking
+        optional = result.case.variant in lacking or result.case.group in WITH_CAPACITY
+        excused = result.verdict == Verdict.UNSUPPORTED and optional
         assert result.verdict == Verdict.EXACT or excused, f"{result.case.id}: {result.message}"
 
 

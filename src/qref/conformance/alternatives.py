@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from qref.config import Rope
+from qref.config import Rope, Router
 from qref.config.glu import ACTIVATIONS
 from qref.config.rope import LAYOUTS, SCHEDULES
+from qref.config.router import SCORES
 from qref.conformance.case import Alternative, Call
 from qref.errors import QrefError
 
@@ -75,6 +76,20 @@ _SCALE_CHANGES: tuple[_Change, ...] = (
     ("scaling by the value as it is", "rounded", False),
     ("scaling by the value rounded to x's type", "rounded", True),
 )
+_ROUTER_CHANGES: tuple[_Change, ...] = (
+    *((f"the {name} score", "score", name) for name in SCORES),
+    ("choosing by logit, and then scoring the chosen", "choose_first", True),
+    ("scoring every expert, and then choosing", "choose_first", False),
+    ("weights that are divided by their sum", "normalize", True),
+    ("weights without the routed scale", "scale", 1.0),
+    ("logits without their scale", "logit_scale", 1.0),
+    ("logits without a softcap", "softcap", None),
+    ("ranking each group by its best expert", "group_rank", "max"),
+    ("ranking each group by its best two", "group_rank", "top2"),
+    ("masking the dropped groups with 0", "zero_dropped", True),
+    ("masking the dropped groups with -inf", "zero_dropped", False),
+    ("routing without a capacity", "capacity", None),
+)
 
 
 def _changed(call: Call, argument: str, changes: Iterable[_Change]) -> Iterator[Alternative]:
@@ -130,3 +145,52 @@ def softcap_alternatives(call: Call) -> Iterator[Alternative]:
 
 def scale_alternatives(call: Call) -> Iterator[Alternative]:
     yield from _changed(call, "factor", _SCALE_CHANGES)
+
+
+def unnormalized(router: Router) -> Router:
+    return replace(router, normalize=False, eps=0, floor=0)
+
+
+def route_alternatives(call: Call) -> Iterator[Alternative]:
+    yield from _changed(call, "router", _ROUTER_CHANGES)
+    router = call.inputs["router"]
+    if router.normalize:
+        text = "weights that are not divided by their sum (normalize=False)"
+        yield Alternative(text, call.having(router=unnormalized(router)))
+        for text, eps, floor in (
+            ("no guard against a sum of 0", 0, 0),
+            ("DeepSeek's guard, added to the sum", 1e-20, 0),
+            ("LFM2's guard, added to the sum", 1e-6, 0),
+            ("llama.cpp's guard, a floor under the sum", 0, 2**-14),
+        ):
+            guarded = replace(router, eps=eps, floor=floor)
+            yield Alternative(f"{text} ({eps=}, {floor=})", call.having(router=guarded))
+    if router.groups > 1:
+        whole = replace(router, groups=1, top_groups=1, group_rank="top2", zero_dropped=False)
+        yield Alternative("choosing among all groups (groups=1)", call.having(router=whole))
+    for name in ("bias", "expert_scale"):
+        if name in call.options:
+            yield Alternative(f"routing without the {name}", call.having(**{name: None}))
+
+
+def experts_alternatives(call: Call) -> Iterator[Alternative]:
+    bank, on_input = call.inputs["bank"], call.options.get("weight_input", False)
+    text = f"the weight on each expert's {'result' if on_input else 'input'}"
+    yield Alternative(text, call.having(weight_input=not on_input))
+    if bank.gate is not None:
+        swapped = replace(
+            bank, gate=bank.up, up=bank.gate, gate_bias=bank.up_bias, up_bias=bank.gate_bias
+        )
+        yield Alternative("gate and up in the other order", call.having(bank=swapped))
+    if bank.gate_up is not None:
+        text = f"gate_up {'in halves' if bank.interleaved else 'with alternating rows'}"
+        yield Alternative(text, call.having(bank=replace(bank, interleaved=not bank.interleaved)))
+    if biases := [f"{name}_bias" for name in bank.names if bank.projection(name)[1] is not None]:
+        unbiased = replace(bank, **dict.fromkeys(biases))
+        yield Alternative("the experts without their biases", call.having(bank=unbiased))
+    if "shared_logits" in call.options:
+        yield Alternative("the shared expert without its gate", call.having(shared_logits=None))
+    if "shared" in call.options:
+        alone = call.having(shared=None, shared_glu=None, shared_logits=None)
+        yield Alternative("the layer without its shared expert", alone)
+    yield from _changed(call, "glu", _GLU_CHANGES)

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from qref.conformance.generator import Generator
 from qref.formats import QTensor
+from qref.formats.bank import ExpertBank
 from qref.numerics import Array
 
 Kernel: TypeAlias = Callable[..., Any]
@@ -24,15 +25,16 @@ class Call:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}={_describe(value)}" for name, value in self._arguments.items())
+        return ", ".join(f"{name}={_describe(value)}" for name, value in self.arguments.items())
 
     @property
-    def _arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, Any]:
         return {**self.inputs, **self.options}
 
-    def having(self, **inputs: Any) -> "Call":
-        """The same call with some inputs replaced."""
-        return replace(self, inputs={**self.inputs, **inputs})
+    def having(self, **arguments: Any) -> "Call":
+        """The same call with some arguments replaced. One that is no input is an option."""
+        inputs = {name: arguments.pop(name, value) for name, value in self.inputs.items()}
+        return Call(inputs, {**self.options, **arguments})
 
     def to(self, kernel: Kernel) -> Any:
         # Cases hold infinities and NaN on purpose, so NumPy's warnings about them are noise.
@@ -47,10 +49,12 @@ class Call:
     def arrays(self) -> dict[str, Array]:
         """Every array among the arguments, named as in "ids" or "w.data": a raw file's worth."""
         arrays: dict[str, Array] = {}
-        named = self._arguments
-        for name, value in self._arguments.items():
+        named = self.arguments
+        for name, value in self.arguments.items():
             if isinstance(value, tuple):  # the parts of a fused weight: "w.0.data", "w.1.data"
                 named |= {f"{name}.{index}": part for index, part in enumerate(value)}
+            elif isinstance(value, ExpertBank):  # "bank.down.data", "bank.down_bias"
+                named |= {f"{name}.{field}": part for field, part in vars(value).items()}
         for name, value in named.items():
             if isinstance(value, QTensor):
                 arrays |= {f"{name}.{part}": data for part, data in value.parts.items()}
@@ -91,6 +95,8 @@ class Operation:
     `period` says after how many elements of a row the work repeats: a block, a head.
     `explain` says where an element of the output comes from. It may probe the kernel, if given.
     `alternatives` gives the calls that a failing kernel may have taken this one for.
+    `settle` is for an operation with several right answers. It takes the call, the reference's
+    outputs and a kernel's, and returns the kernel's with each right choice made the reference's.
     """
 
     name: str
@@ -98,6 +104,7 @@ class Operation:
     period: Callable[[Call], int] = lambda call: 1
     explain: Callable[[Call, Index, Kernel | None], Sequence[Remark]] = lambda call, at, kernel: ()
     alternatives: Callable[[Call], Iterable[Alternative]] | None = None
+    settle: Callable[[Call, Outputs, Outputs], Outputs] | None = None
 
 
 @dataclass(frozen=True)
@@ -145,7 +152,7 @@ class Misreading:
     change: Callable[[Any], Any]
 
     def misread(self, call: Call) -> Call:
-        return call.having(**{self.argument: self.change(call.inputs[self.argument])})
+        return call.having(**{self.argument: self.change(call.arguments[self.argument])})
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         names = inspect.signature(self.reference).parameters

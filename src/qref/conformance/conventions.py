@@ -1,9 +1,10 @@
 """The conventions that cases cover, by the subject in their ids."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
-from qref.config import Glu, Norm, Rope, Scale
+from qref.config import Glu, Norm, Rope, Router, Scale
 
 HEAD = 128  # every `Rope` below fits heads of this size
 
@@ -132,4 +133,53 @@ SCALES = {
     "granite-embedding": Scale(12),
     "cohere-logits": Scale(0.0625),
     "attention": Scale(1 / math.sqrt(128)),
+}
+
+
+class RouterUse(NamedTuple):
+    """A `Router`, and the arrays that go with it."""
+
+    router: Router
+    bias: bool = False
+    expert_scale: bool = False
+
+
+_DEEPSEEK_V3 = Router(
+    experts=256,
+    top_k=8,
+    score="sigmoid",
+    groups=8,
+    top_groups=4,
+    normalize=True,
+    eps=1e-20,
+    scale=2.5,
+)
+_DEEPSEEK_V2 = Router(
+    experts=160, top_k=6, groups=8, top_groups=3, group_rank="max", zero_dropped=True, scale=16
+)
+_DEEPSEEK_V4 = Router(
+    experts=384, top_k=6, score="sqrt_softplus", normalize=True, eps=1e-20, scale=1.5
+)
+_SIGMOID = Router(experts=32, top_k=4, score="sigmoid", normalize=True)
+
+ROUTERS = {
+    "mixtral": RouterUse(Router(experts=8, top_k=2, normalize=True)),
+    "qwen3": RouterUse(Router(experts=128, top_k=8, normalize=True)),
+    "olmoe": RouterUse(Router(experts=64, top_k=8)),
+    "gpt-oss": RouterUse(Router(experts=32, top_k=4, choose_first=True)),
+    "ernie": RouterUse(Router(experts=64, top_k=6, normalize=True, floor=1e-12), bias=True),
+    "gemma4": RouterUse(Router(experts=128, top_k=8, normalize=True), expert_scale=True),
+    "deepseek-v2": RouterUse(_DEEPSEEK_V2),
+    "deepseek-v3": RouterUse(_DEEPSEEK_V3, bias=True),
+    "zero-masked": RouterUse(replace(_DEEPSEEK_V3, zero_dropped=True), bias=True),
+    "deepseek-v4": RouterUse(_DEEPSEEK_V4, bias=True),
+    "hashed": RouterUse(replace(_DEEPSEEK_V4, hashed=True)),
+    "lfm2": RouterUse(replace(_SIGMOID, eps=1e-6), bias=True),
+    "floored": RouterUse(replace(_SIGMOID, floor=2**-14)),
+    "softcapped": RouterUse(replace(_SIGMOID, logit_scale=0.7, softcap=5), bias=True),
+    "llama4": RouterUse(Router(experts=16, top_k=1, score="sigmoid", choose_first=True)),
+    "kolibri": RouterUse(replace(_SIGMOID, choose_first=True), bias=True),
+    "sparsemixer": RouterUse(Router(experts=16, top_k=2, score="sparsemixer", jitter=0.01)),
+    "switch": RouterUse(Router(experts=8, top_k=1, capacity=4)),
+    "nllb": RouterUse(Router(experts=8, top_k=2, capacity=7, normalize=True, floor=2**-23)),
 }

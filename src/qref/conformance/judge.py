@@ -44,11 +44,11 @@ def judge(
             return Judgement(Verdict.EXACT, wrong)
         wrong &= actual != expected
         if bound is not None:
-            wrong &= ~_inside(actual, bound)
+            wrong &= ~inside(actual, bound)
     return Judgement(Verdict.FAIL if wrong.any() else Verdict.WITHIN_BOUND, wrong)
 
 
-def _inside(actual: Array, bound: Bound) -> Array:
+def inside(actual: Array, bound: Bound) -> Array:
     """An infinity is inside if the bound reaches a number that rounds to it.
 
     An infinite radius says that there is no right answer, and so takes NaN too.

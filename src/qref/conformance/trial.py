@@ -62,7 +62,7 @@ class Trial:
             alike = (each for each in suspects if self._making(each).equals(actual))
             return replace(result, mistake=next(alike, None))
         output = result.difference.output
-        got, wanted = actual[output], self.expected[output]
+        got, wanted = (actual if strict else self.settled(actual))[output], self.expected[output]
         wrong = judge(got, wanted, None if strict else self.bounds[output], strict).wrong
         failure = _Failure(self, actual, output, wrong)
         mistake = next((each for each in suspects if failure.fits(self._making(each))), None)
@@ -78,7 +78,18 @@ class Trial:
 
     def judge(self, actual: Outputs, strict: bool = False) -> Result:
         """The verdict on outputs from anywhere: that of the worst of them."""
-        verdict = Verdict.EXACT
+        result = self._misfit(actual) or self._compare(actual, strict)
+        if strict or not result.difference or not self.case.operation.settle:
+            return result
+        result = self._compare(self.settled(actual), strict)
+        return result if result.difference else Result(self.case, Verdict.WITHIN_BOUND)
+
+    def settled(self, actual: Outputs) -> Outputs:
+        """`actual`, with the reference's choice wherever it made another right one."""
+        settle = self.case.operation.settle
+        return settle(self.call, self.expected, actual) if settle else actual
+
+    def _misfit(self, actual: Outputs) -> Result | None:
         for output, (got, wanted) in enumerate(zip(actual, self.expected, strict=True)):
             for problem, has, needs in (
                 ("shape", list(got.shape), list(wanted.shape)),
@@ -88,6 +99,11 @@ class Trial:
                     which = f"Output {output}" if len(actual) > 1 else "The output"
                     message = f"{which} has {problem} {has}, and should have {needs}."
                     return Result(self.case, Verdict.FAIL, problem, message)
+        return None
+
+    def _compare(self, actual: Outputs, strict: bool) -> Result:
+        verdict = Verdict.EXACT
+        for output, (got, wanted) in enumerate(zip(actual, self.expected, strict=True)):
             judgement = judge(got, wanted, None, strict)
             if judgement.verdict == Verdict.FAIL and not strict and self.bounds[output]:
                 judgement = judge(got, wanted, self.bounds[output])
@@ -103,7 +119,8 @@ class Trial:
 
     def equals(self, actual: Outputs) -> bool:
         """Whether `actual` has the right answer's values, with no help from a bound."""
-        return replace(self, find_bounds=lambda: [None] * len(actual)).accepts(actual)
+        unbounded = replace(self, find_bounds=lambda: [None] * len(actual))
+        return not (self._misfit(actual) or unbounded._compare(actual, strict=False).difference)
 
     def _making(self, mistake: Mistake) -> "Trial":
         """The trial in which the mistake's output is the right answer."""
@@ -162,7 +179,7 @@ class _Failure:
 
     @np.errstate(invalid="ignore")
     def _distances(self, trial: Trial) -> Array:
-        sides = (self.actual, trial.expected)
+        sides = (trial.settled(self.actual), trial.expected)
         got, wanted = (side[self.output][self.wrong].astype(np.float64) for side in sides)
         same = (got == wanted) | np.isnan(got) & np.isnan(wanted)
         return np.where(same, 0, np.nan_to_num(np.abs(got - wanted), nan=np.inf))

@@ -49,7 +49,7 @@ def route(
         ids[rows], weights[rows] = _choose(cast(logits[rows], FLOAT32), bias, given, plan)
 
     if router.capacity is not None:
-        weights = np.where(_places_in_queue(ids) < router.capacity, weights, weights * single(0))
+        weights = np.where(places_in_queue(ids) < router.capacity, weights, weights * single(0))
     if router.normalize:
         total = pairwise_sum(weights)[:, None] + single(plan.eps)
         weights = weights / clamp(total, plan.floor, np.inf)
@@ -143,7 +143,7 @@ def _look_up(table: Array, token_ids: Array, router: Router) -> Array:
     return listed
 
 
-def _places_in_queue(ids: Array) -> Array:
+def places_in_queue(ids: Array) -> Array:
     """How many reach each pair's expert before it: all first choices, then all second ones..."""
     arrivals = ids.T.reshape(-1)
     order = np.argsort(arrivals, kind="stable")

@@ -26,9 +26,15 @@ def glu_bound(
 ) -> Bound:
     """The bound of each element of `qref.glu` with these arguments."""
     plan = plan_glu(gate, up, glu, dtype=dtype)
-    result, step = exact(gate), plan.step_dtype
-    undefined = plan.sparsity is not None and result.variance_may_overflow()
-    if plan.sparsity is not None and gate.size:
+    undefined = plan.sparsity is not None and exact(gate).variance_may_overflow()
+    result = glu_estimate(exact(gate), None if up is None else exact(up), plan)
+    return result.bound(plan.dtype, undefined)
+
+
+def glu_estimate(gate: Estimate, up: Estimate | None, plan: GluPlan) -> Estimate:
+    """The formula up to its last cast."""
+    result, step = gate, plan.step_dtype
+    if plan.sparsity is not None and gate.value.size:
         result = _excess(result, plan.sparsity, step)
     if plan.limit is not None and not plan.glu.limit_after:
         result = result.clamped(-math.inf, plan.limit)
@@ -36,23 +42,23 @@ def glu_bound(
     if plan.limit is not None and plan.glu.limit_after:
         result = result.clamped(-math.inf, plan.limit)
     if up is None:
-        return result.bound(plan.dtype, undefined)
+        return result
 
-    factor = exact(up)
+    factor = up
     if plan.limit is not None:
         factor = factor.clamped(-plan.limit, plan.limit)
     if plan.glu.up_softcap is not None:
-        factor = _capped(factor, plan.glu.up_softcap, step).rounded(step)
+        factor = capped(factor, plan.glu.up_softcap, step).rounded(step)
     if plan.glu.up_offset:
         factor = (factor + plan.glu.up_offset).rounded(step)
-    return (result.rounded(step) * factor).bound(plan.dtype, undefined)
+    return result.rounded(step) * factor
 
 
 @np.errstate(all="ignore")
 def softcap_bound(x: Array, cap: float, *, casts: str = "once", dtype: object = None) -> Bound:
     """The same for `qref.softcap`."""
     plan = plan_softcap(x, cap, casts=casts, dtype=dtype)
-    return _capped(exact(x), cap, plan.step_dtype).bound(plan.dtype)
+    return capped(exact(x), cap, plan.step_dtype).bound(plan.dtype)
 
 
 @np.errstate(all="ignore")
@@ -76,7 +82,7 @@ def _activate(x: Estimate, plan: GluPlan) -> Estimate:
             return x * x.sigmoid()
         case "swish":
             cap = glu.gate_softcap
-            linear = x if cap is None else _capped(x, cap, step).rounded(step)
+            linear = x if cap is None else capped(x, cap, step).rounded(step)
             return linear * (x * glu.alpha).rounded(step).sigmoid().rounded(step)
         case "gelu":
             return x * 0.5 * (_erf(x * math.sqrt(0.5)) + 1)
@@ -114,7 +120,7 @@ def _gelu_tanh(x: Estimate) -> Estimate:
     return Estimate(by_sigmoid.value, np.maximum(by_tanh.radius, by_sigmoid.radius))
 
 
-def _capped(x: Estimate, cap: float, step: DType) -> Estimate:
+def capped(x: Estimate, cap: float, step: DType) -> Estimate:
     return (x / cap).rounded(step).through(np.tanh, FUNCTION_ULPS).rounded(step) * cap
 
 

@@ -6,7 +6,7 @@ A formula written with `Estimate`s derives its own bound. `spec/bounds.md` state
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -35,6 +35,9 @@ class Estimate:
     def size(self) -> Array:
         """The largest magnitude in reach."""
         return np.asarray(np.abs(self.value) + self.radius)
+
+    def __getitem__(self, index: Any) -> "Estimate":
+        return Estimate(self.value[index], self.radius[index])
 
     def widened(self, error: Array | float) -> "Estimate":
         return Estimate(self.value, self.radius + error)
@@ -94,8 +97,11 @@ class Estimate:
     def sigmoid(self) -> "Estimate":
         """An exponential, a sum and a quotient. Where the first overflows, the result is 0."""
         ulps = FUNCTION_ULPS + 0.5 + QUOTIENT_ULPS
-        result = self._in_base_two().through(lambda values: 1 / (1 + np.exp(-values)), ulps)
-        return result.widened(np.where(result.value < LEAST_NORMAL, result.value, 0))
+        return self._in_base_two().through(lambda x: 1 / (1 + np.exp(-x)), ulps).or_flushed()
+
+    def or_flushed(self) -> "Estimate":
+        """A positive result that may be 0 where it is subnormal."""
+        return self.widened(np.where(self.value < LEAST_NORMAL, self.value, 0))
 
     def _in_base_two(self) -> "Estimate":
         """GPUs take e^x as 2^(x · log2 e), which rounds a constant and a product."""

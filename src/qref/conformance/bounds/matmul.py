@@ -6,14 +6,15 @@ A call's `arithmetic` and `compute_dtype` declare its precision. The order of it
 import numpy as np
 
 from qref.arguments.matmul import MatmulPlan, plan_matmul
-from qref.conformance.bounds.estimate import ROUNDOFF
+from qref.conformance.bounds.estimate import ROUNDOFF, Estimate, exact
 from qref.conformance.case import Bound, Call
-from qref.formats import BlockFormat, QTensor, ScaledCodes
-from qref.formats.tensor import host_bytes, select
+from qref.formats import BlockFormat, LayerFormat, QTensor, ScaledCodes
+from qref.formats.tensor import host_bytes, layer_of, select
 from qref.numerics import FLOAT32, Array, TensorCore, cast
 from qref.numerics.dtypes import float_info
 from qref.numerics.int8 import INT8_BLOCK
 from qref.ops.dequantize import dequantize
+from qref.ops.matmul import factored
 
 _LEAST = 2.0**-149  # the least positive float32
 
@@ -32,8 +33,8 @@ def matmul_bounds(call: Call) -> list[Bound]:
         for product in plan.products():
             rows, columns = _span(product.rows), _span(product.part.columns)
             w = select(product.part.tensor, _span(product.weight_rows))
-            own_bias = bias[columns].astype(np.float64)
-            value[rows, columns], radius[rows, columns] = _bound(x[rows], w, own_bias, plan)
+            total = product_estimate(exact(x[rows]), w, bias[columns].astype(np.float64), plan)
+            value[rows, columns], radius[rows, columns] = total.value, total.radius
         if plan.dtype != FLOAT32:
             info = float_info(plan.dtype)
             radius += np.maximum(np.abs(value) + radius, float(info.tiny)) * float(info.eps) / 2
@@ -42,10 +43,13 @@ def matmul_bounds(call: Call) -> list[Bound]:
     return [Bound(value.reshape(plan.shape), radius.reshape(plan.shape))]
 
 
-def _bound(x: Array, w: QTensor, bias: Array, plan: MatmulPlan) -> Bound:
+def product_estimate(x: Estimate, w: QTensor, bias: Array, plan: MatmulPlan) -> Estimate:
     """[M, K], [N, K], [N] -> the float64 product and the error of its float32 total, [M, N]."""
-    activations, weights = x.astype(np.float64), dequantize(w, FLOAT32).astype(np.float64)
-    x_error = _activation_error(x, plan)
+    if isinstance(w.format, LayerFormat):  # int8's runs of 32 follow the order of the sum
+        w, reordered, _ = factored(w)
+        x = Estimate(*map(reordered, np.broadcast_arrays(x.value, x.radius)))
+    activations, weights = x.value, dequantize(w, FLOAT32).astype(np.float64)
+    x_error = x.radius + _activation_error(x, plan)
     w_error = np.abs(dequantize(w, plan.compute_dtype).astype(np.float64) - weights)
     x_size, w_size = np.abs(activations) + x_error, _weight_sizes(w)
     from_operands = x_error @ w_size.T + x_size @ w_error.T
@@ -62,26 +66,28 @@ def _bound(x: Array, w: QTensor, bias: Array, plan: MatmulPlan) -> Bound:
     # In int8, what a product of scales loses by underflow is then multiplied by two codes.
     underflow = 2 * roundings * _LEAST * (2**14 if plan.arithmetic == "int8" else 1)
     from_sums = growth * (x_size @ w_size.T + np.abs(bias)) + (1 + growth) * underflow
-    return Bound(activations @ weights.T + bias, from_operands + from_sums)
+    return Estimate(activations @ weights.T + bias, from_operands + from_sums)
 
 
-def _activation_error(x: Array, plan: MatmulPlan) -> Array:
+def _activation_error(x: Estimate, plan: MatmulPlan) -> Array:
     """How far each activation may move before it is multiplied: float64 [M, K]."""
-    exact = x.astype(np.float64)
     if isinstance(plan.arithmetic, TensorCore):
-        return np.asarray(np.abs(cast(x, plan.compute_dtype).astype(np.float64) - exact))
+        known = np.abs(cast(x.value, plan.compute_dtype).astype(np.float64) - x.value)
+        return np.where(x.radius == 0, known, x.rounded(plan.compute_dtype).radius - x.radius)
     if plan.arithmetic == "ieee":
-        return np.zeros_like(exact)
-    sizes = np.abs(exact).reshape(-1, INT8_BLOCK)
+        return np.zeros_like(x.value)
+    sizes = x.size.reshape(-1, INT8_BLOCK)
     largest = sizes.max(axis=1, keepdims=True)
     # The nearest code is at most half a step away, and no further than the code 0. The scale,
     # its reciprocal and the quotient are rounded, and 127 steps of a subnormal scale fall short.
     error = np.minimum(largest / 254, sizes) + 4 * ROUNDOFF * largest + 64 * _LEAST
-    return np.asarray(error).reshape(x.shape)
+    return np.asarray(error).reshape(x.value.shape)
 
 
 def _weight_sizes(w: QTensor) -> Array:
     """|scale * code| + |offset|, since a kernel may sum the two apart: float64 [N, K]."""
+    if isinstance(w.format, LayerFormat):
+        return layer_of(w).terms().sizes()
     if not isinstance(w.format, BlockFormat):
         return np.asarray(np.abs(dequantize(w, FLOAT32).astype(np.float64)))
     decoded = w.format.scaled_codes(host_bytes(w))

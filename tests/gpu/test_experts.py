@@ -1,0 +1,166 @@
+"""What the suite cannot say of `route` and `experts`: grid limits, batches, bad ids and graphs."""
+
+import functools
+
+import numpy as np
+import pytest
+import torch
+from helpers import activations, assert_same_bytes
+from on_device import OnDevice, to_device, to_host
+
+import qref
+from qref import Router
+from qref.conformance import experts_inputs as inputs
+from qref.conformance.experts_inputs import Sizes
+from qref.conformance.generator import Generator
+from qref.formats import find_format
+from qref.launch import restrict
+from qref.launch.device import GRID_LIMITS
+from qref.launch.ladder import force_rung
+from qref.numerics import FLOAT32, quiet_nan
+
+RUNGS = ("pairs", "grouped")
+TOP_K = 8
+LIMITS = (GRID_LIMITS[2], 30_011, 4099)  # the hardware's, and two that fall inside a token
+
+
+@pytest.fixture(params=["ieee", "int8", "native"])
+def options(request, backend):
+    arithmetic = backend.native_arithmetic() if request.param == "native" else request.param
+    return {"arithmetic": arithmetic, "dtype": FLOAT32}
+
+
+@functools.cache
+def layer(format, sizes):
+    """x, ids, weights and the bank. No two tokens are alike."""
+    arguments = inputs.ordinary(find_format(format), Generator("layer"), sizes)
+    return tuple(arguments[name] for name in ("x", "ids", "weights", "bank"))
+
+
+def beside_boundaries(tokens):
+    """The ends, and the tokens around each cut, whether cuts fall between pairs or whole tokens."""
+    cuts = [0, tokens]
+    for limit in LIMITS:
+        cuts += [pair // TOP_K for pair in range(limit, tokens * TOP_K, limit)]
+        cuts += [*range(0, tokens, limit // TOP_K), *range(0, tokens, limit)]
+    return np.unique((np.array(cuts)[:, None] + [-1, 0, 1]).clip(0, tokens - 1))
+
+
+@pytest.mark.parametrize("tokens", [8191, 8192, 20_000])
+def test_chunks_change_no_byte(backend, options, tokens):
+    *arrays, bank = layer("q8_0", Sizes(20_000, TOP_K, experts=12, hidden=160, inner=96))
+    arrays, sampled = [array[:tokens] for array in arrays], beside_boundaries(tokens)
+    whole = OnDevice(backend).experts(*arrays, bank, **options)
+    expected = qref.experts(*(array[sampled] for array in arrays), bank, **options)
+    assert np.isfinite(expected).all()
+    assert_same_bytes(whole[sampled], expected)
+    # With no limit of ours, a block for each pair meets the hardware's from 8,192 tokens on.
+    for rung in RUNGS:
+        for limit in (None, *LIMITS):
+            with force_rung(rung), restrict(grid_limit=limit):
+                assert_same_bytes(OnDevice(backend).experts(*arrays, bank, **options), whole)
+
+
+@pytest.mark.parametrize("tokens", [8191, 8192, 20_000])
+def test_chunks_change_no_routing(backend, tokens):
+    router = Router(experts=128, top_k=TOP_K, normalize=True)
+    logits = activations((tokens, 128), np.float16)
+    expected = qref.route(logits, router)
+    for limit in (None, 1021, 61):
+        with restrict(grid_limit=limit):
+            for pair in zip(OnDevice(backend).route(logits, router), expected, strict=True):
+                assert_same_bytes(*pair)
+
+
+def test_a_token_is_the_same_alone_and_in_any_batch(backend, options):
+    *arrays, bank = layer("q4_k", Sizes(600, top_k=4, experts=6, hidden=1280))
+    prepared, on_device = backend.prepare(bank), to_device(arrays)
+    whole = to_host(backend.experts(*on_device, prepared, **options))
+    assert_same_bytes(whole[300], qref.experts(*(each[300] for each in arrays), bank, **options))
+    for count in (1, 2, 8, 9, 17, 65, 129):
+        rows = slice(300, 300 + count)
+        part = backend.experts(*(each[rows] for each in on_device), prepared, **options)
+        assert_same_bytes(to_host(part), whole[rows])
+
+
+@pytest.mark.parametrize("rung", RUNGS)
+def test_every_layout_of_the_same_rows_gives_the_same_bytes(backend, options, rung):
+    *arrays, bank = layer("q4_k", Sizes(40))
+    expected = qref.experts(*arrays, bank, **options)
+    for each in (bank, bank.fused(), bank.fused(interleaved=True)):
+        with force_rung(rung):
+            assert_same_bytes(OnDevice(backend).experts(*arrays, each, **options), expected)
+
+
+@pytest.mark.parametrize("rung", RUNGS)
+@pytest.mark.parametrize("index_dtype", [np.int32, np.int64])
+def test_a_bad_id_makes_its_own_token_nan(backend, options, rung, index_dtype):
+    x, ids, weights, bank = layer("q4_k", Sizes(40))
+    expected = qref.experts(x, ids, weights, bank, **options)
+    limits = np.iinfo(index_dtype)
+    # Cut to 32 bits, the last two of an int64 would be good ids.
+    bad = [-1, bank.down.shape[0], 2**20, limits.max, limits.min, limits.min + 1]
+    ids, weights, tokens = ids.astype(index_dtype), weights.copy(), [0, 7, 8, 20, 33, 39]
+    ids[tokens, [0, 1] * 3], weights[7, 1], expected[tokens] = bad, 0, quiet_nan(FLOAT32)
+    with force_rung(rung):
+        assert_same_bytes(OnDevice(backend).experts(x, ids, weights, bank, **options), expected)
+
+
+def test_a_bad_id_on_the_host_is_refused(backend):
+    x, ids, weights, bank = layer("q4_k", Sizes(40))
+    with pytest.raises(qref.QrefError, match="ids holds 3, which is outside the 3 experts"):
+        backend.experts(x, ids + 1, weights, bank)
+
+
+def test_a_bad_token_id_or_table_entry_routes_as_a_nan_does(backend):
+    router = Router(experts=16, top_k=2, score="sigmoid", hashed=True)
+    logits, table = activations((6, 16), np.float32), np.array([[3, 9], [4, 16], [-1, 2]])
+    actual = OnDevice(backend).route(
+        logits, router, None, np.array([0, 1, 2, 3, -1, 2**32]), table=table
+    )
+    logits[1:] = np.nan
+    expected = qref.route(logits, router, None, np.zeros(6, np.int64), table=table)
+    for pair in zip(actual, expected, strict=True):
+        assert_same_bytes(*pair)
+
+
+def test_a_capacity_is_refused(backend):
+    with pytest.raises(qref.UnsupportedError, match="capacity"):
+        backend.route(activations((3, 8)), Router(experts=8, top_k=1, capacity=2))
+
+
+@pytest.mark.parametrize("tokens", [1, 200])
+def test_two_layers_are_captured_in_a_graph(backend, options, tokens):
+    """The replay routes otherwise than the capture did, so no count may have reached the host."""
+    arguments = inputs.shared(find_format("q4_k"), Generator("graph"), Sizes(tokens))
+    x, bank, shared = (arguments[name] for name in ("x", "bank", "shared"))
+    router = Router(experts=3, top_k=2, normalize=True)
+    matrix, options = activations((3, 256)), {"arithmetic": options["arithmetic"]}
+
+    def twice(library, x, matrix, bank, **others):
+        for _ in range(2):
+            routed = library.route(library.matmul(x, matrix), router)
+            x = library.norm(library.experts(x, *routed, bank, **options, **others))
+        return x
+
+    size = backend.experts_workspace(
+        x, arguments["ids"], arguments["weights"], bank, shared=shared, **options
+    )
+    on_device = to_device(np.zeros_like(x)), to_device(matrix), backend.prepare(bank)
+    workspace = torch.empty(size, dtype=torch.uint8, device="cuda")
+    others = {"shared": backend.prepare(shared), "workspace": workspace}
+    twice(backend, *on_device, **others)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = twice(backend, *on_device, **others)
+    on_device[0].copy_(to_device(x))
+    graph.replay()
+    expected = twice(qref, x, matrix, bank, shared=shared)
+    assert np.isfinite(expected).all()
+    assert_same_bytes(to_host(out), expected)
+
+
+def test_too_small_a_workspace_is_refused(backend):
+    workspace = torch.empty(16, dtype=torch.uint8, device="cuda")
+    with pytest.raises(qref.QrefError, match="workspace"):
+        backend.experts(*layer("q4_k", Sizes(40)), workspace=workspace)
