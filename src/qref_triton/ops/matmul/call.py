@@ -3,18 +3,17 @@
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 
 from qref.arguments.matmul import MatmulPlan, plan_matmul
-from qref.errors import QrefError, UnsupportedError
+from qref.errors import UnsupportedError
 from qref.launch import Device
 from qref.launch.ladder import force_rung
 from qref.numerics import FLOAT32, TENSOR_CORES, Array, TensorCore, behaves_like
 from qref.numerics.dots import Arithmetic
 from qref_triton.numerics import dot_arithmetic
 from qref_triton.ops.matmul.schedule import Schedule, takes_few_rows_kernel
-from qref_triton.ops.matmul.scratch import ALIGNMENT, Scratch
+from qref_triton.ops.matmul.scratch import Scratch, carved
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import device
 
@@ -36,7 +35,7 @@ def matmul(
         x, w, bias=bias, arithmetic=arithmetic, compute_dtype=compute_dtype, dtype=dtype
     )
     with arrays.working_on(stream):
-        _require_arithmetic(plan.arithmetic)
+        require_arithmetic(plan.arithmetic)
         result = arrays.output(out, plan.shape, plan.dtype)
         for launch in schedule(plan, x, bias, result, workspace).launches():
             launch.run()
@@ -81,24 +80,12 @@ def schedule(plan: MatmulPlan, x: Any, bias: Any, out: torch.Tensor, workspace: 
         arrays.as_rows(x, (plan.rows, plan.width), "x"),
         None if bias is None else arrays.as_rows(bias, (1, plan.columns), "bias")[0],
         out.view(plan.rows, plan.columns),
-        scratch.arrays(_checked_workspace(workspace, scratch.nbytes)),
+        carved(scratch.layout, workspace),
         scratch.slice_columns,
     )
 
 
-def _checked_workspace(workspace: Any, nbytes: int) -> torch.Tensor:
-    if workspace is not None:
-        given = arrays.device_tensor(workspace, "workspace")
-        if given.nbytes < nbytes:
-            raise QrefError(f"workspace has {given.nbytes} bytes, and this call needs {nbytes}")
-        if not given.is_contiguous() or given.data_ptr() % ALIGNMENT:
-            raise QrefError(f"workspace must be contiguous and aligned to {ALIGNMENT} bytes")
-        if nbytes:
-            return given.view(-1).view(torch.uint8)
-    return arrays.empty((nbytes,), np.dtype(np.uint8))
-
-
-def _require_arithmetic(arithmetic: Arithmetic) -> None:
+def require_arithmetic(arithmetic: Arithmetic) -> None:
     target = device()
     if isinstance(arithmetic, TensorCore) and not _follows(target, arithmetic):
         choices = ", ".join(dict.fromkeys(["ieee", "int8", native_arithmetic()]))

@@ -48,7 +48,27 @@ def few_rows_kernel(
     x += clamped(ROWS, row_count) * x_stride
     data += first_column * row_stride + column_offset(first_k, decoder)
     data += clamped(COLUMNS, column_count) * row_stride
+    chain = segment_chains(x, data, codebook, decoder, length, compute_dtype, operand_dtype, DEPTH)
 
+    row, column = tl.arange(0, ROWS)[None, :], tl.arange(0, COLUMNS)[:, None]
+    chains += (first_k // SEGMENT * rows + first_row) * columns + first_column
+    tl.store(chains + row * columns + column, chain, (row < row_count) & (column < column_count))
+
+
+@triton.jit
+def segment_chains(
+    x: tensor,
+    data: tensor,
+    codebook: tensor,
+    decoder: tl.constexpr,
+    length: tensor,
+    compute_dtype: tl.constexpr,
+    operand_dtype: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tensor:
+    """`length` values from the pointers x [rows] and data [columns] on -> [columns, rows]."""
+    ROWS: tl.constexpr = x.shape[0]
+    COLUMNS: tl.constexpr = data.shape[0]
     # Tensor cores want the tall tile on the left. FMAs are faster with it on the right.
     is_fma: tl.constexpr = operand_dtype == tl.float32
     chain = tl.zeros([ROWS, COLUMNS] if is_fma else [COLUMNS, ROWS], tl.float32)
@@ -65,12 +85,7 @@ def few_rows_kernel(
             chain = tl.dot(inputs, weights.T, chain, input_precision="ieee")
         else:
             chain = tl.dot(opaque(weights), inputs.T, chain)
-    if is_fma:
-        chain = chain.T
-
-    row, column = tl.arange(0, ROWS)[None, :], tl.arange(0, COLUMNS)[:, None]
-    chains += (first_k // SEGMENT * rows + first_row) * columns + first_column
-    tl.store(chains + row * columns + column, chain, (row < row_count) & (column < column_count))
+    return chain.T if is_fma else chain
 
 
 @triton.jit
@@ -99,10 +114,20 @@ def many_rows_kernel(
     k = tl.arange(0, DEPTH)[None, :]
     x += (first_row + clamped(ROWS, row_count)[:, None]) * x_stride + k
     w += (first_column + clamped(COLUMNS, column_count)[:, None]) * w_stride + k
+    total = tile_totals(x, w, width, operand_dtype, SEGMENT)
+    store_result(total, (first_row, row_count), (first_column, column_count), bias, out, out_stride)
 
-    total = tl.zeros([ROWS, COLUMNS], tl.float32)
+
+@triton.jit
+def tile_totals(
+    x: tensor, w: tensor, width: tensor, operand_dtype: tl.constexpr, SEGMENT: tl.constexpr
+) -> tensor:
+    """All of K, from the pointers x [rows, depth] and w [columns, depth] on -> [rows, columns]."""
+    DEPTH: tl.constexpr = x.shape[1]
+    k = tl.arange(0, DEPTH)[None, :]
+    total = tl.zeros([x.shape[0], w.shape[0]], tl.float32)
     for segment in range(0, width, SEGMENT):
-        chain = tl.zeros([ROWS, COLUMNS], tl.float32)
+        chain = tl.zeros(total.shape, tl.float32)
         length = tl.minimum(width - segment, SEGMENT).to(tl.int32)
         for start in range(0, length, DEPTH):
             inside = k < length - start
@@ -110,4 +135,4 @@ def many_rows_kernel(
             weights = rounded(tl.load(w + (segment + start), inside, other=0.0), operand_dtype)
             chain = tl.dot(inputs, weights.T, chain, input_precision="ieee")
         total += chain
-    store_result(total, (first_row, row_count), (first_column, column_count), bias, out, out_stride)
+    return total

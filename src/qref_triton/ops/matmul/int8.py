@@ -94,10 +94,31 @@ def few_rows_kernel(
     groups: tl.int64,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """The chains of one run's segments: chains [segments, rows, columns].
+    """The chains of one run's segments: chains [segments, rows, columns]."""
+    quantized = (x_codes, x_scales, x_sums, pitch)
+    tile, sizes = (first_run, first_column_tile, rows), (rows, columns, groups)
+    store_chains(tile, quantized, data, row_stride, codebook, decoder, chains, sizes, COLUMNS)
+
+
+@triton.jit
+def store_chains(
+    tile: tl.tuple,
+    quantized: tl.tuple,
+    data: tensor,
+    row_stride: tensor,
+    codebook: tensor,
+    decoder: tl.constexpr,
+    chains: tensor,
+    sizes: tl.tuple,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """Fill the first `row_count` rows of `chains`. Runs and columns are the grid's first axes.
 
     Each thread decodes whole groups of weights into registers, and every row then meets them.
     """
+    first_run, first_column_tile, row_count = tile
+    x_codes, x_scales, x_sums, pitch = quantized
+    rows, columns, groups = sizes
     start, count = span(first_run, 0, RUN_GROUPS, groups)
     first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
     index, group = tl.arange(0, RUN_GROUPS)[:, None], clamped(RUN_GROUPS, count)[:, None]
@@ -116,7 +137,7 @@ def few_rows_kernel(
     x_sums = (x_sums + 2 * start + 2 * index).to(tl.pointer_type(tl.uint8))
     x_scales = (x_scales + start + SEGMENT_GROUPS * segment).to(tl.pointer_type(tl.uint8))
     chains += (start // SEGMENT_GROUPS + segment) * rows * columns + first_column + column
-    for _ in range(rows):
+    for _ in range(row_count):
         dots = _group_dots(words, x_codes, decoder.parts)
         sums = _load_floats(x_sums, 0)
         factors: tl.tuple = ()
@@ -218,22 +239,46 @@ def many_rows_kernel(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """A tile of the result, from unpacked weights. `w_offsets` is None if there are none.
+    """A tile of the result, from unpacked weights. `w_offsets` is None if there are none."""
+    first_row, row_count = span(first_row_tile, 0, ROWS, rows)
+    first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
+    row = first_row + clamped(ROWS, row_count)[:, None]
+    total = tile_totals(
+        row, (x_codes, x_scales, x_sums, pitch), (first_column, column_count),
+        w_codes, w_scales, w_offsets, parts, columns, groups, COLUMNS,
+    )  # fmt: skip
+    store_result(total, (first_row, row_count), (first_column, column_count), bias, out, out_stride)
+
+
+@triton.jit
+def tile_totals(
+    row: tensor,
+    quantized: tl.tuple,
+    column_span: tl.tuple,
+    w_codes: tensor,
+    w_scales: tensor,
+    w_offsets: tensor,
+    parts: tl.constexpr,
+    columns: tensor,
+    groups: tensor,
+    COLUMNS: tl.constexpr,
+) -> tensor:
+    """All of K, for the activations' rows `row` [rows, 1] -> [rows, COLUMNS].
 
     The codes are float16. Their dots stay below 2^19, so every card gets them exactly, and unlike
     an int8 `tl.dot` this one can be 16 long, compiles for Turing and needs no conversion after.
     """
-    first_row, row_count = span(first_row_tile, 0, ROWS, rows)
-    first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
-    x_start = (first_row + clamped(ROWS, row_count)[:, None]) * pitch
+    x_codes, x_scales, x_sums, pitch = quantized
+    first_column, column_count = column_span
+    x_start = row * pitch
     w_start = (first_column + clamped(COLUMNS, column_count)[None, :]) * groups
     x_codes += 32 * x_start + tl.arange(0, 32 // parts)[None, :]
     w_codes += 32 * w_start + tl.arange(0, 32 // parts)[:, None]
     column = tl.arange(0, COLUMNS)[None, :]
 
-    total = tl.zeros([ROWS, COLUMNS], tl.float32)
+    total = tl.zeros([row.shape[0], COLUMNS], tl.float32)
     for first in range(0, groups, SEGMENT_GROUPS):
-        chain = tl.zeros([ROWS, COLUMNS], tl.float32)
+        chain = tl.zeros(total.shape, tl.float32)
         for group in range(first, tl.minimum(first + SEGMENT_GROUPS, groups)):
             dots: tl.tuple = ()
             scales: tl.tuple = ()
@@ -249,4 +294,4 @@ def many_rows_kernel(
             term = _term(dots, scales, offsets, (tl.load(sums), tl.load(sums + 1)))
             chain = tl.fma(tl.load(x_scales + x_start + group), term, chain)
         total += chain
-    store_result(total, (first_row, row_count), (first_column, column_count), bias, out, out_stride)
+    return total

@@ -9,6 +9,16 @@ from qref_triton.tiles import span
 
 
 @triton.jit
+def finished(total: tensor, column_span: tl.tuple, bias: tensor, dtype: tl.constexpr) -> tensor:
+    """A tile [rows, columns] whose segments are added up, with its bias and in `dtype`."""
+    first_column, column_count = column_span
+    column = tl.arange(0, total.shape[1])[None, :]
+    if bias is not None:
+        total += rounded(tl.load(bias + first_column + column, column < column_count), tl.float32)
+    return unify_nans(rounded(total, dtype))
+
+
+@triton.jit
 def store_result(
     total: tensor,
     row_span: tl.tuple,
@@ -17,13 +27,11 @@ def store_result(
     out: tensor,
     out_stride: tensor,
 ) -> None:
-    """Finish a tile [rows, columns] whose segments are added up. It lies at the two spans."""
+    """Finish a tile [rows, columns], which lies at the two spans."""
     first_row, row_count = row_span
     first_column, column_count = column_span
     row, column = tl.arange(0, total.shape[0])[:, None], tl.arange(0, total.shape[1])[None, :]
-    if bias is not None:
-        total += rounded(tl.load(bias + first_column + column, column < column_count), tl.float32)
-    result = unify_nans(rounded(total, out.dtype.element_ty))
+    result = finished(total, column_span, bias, out.dtype.element_ty)
     out += first_row * out_stride + first_column
     tl.store(out + row * out_stride + column, result, (row < row_count) & (column < column_count))
 

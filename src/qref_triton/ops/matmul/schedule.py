@@ -10,14 +10,22 @@ import triton.language as tl
 from qref.arguments.matmul import MatmulPlan, Product
 from qref.launch import ceil_div
 from qref.launch.ladder import choose_rung
-from qref.numerics import TensorCore
 from qref_triton.ops.dequantize import decoding
 from qref_triton.ops.matmul import floats, int8
 from qref_triton.ops.matmul.ladders import Rung, ladder
+from qref_triton.ops.matmul.pieces import (
+    adding_tile,
+    float_constants,
+    matrix,
+    on_rung,
+    quantized,
+    staging,
+    unpacking,
+)
 from qref_triton.ops.matmul.results import add_segments_kernel
-from qref_triton.ops.matmul.scratch import is_read_in_place
+from qref_triton.ops.matmul.scratch import Views, is_read_in_place
 from qref_triton.runtime.launch import Aligned, Launch, device
-from qref_triton.runtime.weights import Weights, device_weights, plain_weights
+from qref_triton.runtime.weights import Weights, device_weights
 
 
 def takes_few_rows_kernel(plan: MatmulPlan) -> bool:
@@ -50,28 +58,17 @@ class Schedule:
     x: torch.Tensor
     bias: torch.Tensor | None
     out: torch.Tensor
-    scratch: dict[str, torch.Tensor]
+    scratch: Views
     slice_columns: int
 
     def launches(self) -> list[Launch]:
         """All of them, so that whatever is refused is refused before anything is written."""
         weights = {part: device_weights(part.tensor) for part in self.plan.parts}
-        launches = self._staging()
+        launches = staging(self.plan, self.is_few, self.x, self.scratch)
         for product in self.plan.products():
             for piece in self._slices(product, weights[product.part]):
                 launches += self._multiplying(piece, self._rung(piece))
         return launches
-
-    def _staging(self) -> list[Launch]:
-        """Bring all of x into the arithmetic's terms, unless the product does that itself."""
-        if "x" in self.scratch:
-            return [decoding(plain_weights(self.x), self.scratch["x"])]
-        if self.plan.arithmetic != "int8":
-            return []
-        (rows, pitch), tile = self.scratch["x_scales"].shape, 16
-        quantized, groups = self._quantized(slice(None)), self.plan.width // 32
-        arguments = (*_matrix(self.x), *quantized, groups, tile, self.is_few)
-        return [Launch(int8.quantize_kernel, (pitch // tile, rows), arguments)]
 
     def _slices(self, product: Product, weights: Weights) -> Iterator[Slice]:
         rows = slice(product.rows.start, product.rows.stop)
@@ -106,24 +103,22 @@ class Schedule:
     def _few_floats(self, piece: Slice, rung: Rung) -> Launch:
         (rows, columns), chains = piece.out.shape, self.scratch["chains"]
         blocks = (len(chains), ceil_div(columns, rung.columns), ceil_div(rows, rung.rows))
-        operands = (*_matrix(self.x[piece.rows]), *piece.weights.arguments())
+        operands = (*matrix(self.x[piece.rows]), *piece.weights.arguments())
         sizes = (rows, Aligned(columns), Aligned(self.plan.width))
-        constants = (getattr(tl, self.plan.compute_dtype.name), *self._float_constants(rung))
+        constants = (getattr(tl, self.plan.compute_dtype.name), *float_constants(self.plan, rung))
         arguments = (*operands, Aligned(chains), *sizes, *constants)
-        return _on_rung(floats.few_rows_kernel, blocks, arguments, rung)
+        return on_rung(floats.few_rows_kernel, blocks, arguments, rung)
 
     def _few_int8(self, piece: Slice, rung: Rung) -> Launch:
         (rows, columns), width = piece.out.shape, self.plan.width
         blocks = (ceil_div(width, rung.depth), ceil_div(columns, rung.columns))
-        operands = (*self._quantized(piece.rows), *piece.weights.arguments())
+        operands = (*quantized(self.scratch, piece.rows), *piece.weights.arguments())
         arguments = (*operands, self.scratch["chains"], rows, columns, width // 32, rung.columns)
-        return _on_rung(int8.few_rows_kernel, blocks, arguments, rung)
+        return on_rung(int8.few_rows_kernel, blocks, arguments, rung)
 
     def _adding_segments(self, piece: Slice) -> Launch:
         (rows, columns), chains = piece.out.shape, self.scratch["chains"]
-        # A thread takes four columns if there is plenty of work, and else more segments at once.
-        tile, most = (512, 16) if rows >= 8 else (128, 64)
-        at_once = min(4 if len(chains) <= 4 else 16 if len(chains) <= 16 else 64, most)
+        tile, at_once = adding_tile(len(chains), rows)
         sizes = (len(chains), rows, Aligned(columns))
         arguments = (Aligned(chains), *sizes, *piece.result_arguments(), tile, at_once)
         return Launch(add_segments_kernel, (ceil_div(columns, tile), rows), arguments)
@@ -133,46 +128,22 @@ class Schedule:
         x = self.scratch.get("x", self.x)[piece.rows]
         w = piece.weights.rows if piece.is_in_place else self.scratch["w"][:columns]
         blocks = (ceil_div(rows, rung.rows), ceil_div(columns, rung.columns))
-        operands = (*_matrix(x), *_matrix(w))
+        operands = (*matrix(x), *matrix(w))
         sizes = (rows, Aligned(columns), Aligned(self.plan.width))
-        arguments = (*operands, *sizes, *piece.result_arguments(), *self._float_constants(rung))
-        product = _on_rung(floats.many_rows_kernel, blocks, arguments, rung)
+        arguments = (
+            *operands,
+            *sizes,
+            *piece.result_arguments(),
+            *float_constants(self.plan, rung),
+        )
+        product = on_rung(floats.many_rows_kernel, blocks, arguments, rung)
         return [product] if piece.is_in_place else [decoding(piece.weights, w), product]
 
     def _many_int8(self, piece: Slice, rung: Rung) -> list[Launch]:
-        (rows, columns), width, decoder = piece.out.shape, self.plan.width, piece.weights.decoder
-        offsets = Aligned(self.scratch["w_offsets"]) if decoder.has_offsets else None
-        unpacked = (Aligned(self.scratch["w"]), Aligned(self.scratch["w_scales"]), offsets)
-        tile_columns, tile_depth = 16, 256
-        unpacking = Launch(
-            int8.unpack_kernel,
-            (ceil_div(width, tile_depth), ceil_div(columns, tile_columns)),
-            (*piece.weights.arguments(), *unpacked, columns, width // 32, tile_columns, tile_depth),
-        )
+        (rows, columns), width = piece.out.shape, self.plan.width
+        first, unpacked = unpacking(piece.weights, width, self.scratch)
         blocks = (ceil_div(rows, rung.rows), ceil_div(columns, rung.columns))
-        operands = (*self._quantized(piece.rows), *unpacked, decoder.parts)
+        operands = (*quantized(self.scratch, piece.rows), *unpacked)
         sizes = (rows, Aligned(columns), width // 32)
         arguments = (*operands, *sizes, *piece.result_arguments(), rung.rows, rung.columns)
-        return [unpacking, _on_rung(int8.many_rows_kernel, blocks, arguments, rung)]
-
-    def _quantized(self, rows: slice) -> tuple[Aligned, ...]:
-        """A kernel's `x_codes, x_scales, x_sums, pitch`."""
-        arrays = (self.scratch[name][rows] for name in ("x_codes", "x_scales", "x_sums"))
-        return *map(Aligned, arrays), Aligned(self.scratch["x_scales"].shape[1])
-
-    def _float_constants(self, rung: Rung) -> tuple[Any, ...]:
-        """A kernel's `operand_dtype, SEGMENT, ROWS, COLUMNS, DEPTH`."""
-        is_tensor_core = isinstance(self.plan.arithmetic, TensorCore)
-        dtype = getattr(tl, self.plan.compute_dtype.name) if is_tensor_core else tl.float32
-        return dtype, self.plan.segment, rung.rows, rung.columns, rung.depth
-
-
-def _on_rung(
-    kernel: Any, blocks: tuple[int, ...], arguments: tuple[Any, ...], rung: Rung
-) -> Launch:
-    return Launch(kernel, blocks, arguments, rung.warps, rung.stages, rung.registers)
-
-
-def _matrix(rows: torch.Tensor) -> tuple[Aligned, Aligned]:
-    """A kernel's pointer and row stride."""
-    return Aligned(rows), Aligned(rows.stride(0))
+        return [first, on_rung(int8.many_rows_kernel, blocks, arguments, rung)]

@@ -1,16 +1,18 @@
 """The arrays that a product keeps between its kernels, and where they lie in one workspace."""
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 
 from qref.arguments.matmul import MatmulPlan
+from qref.errors import QrefError
 from qref.formats import Format, PlainFormat
 from qref.launch import ceil_div
 from qref.numerics import FLOAT32, FLOATS, TensorCore
 from qref_triton.ops.matmul.int8 import RUN_GROUPS
-from qref_triton.runtime.arrays import torch_dtype
+from qref_triton.runtime.arrays import device_tensor, empty, torch_dtype
 
 # Weights are taken in slices whose scratch fits in this, or else one row at a time.
 SLICE_BYTES = 128 * 2**20
@@ -18,6 +20,7 @@ ALIGNMENT = 16
 
 # The shape of each array and its dtype, by name.
 Layout: TypeAlias = dict[str, tuple[tuple[int, ...], torch.dtype]]
+Views: TypeAlias = dict[str, torch.Tensor]
 
 
 class Scratch:
@@ -25,22 +28,18 @@ class Scratch:
 
     def __init__(self, plan: MatmulPlan, is_few: bool) -> None:
         widest = max(len(part.columns) for part in plan.parts)
-        fitting = SLICE_BYTES // max(_size(_per_slice(plan, is_few, 128)) // 128, 1)
-        self.slice_columns = max(min(widest, fitting // 128 * 128 or fitting), 1)
-        self._layout = _activations(plan, is_few) | _per_slice(plan, is_few, self.slice_columns)
-        self.nbytes = _size(self._layout)
-
-    def arrays(self, workspace: torch.Tensor) -> dict[str, torch.Tensor]:
-        """Views of `workspace`, which is uint8 [nbytes or more]."""
-        views, start = {}, 0
-        for name, (shape, dtype) in self._layout.items():
-            size = math.prod(shape) * dtype.itemsize
-            views[name] = workspace[start : start + size].view(dtype).view(shape)
-            start += ceil_div(size, ALIGNMENT) * ALIGNMENT
-        return views
+        self.slice_columns = max(min(widest, fitting_columns(plan, is_few)), 1)
+        self.layout = staged(plan, is_few) | per_slice(plan, is_few, self.slice_columns)
+        self.nbytes = size_of(self.layout)
 
 
-def _activations(plan: MatmulPlan, is_few: bool) -> Layout:
+def fitting_columns(plan: MatmulPlan, is_few: bool) -> int:
+    """The most rows of a weight that a slice may have."""
+    fitting = SLICE_BYTES // max(size_of(per_slice(plan, is_few, 128)) // 128, 1)
+    return max(fitting // 128 * 128 or fitting, 1)
+
+
+def staged(plan: MatmulPlan, is_few: bool) -> Layout:
     if plan.arithmetic == "int8":
         width = ceil_div(plan.width, 32 * RUN_GROUPS.value) * 32 * RUN_GROUPS.value
         return {
@@ -54,7 +53,7 @@ def _activations(plan: MatmulPlan, is_few: bool) -> Layout:
     return {}
 
 
-def _per_slice(plan: MatmulPlan, is_few: bool, columns: int) -> Layout:
+def per_slice(plan: MatmulPlan, is_few: bool, columns: int) -> Layout:
     if is_few:
         segments = ceil_div(plan.width, plan.segment)
         return {"chains": ((segments, plan.rows // max(plan.batch, 1), columns), torch.float32)}
@@ -76,6 +75,28 @@ def is_read_in_place(format: Format, plan: MatmulPlan) -> bool:
     return plan.compute_dtype in (format.dtype, FLOAT32)
 
 
-def _size(layout: Layout) -> int:
+def size_of(layout: Layout) -> int:
     sizes = (math.prod(shape) * dtype.itemsize for shape, dtype in layout.values())
     return sum(ceil_div(size, ALIGNMENT) * ALIGNMENT for size in sizes)
+
+
+def carved(layout: Layout, workspace: Any) -> Views:
+    """The arrays, one after another in a caller's `workspace`, or in new memory without one."""
+    memory, views, start = _checked(workspace, size_of(layout)), {}, 0
+    for name, (shape, dtype) in layout.items():
+        size = math.prod(shape) * dtype.itemsize
+        views[name] = memory[start : start + size].view(dtype).view(shape)
+        start += ceil_div(size, ALIGNMENT) * ALIGNMENT
+    return views
+
+
+def _checked(workspace: Any, nbytes: int) -> torch.Tensor:
+    if workspace is not None:
+        given = device_tensor(workspace, "workspace")
+        if given.nbytes < nbytes:
+            raise QrefError(f"workspace has {given.nbytes} bytes, and this call needs {nbytes}")
+        if not given.is_contiguous() or given.data_ptr() % ALIGNMENT:
+            raise QrefError(f"workspace must be contiguous and aligned to {ALIGNMENT} bytes")
+        if nbytes:
+            return given.view(-1).view(torch.uint8)
+    return empty((nbytes,), np.dtype(np.uint8))
