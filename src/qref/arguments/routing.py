@@ -83,6 +83,14 @@ def check_indices(name: str, indices: Array, count: int, things: str) -> None:
         raise QrefError(f"{name} holds {outside[0]}, which is outside the {count} {things}")
 
 
+def check_lookup(token_ids: Any, table: Any, experts: int) -> None:
+    """A hashed router's token ids and the rows that they name, as far as they are on the host."""
+    if isinstance(token_ids, np.ndarray):
+        check_indices("token_ids", token_ids, table.shape[0], "rows of the table")
+        if isinstance(table, np.ndarray):
+            check_indices("table", table[token_ids.reshape(-1)], experts, "experts")
+
+
 def _check_table(token_ids: Any, table: Any, tokens: tuple[int, ...], top_k: int) -> None:
     if token_ids is None or table is None:
         raise QrefError("a hashed router needs token_ids, and the table of each id's experts")

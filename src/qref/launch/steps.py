@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from qref.arguments.activation import GluPlan
 from qref.arguments.norm import NormPlan
 from qref.arguments.rope import RopePlan
+from qref.arguments.routing import RoutePlan
 from qref.errors import UnsupportedError
 from qref.numerics import FLOAT32
 
@@ -106,3 +107,41 @@ def require_room_in_place(plan: RopePlan, pairs_in_tile: int) -> None:
             f"with adjacent_to_half pairing, out can be x for at most {2 * pairs_in_tile} "
             f"turning channels, not {plan.width}"
         )
+
+
+@dataclass(frozen=True)
+class RouteSteps:
+    score: str
+    softcap: bool
+    choose_first: bool
+    grouped: bool
+    top_two: bool  # whether a group's rank is the sum of two keys
+    zero_dropped: bool
+    normalize: bool
+
+    @classmethod
+    def of(cls, plan: RoutePlan) -> "RouteSteps":
+        router = plan.router
+        if router.capacity is not None:
+            raise UnsupportedError(
+                "Router.capacity makes tokens depend on each other, and only qref.route has it"
+            )
+        return cls(
+            score=router.score,
+            softcap=plan.softcap is not None,
+            choose_first=router.choose_first,
+            grouped=router.groups > 1,
+            top_two=router.group_rank == "top2",
+            zero_dropped=router.zero_dropped,
+            normalize=router.normalize,
+        )
+
+
+def route_counts(plan: RoutePlan) -> tuple[int, ...]:
+    """experts, top_k, groups, top_groups."""
+    return plan.router.experts, plan.router.top_k, plan.router.groups, plan.router.top_groups
+
+
+def route_numbers(plan: RoutePlan) -> tuple[float, ...]:
+    """logit_scale, softcap, band, eps, floor, scale. Unset is 0."""
+    return plan.logit_scale, plan.softcap or 0.0, plan.band, plan.eps, plan.floor, plan.scale

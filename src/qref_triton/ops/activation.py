@@ -49,12 +49,12 @@ def silu(x: tensor) -> tensor:
 
 
 @triton.jit
-def _relu(x: tensor) -> tensor:
+def relu(x: tensor) -> tensor:
     return tl.where(x <= 0, 0.0, x)
 
 
 @triton.jit
-def _capped(x: tensor, cap: tensor, step: tl.constexpr) -> tensor:
+def capped(x: tensor, cap: tensor, step: tl.constexpr) -> tensor:
     return round_to(round_to(tanh(round_to(tl.div_rn(x, cap), step)), step) * cap, step)
 
 
@@ -68,13 +68,13 @@ def _activate(x: tensor, numbers: tl.tuple, STEPS: tl.constexpr, step: tl.conste
     elif STEPS.activation == "gelu_tanh":
         result = tl.div_rn(x, 1.0 + exp(x * tl.fma(x * x, _GELU_CUBIC, _GELU_LINEAR)))
     elif STEPS.activation == "relu":
-        result = _relu(x)
+        result = relu(x)
     elif STEPS.activation == "relu2":
-        result = _relu(x) * _relu(x)
+        result = relu(x) * relu(x)
     elif STEPS.activation == "sigmoid":
         result = sigmoid(x)
     elif STEPS.activation == "swish":
-        linear = _capped(x, gate_softcap, step) if STEPS.gate_softcap else x
+        linear = capped(x, gate_softcap, step) if STEPS.gate_softcap else x
         result = linear * round_to(sigmoid(round_to(x * alpha, step)), step)
     else:
         above = round_to(alpha_p * x, step) * x
@@ -97,7 +97,7 @@ def _glu(
         if STEPS.limit:
             up = clamp(up, negated(limit), limit)
         if STEPS.up_softcap:
-            up = _capped(up, up_softcap, step)
+            up = capped(up, up_softcap, step)
         if STEPS.up_offset:
             up = round_to(up + up_offset, step)
         result *= up
@@ -108,7 +108,7 @@ def _glu(
 def _softcap(
     x: tensor, _: None, numbers: tl.tuple, STEPS: tl.constexpr, step: tl.constexpr
 ) -> tensor:
-    return _capped(x, numbers[0], step)
+    return capped(x, numbers[0], step)
 
 
 @triton.jit
@@ -188,7 +188,7 @@ def sparse_glu_kernel(
 
     for first in range(0, width, COLUMNS):
         tile = tile_at(row, row < rows, first, width, COLUMNS, VECTOR)
-        x = _relu(round_to(load(gate, tile, VECTOR) - cutoff, step))
+        x = relu(round_to(load(gate, tile, VECTOR) - cutoff, step))
         y = None if up is None else load(up, tile, VECTOR)
         store(out, tile, _glu(x, y, numbers, STEPS, step), VECTOR)
 
