@@ -1,0 +1,132 @@
+"""The launches that take each pair through its expert's rows of a weight."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+import triton.language as tl
+
+from qref.arguments.experts import BankPlan
+from qref.arguments.matmul import MatmulPlan
+from qref.launch import ceil_div
+from qref_triton.ops.dequantize import decoding
+from qref_triton.ops.experts import grouped, pairs
+from qref_triton.ops.experts.scratch import product_layout, slice_shape
+from qref_triton.ops.experts.tokens import choices, strided
+from qref_triton.ops.matmul import pieces
+from qref_triton.ops.matmul.ladders import Rung
+from qref_triton.ops.matmul.pieces import float_constants, matrix, on_rung, quantized
+from qref_triton.ops.matmul.scratch import Views, carved, is_read_in_place
+from qref_triton.runtime import arrays
+from qref_triton.runtime.launch import Aligned, Launch
+from qref_triton.runtime.weights import Weights, device_weights
+
+
+class Projection(NamedTuple):
+    """A weight on the device as [experts * columns, width], and its bias as [experts, columns]."""
+
+    plan: MatmulPlan
+    weights: Weights
+    bias: torch.Tensor | None
+
+    @classmethod
+    def of(cls, bank: BankPlan, name: str) -> "Projection":
+        plan, (_, bias) = bank.products[name], bank.bank.projection(name)
+        if bias is not None:
+            bias = arrays.as_rows(bias, (plan.batch, plan.columns), f"{name}_bias")
+        return cls(plan, device_weights(plan.parts[0].tensor), bias)
+
+
+@dataclass(frozen=True)
+class Routed:
+    """A chunk of tokens: its `ids` [tokens, top_k] and its scratch."""
+
+    rung: Rung
+    ids: torch.Tensor
+    experts: int
+    scratch: Views
+
+    def sorting(self) -> list[Launch]:
+        """What has to come before any product."""
+        if self.rung.is_few:
+            return []
+        groups = (self.ids.numel(), self.scratch["starts"], self.scratch["order"])
+        arguments = (*choices(self.ids, self.experts), *groups)
+        return [Launch(grouped.sort_kernel, (self.experts,), arguments, warps=16)]
+
+    def multiplying(
+        self, x: torch.Tensor, projections: Sequence[Projection], outs: Sequence[torch.Tensor]
+    ) -> Iterator[Launch]:
+        """x [tokens or pairs, width] -> [pairs, columns] in the `outs` of each projection."""
+        is_few = self.rung.is_few
+        for index, (projection, out) in enumerate(zip(projections, outs, strict=True)):
+            layout = product_layout(projection.plan, is_few, len(x), len(out))
+            own = carved(layout, self.scratch["product"])
+            if index == 0:  # x comes first in every layout, so the next projection finds it too
+                yield from pieces.staging(projection.plan, is_few, x, own)
+            is_int8 = projection.plan.arithmetic == "int8"
+            source = (len(out) // len(x), *(quantized(own) if is_int8 else matrix(own.get("x", x))))
+            yield from (self._by_pair if is_few else self._by_expert)(source, projection, out, own)
+
+    def _by_pair(
+        self, source: tuple[Any, ...], projection: Projection, out: torch.Tensor, own: Views
+    ) -> Iterator[Launch]:
+        (plan, weights, bias), rung, chains = projection, self.rung, own["chains"]
+        segments, count, columns = chains.shape
+        chosen = choices(self.ids, self.experts)
+        sizes = (count, Aligned(columns))
+        operands = (*chosen, *source, *weights.arguments(), Aligned(chains), *sizes)
+        if plan.arithmetic == "int8":
+            kernel, depth_tiles = pairs.int8_kernel, ceil_div(plan.width, rung.depth)
+            rest: tuple[Any, ...] = (plan.width // 32, rung.columns)
+        else:
+            kernel, depth_tiles = pairs.floats_kernel, segments
+            compute_dtype = getattr(tl, plan.compute_dtype.name)
+            rest = (Aligned(plan.width), compute_dtype, *float_constants(plan, rung))
+        blocks = (depth_tiles, ceil_div(columns, rung.columns), count)
+        yield on_rung(kernel, blocks, (*operands, *rest), rung)
+
+        tile, at_once = pieces.adding_tile(segments, 1)
+        ending = (*strided(bias), *matrix(out), tile, at_once)
+        arguments = (*chosen, Aligned(chains), segments, *sizes, *ending)
+        yield Launch(pairs.finish_kernel, (ceil_div(columns, tile), count), arguments)
+
+    def _by_expert(
+        self, source: tuple[Any, ...], projection: Projection, out: torch.Tensor, own: Views
+    ) -> Iterator[Launch]:
+        plan, rung = projection.plan, self.rung
+        # Enough for an expert that is twice as busy as the average to need no second round.
+        lanes = ceil_div(min(2 * len(out) // self.experts + 1, len(out)), rung.rows)
+        for experts, columns, weights in _slices(projection):
+            part = out[:, columns]
+            bias = None if projection.bias is None else projection.bias[experts, columns]
+            groups = (self.scratch["starts"][experts], self.scratch["order"], lanes)
+            if plan.arithmetic == "int8":
+                unpacking, unpacked = pieces.unpacking(weights, plan.width, own)
+                yield unpacking
+                kernel, w = grouped.int8_kernel, (*unpacked, Aligned(len(weights.rows)))
+                width: Any = plan.width // 32
+                constants: tuple[Any, ...] = (rung.rows, rung.columns)
+            else:
+                decoded = weights.rows
+                if not is_read_in_place(plan.parts[0].format, plan):
+                    decoded = own["w"][: len(weights.rows)]
+                    yield decoding(weights, decoded)
+                kernel, w = grouped.floats_kernel, matrix(decoded)
+                width, constants = Aligned(plan.width), float_constants(plan, rung)
+            operands = (*groups, *source, *w, Aligned(part.shape[1]), width)
+            blocks = (lanes, ceil_div(part.shape[1], rung.columns), experts.stop - experts.start)
+            arguments = (*operands, *strided(bias), *matrix(part), *constants)
+            yield on_rung(kernel, blocks, arguments, rung)
+
+
+def _slices(projection: Projection) -> Iterator[tuple[slice, slice, Weights]]:
+    """Some experts, some of the columns that they fill, and their weights for those."""
+    (plan, weights, _), (expert_step, column_step) = projection, slice_shape(projection.plan)
+    for first in range(0, plan.batch, expert_step):
+        last = min(first + expert_step, plan.batch) - 1
+        for start in range(0, plan.columns, column_step):
+            stop = min(start + column_step, plan.columns)
+            rows = weights.rows[first * plan.columns + start : last * plan.columns + stop]
+            yield slice(first, last + 1), slice(start, stop), weights._replace(rows=rows)
