@@ -31,7 +31,6 @@ class Outcome:
     agreed: dict = field(default_factory=dict)
     refused: dict = field(default_factory=dict)
     wrong: list = field(default_factory=list)
-    without_role: list = field(default_factory=list)
 
     def attempt(self, kind, label, compare):
         try:
@@ -138,10 +137,7 @@ def compare(config, rotations, normalizations, activations, scalings):
         label = "none" if step.x is None else "every layer"
         outcome.attempt("Rope", label, functools.partial(rope_disagreement, config, step))
     for step in normalizations:
-        if step.role is None:
-            outcome.without_role.append(step.name)
-        else:
-            outcome.attempt("Norm", step.role, functools.partial(norm_disagreement, config, step))
+        outcome.attempt("Norm", step.role, functools.partial(norm_disagreement, config, step))
     for step in activations:
         outcome.attempt("Glu", step.role, functools.partial(glu_disagreement, config, step))
     for name, seen in scalings.items():
@@ -179,7 +175,7 @@ def row(family):
         return ", ".join(labels) or "not compared"
 
     cells = [cell(kind) for kind in ("Rope", "Norm", "Glu", "Scalings")]
-    return f"| {family} | {' | '.join(cells)} | {len(outcome.without_role) or ''} |"
+    return f"| {family} | {' | '.join(cells)} |"
 
 
 def page():
@@ -198,16 +194,15 @@ def page():
             "",
             f"Of the {len(outcomes)} text decoders in transformers {transformers.__version__}, "
             f"{sum(map(agrees, outcomes.values()))} agree with `from_config` in RoPE and in every "
-            "norm that has a role. The others are refused:",
+            "norm. The others are refused:",
             "",
             *(f"- {text}" for text in refusals),
             "",
             "A cell lists what was compared and agrees; under Rope, which of the attention layers "
             "that ran rotate, and under Scalings, at how many places.",
-            "The last column counts the model's kinds of norm that have no role.",
             "",
-            "| Model type | Rope | Norm | Glu | Scalings | Other norms |",
-            "|---|---|---|---|---|---|",
+            "| Model type | Rope | Norm | Glu | Scalings |",
+            "|---|---|---|---|---|",
             *map(row, outcomes),
             "",
         ]

@@ -83,11 +83,18 @@ def test_gemma3_scales_its_full_layers_alone():
     assert [Rope.from_config(GEMMA3, layer=i) for i in range(12)] == ([sliding] * 5 + [full]) * 2
 
 
-def test_minicpm():
-    config = {"model_type": "minicpm", "scale_emb": 12, "scale_depth": 1.4, "dim_model_base": 256}
-    assert Scalings.from_config(
-        config | {"num_hidden_layers": 40, "hidden_size": 2304}
-    ) == Scalings(embedding=12, residual=1.4 / math.sqrt(40), head_input=Scale(9, divide=True))
+def test_minicpm_as_it_is_published_without_a_model_type():
+    config = {"architectures": ["MiniCPMForCausalLM"], "scale_emb": 12, "scale_depth": 1.4}
+    config |= {"dim_model_base": 256, "num_hidden_layers": 40, "hidden_size": 2304}
+    assert Scalings.from_config(config) == Scalings(
+        embedding=12, residual=1.4 / math.sqrt(40), head_input=Scale(9, divide=True)
+    )
+    assert Rope.from_config(config | {"num_attention_heads": 36}) == Rope(casts="once")
+
+
+def test_an_eps_under_another_name_may_repeat_the_default():
+    assert Norm.from_config({"model_type": "llama", "norm_eps": 1e-6}).eps == 1e-6
+    assert Norm.from_config(LLAMA | {"norm_eps": 1e-6}).eps == 1e-5
 
 
 def test_further_multipliers_are_listed():
@@ -136,7 +143,9 @@ def test_a_bad_file(tmp_path, content, message):
             {"model_type": "lama"},
             "model_type 'lama' is not in the family table (the nearest is llama)",
         ),
-        ({"rope_scaling": {"type": "ntk", "factor": 2}}, "rope_scaling.type is 'ntk'"),
+        ({"rope_scaling": {"type": "xpos", "factor": 2}}, "rope_scaling.type is 'xpos'"),
+        ({"rope_scaling": {"fope_sep_head": True}}, "'rope_scaling.fope_sep_head' has no known"),
+        ({"model_type": "deepseek_v4", "compress_ratios": [0, 8]}, "compress_ratios is '8'"),
         ({"rope_scaling": {"type": "linear"}}, "rope_scaling.factor is missing"),
         ({"rope_scaling": {"type": "yarn"}}, "rope_scaling.factor is missing"),
         (
@@ -212,6 +221,10 @@ def test_an_error_names_the_key(change, message):
             lambda: Norm.from_config({"text_config": LLAMA | {"rms_norm_eps": -1}}),
             "text_config.rms_norm_eps must not",
         ),
+        (
+            lambda: Norm.from_config({"model_type": "llama", "layer_norm_eps": 1e-5}),
+            "the default of rms_norm_eps (1e-06) contradicts layer_norm_eps (1e-05)",
+        ),
         (lambda: Glu.from_config(LLAMA | {"hidden_act": "mish"}), "hidden_act is 'mish'"),
     ],
 )
@@ -225,6 +238,7 @@ KEY_NAMES = """
     hidden_size num_hidden_layers partial_rotary_factor rotary_dim no_rope_layers mrope_section
     full_attention text_config layer_rope_theta sliding_window_pattern hidden_act swiglu_limit
     rms_norm_eps rope_interleave logits_scaling original_max_position_embeddings
+    architectures compress_ratios full_attention_interval norm_eps
 """
 KEYS = st.sampled_from(KEY_NAMES.split())
 VALUES = st.recursive(
@@ -232,9 +246,10 @@ VALUES = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
     max_leaves=4,
 )
-FAMILIES = (
-    "phi gemma3_text gemma4_text smollm3 granite_swa qwen2_vl deepseek_v3 deepseek_v4 olmo_hybrid"
-)
+FAMILIES = """
+    phi gemma3_text gemma4_text smollm3 granite_swa qwen2_vl deepseek_v3 deepseek_v4 olmo_hybrid
+    qwen3_next
+"""
 
 
 @settings(derandomize=True, max_examples=500, deadline=None)
@@ -271,6 +286,14 @@ def test_an_old_gguf_scale_and_a_factor_tensor(tmp_path):
         Rope.from_config(model.metadata)
 
 
+def test_a_delta_net_has_attention_at_intervals_and_in_its_prediction_block(tmp_path):
+    values = {"block_count": 7, "full_attention_interval": 3, "nextn_predict_layers": 1}
+    model = gguf_model(tmp_path, "qwen3next", values)
+    turning = [layer for layer in range(7) if Rope.from_config(model, layer=layer).width != 0]
+    assert turning == [2, 5, 6]
+    assert Rope.from_config(model) == Rope()
+
+
 @pytest.mark.parametrize(
     ("architecture", "values", "tensors", "message"),
     [
@@ -281,6 +304,12 @@ def test_an_old_gguf_scale_and_a_factor_tensor(tmp_path):
         ("llama", {"rope.scaling.factor": 2.0, "rope.scale_linear": 4.0}, [], "contradicts"),
         ("qwen2vl", {}, [], "qwen2vl.rope.dimension_sections is missing"),
         ("phi3", {}, ["rope_factors_long.weight"], "'rope_factors_short.weight' is missing"),
+        (
+            "phi3",
+            {"rope.scaling.factor": 2.0},
+            ["rope_factors_long.weight", "rope_factors_short.weight"],
+            "phi3.rope.scaling.factor has no known meaning with LongRoPE",
+        ),
     ],
 )
 def test_gguf_errors(tmp_path, architecture, values, tensors, message):

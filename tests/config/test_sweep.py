@@ -1,5 +1,6 @@
 """`from_config` against every text decoder in transformers."""
 
+import copy
 import json
 from dataclasses import replace
 
@@ -189,6 +190,35 @@ def test_a_config_that_leaves_every_key_out_means_what_transformers_takes_it_to_
             if bare not in (None, full):
                 differing[family] = bare, full
     assert differing == {}
+
+
+@pytest.mark.parametrize(
+    ("family", "keys"),
+    [
+        ("qwen3_next", {"full_attention_interval": 3}),
+        ("qwen3_5_text", {}),
+        ("gemma3_text", {"sliding_window_pattern": 3}),
+        ("deepseek_v4", {"compress_ratios": [0, 0, 4, 128, 4, 128, 4, 0], "rope_scaling": YARN}),
+        (
+            "mimo_v2_flash",
+            {
+                "hybrid_layer_pattern": [0, 1, 1, 1, 1, 0, 1],
+                "rope_theta": 5e6,
+                "swa_rope_theta": 1e4,
+            },
+        ),
+    ],
+)
+def test_published_keys_give_the_layers_that_transformers_makes_of_them(family, keys):
+    keys = {"num_hidden_layers": 7, **keys}
+    saved = text_decoders()[family](**copy.deepcopy(keys)).to_dict()
+    saved = {key: saved[key] for key in saved.keys() - keys.keys()}
+    ours, theirs = (
+        [qref.Rope.from_config(config, layer=layer) for layer in range(7)]
+        for config in ({"model_type": family, **keys}, saved)
+    )
+    assert ours == theirs
+    assert len(set(ours)) == 2
 
 
 def test_multimodal_configs_give_their_text_decoder():

@@ -7,7 +7,7 @@ import pytest
 from oracles import in_torch
 
 import qref
-from qref import Glu, Norm, Rope, Scale
+from qref import Glu, Norm, Rope
 from qref.config.glu import ACTIVATIONS
 from qref.config.norm import KINDS, RESIDUALS, ROUNDINGS
 from qref.config.rope import CASTS, LAYOUTS, PAIRINGS, SCHEDULES
@@ -179,6 +179,8 @@ BIG = row(40_000, 40_000, dtype=np.float16)
         ),
         ("norm-eps-hardcoded", "norm", ((row(1e-3), None, Norm(eps=1e-5)), {}), 0, 0.30151, 0.7071),
         ("norm-squares-in-f16", "norm", ((row(300), None, Norm()), {}), 0, 1, 0),
+        ("norm-eps-outside-root", "norm", ((row(1e-3), None, Norm()), {}), 0, 0.70711, 0.999),
+        ("norm-sample-variance", "norm", ((row(3, 1), None, Norm(kind="layer")), {}), 0, 1, 0.7071),
         ("qk-norm-per-shard", "norm", ((row(1, 3), None, Norm()), {}), 0, 0.44721, 1),
         ("fused-add-norm-f16", "add_norm", ((BIG, row(*BIG), None, Norm()), {}), 0, 1, np.nan),
         ("mlp-output-f16", "scale", ((BIG, 1.0), {"residual": row(*BIG)}), 0, 80_000, np.inf),
@@ -189,7 +191,6 @@ BIG = row(40_000, 40_000, dtype=np.float16)
             ((row(1), SCALES["minicpm-residual"]), {"residual": row(0)}),
             *(0, 0.22136, 1),
         ),
-        ("attention-scores-f16", "scale", ((row(73_728), Scale(0.125)), {}), 0, 9216, np.inf),
     ],
 )
 def test_a_mistake_does_what_it_says(name, operation, call, element, right, wrong):
@@ -229,6 +230,20 @@ def with_fields(operation, argument, **fields):
             with_fields("add_norm", "norm", kind="layer"),
             "the layer norm",
         ),
+        ("rope/ntk-mixed", with_fields("rope", "rope", mixed_b=1), "fixed NTK"),
+        ("rope/proportional", with_fields("rope", "rope", factor=1), "proportional RoPE without"),
+        ("rope/yarn", with_fields("rope", "rope", context=131_072), "a ramp placed by the ext"),
+        (
+            "rope/yarn-attention-factor",
+            with_fields("rope", "rope", beta_fast=32, beta_slow=1),
+            "YaRN with the default betas",
+        ),
+        ("rope/partial-leading", with_fields("rope", "rope", base=10), "partial rotation at the"),
+        ("rope/half", lambda x, p, rope: in_torch.rope(x, p + 1, rope), "positions that count"),
+        ("rope/half", lambda x, p, rope: in_torch.rope(x, np.arange(13), rope), "each token's"),
+        ("norm/gemma", lambda x, w, norm: in_torch.norm(x, None, Norm()), "the norm without a w"),
+        ("norm/layer", lambda *inputs, bias: in_torch.norm(*inputs), "the norm without a bias"),
+        ("norm/per-head", lambda x, w, norm: in_torch.norm(x, w[0], norm), "the first head's"),
         ("glu/gelu", with_fields("glu", "glu", activation="gelu_tanh"), "the gelu_tanh"),
         ("glu/silu", lambda gate, up, glu: in_torch.glu(up, gate, glu), "gate and up in the other"),
         ("scale/minicpm-logits", with_fields("scale", "factor", divide=False), "multiplication"),
@@ -239,6 +254,23 @@ def test_another_convention_is_named(pattern, kernel, text):
     assert len(report.findings) == 1
     assert f"This is {text}" in str(report)
     assert report.to_json()["findings"][0]["convention"].startswith(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "root"),
+    [
+        ("norm-eps-outside-root", lambda x, eps: x.std(-1, keepdims=True) + eps),
+        ("norm-sample-variance", lambda x, eps: np.sqrt(x.var(-1, keepdims=True, ddof=1) + eps)),
+    ],
+)
+def test_a_wrong_root_is_named_under_the_arithmetic_of_numpy(name, root):
+    def kernel(x, weight, norm):
+        wide = x.astype(np.float64)
+        with np.errstate(all="ignore"):
+            return ((wide - wide.mean(-1, keepdims=True)) / root(wide, norm.eps)).astype(x.dtype)
+
+    results = qref.check(kernel, "norm/layer-weightless").results
+    assert {each.mistake.name for each in results if each.mistake} == {name}
 
 
 def test_an_order_of_rounding_within_the_bound_is_named_in_strict_mode():

@@ -7,6 +7,8 @@ import pytest
 import torch
 from helpers import activations, assert_same_bytes
 from oracles.decoder_steps import array
+from oracles.record_vllm import RECORDED
+from safetensors.torch import load_file
 from transformers.models.kimi_linear import modeling_kimi_linear as kimi
 from transformers.models.qwen3_next import modeling_qwen3_next as qwen
 
@@ -89,6 +91,18 @@ def test_add_norm_is_an_add_and_a_norm():
     unrounded, _ = qref.add_norm(x, residual, weight[0], Norm(residual="unrounded"))
     exact = x.astype(FLOAT32) + residual.astype(FLOAT32)
     assert_same_bytes(unrounded, qref.norm(exact, weight[0], dtype=BFLOAT16))
+
+
+def test_vllm_normalizes_the_unrounded_sum():
+    vllm = {name: array(tensor) for name, tensor in load_file(RECORDED).items()}
+    arrays = [vllm[name] for name in ("x", "residual", "weight")]
+    (unrounded, total), (rounded, _) = (
+        qref.add_norm(*arrays, Norm(eps=1e-5, rounds=["normalized"], residual=residual))
+        for residual in ("unrounded", "rounded")
+    )
+    assert_same_bytes(total, vllm["total"])
+    assert_same_bytes(unrounded, vllm["normed"])
+    assert np.mean(rounded == vllm["normed"]) < 0.9
 
 
 X = activations((2, 6))

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import activations, assert_same_bytes
+from oracles.record_vllm import RECORDED
+from safetensors.torch import load_file
 from transformers.models.neomme.modeling_neomme import NeoMMERotaryEmbedding
 
 import qref
@@ -35,6 +37,13 @@ def test_frequencies_are_correctly_rounded(base, width):
     with mpmath.workprec(24):
         expected = np.float32([float(+value) for value in true])
     assert_same_bytes(frequencies(Rope(base=base, schedule="linear", factor=3), width, 0), expected)
+
+
+@pytest.mark.parametrize(("name", "more"), [("ntk", {}), ("ntk-mixed", {"mixed_b": 0.625})])
+def test_ntk_is_vllms(name, more):
+    scaling = {"rope_type": "ntk", "factor": 8, **more}
+    rope = Rope.from_config({"model_type": "llama", "rope_scaling": scaling})
+    np.testing.assert_allclose(frequencies(rope, 128, 0), load_file(RECORDED)[name], rtol=5e-7)
 
 
 @pytest.mark.parametrize("last", [2**11, 2**17, 2**24])

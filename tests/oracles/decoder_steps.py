@@ -20,7 +20,7 @@ class Rotation(NamedTuple):
 
 class Normalization(NamedTuple):
     name: str
-    role: str | None  # None is a norm that `Norm.from_config` has no role for
+    role: str
     x: Any
     weight: Any
     bias: Any
@@ -103,20 +103,21 @@ def _whole_heads(x, result, query):
 
 # The first pattern that fits a norm's path names its role.
 _ROLES = (
-    (
-        None,
-        r"indexer|compressor|_hc\.|hc_|cls\.|lm_head|patcher|cross_attn|per_layer|router|adapter",
-    ),
-    (None, r"embed_norm|altup|laurel|conditioning|expert_norm|_input\.norm|sub_norm|groupnorm"),
-    (None, r"(dt|\.b|\.c)_layernorm|k_rope_only|mlp\.post_mlp|layernorm\.norm|multihead_norm"),
+    ("indexer", r"indexer"),
+    ("streams", r"_hc\.|hc_head|(mlp|attention|final)_input\.norm"),
+    ("state", r"(dt|\.b|\.c)_layernorm"),
+    ("heads", r"self_attn\.(o_|attn_sub_|group)?norm|multihead_norm"),
+    ("mlp_output", r"post_expert_norm"),
+    ("other", r"compressor|cls\.|lm_head|per_layer|router|altup|laurel|ffn_sub_norm|k_rope_only"),
+    ("other", r"pre_expert_norm|mlp\.post_mlp|shared_experts?\.norm"),
     ("query", r"\.(q|qk|q_b)_(layer)?norm"),
     ("key", r"\.k_(layer)?norm"),
     ("value", r"\.v_norm|v_proj\.norm"),
     ("latent", r"\.(q_a|kv_a|kv)_(layer)?norm"),
-    (None, r"self_attn\.(o_)?norm"),
     ("attention_output", r"post_(self_attn|operator)_|post_norm1"),
     ("mlp_output", r"post_(mlp|feedforward|ffn)_|post_norm2"),
-    ("input", r"\.\d+(\.|$)|embed|_emb$"),
+    ("input", r"\.\d+(\.|$)"),
+    ("embedding", r"embed|_emb$"),
     ("final", r""),
 )
 
@@ -138,8 +139,17 @@ def normalizations(trace):
             seen.add(name)
             gate = array(more[0]) if more and "Gated" in type(module).__name__ else None
             weight, bias = (array(getattr(module, key, None)) for key in ("weight", "bias"))
-            role = "gated" if gate is not None else _role(path, paths)
-            yield Normalization(name, role, array(x), weight, bias, gate, array(_first(result)))
+            role, result = "gated" if gate is not None else _role(path, paths), _first(result)
+            match type(module).__name__:
+                case "FalconMambaWeightlessRMSNorm":  # it has a weight, which it never uses
+                    weight = None
+                case "ErgoExpertNorm":  # each row takes the weight of its expert
+                    weight = weight[array(more[0])]
+                case "HYV4UnweightedRMSNorm" | "HYV4VLUnweightedRMSNorm":
+                    result = x * result  # they return the factor for each row
+                case "xLSTMMultiHeadLayerNorm":
+                    x = x.flatten(-2)
+            yield Normalization(name, role, array(x), weight, bias, gate, array(result))
     for call in [call for call in trace.functions if call.owner == "l2norm"][:1]:
         x, result = array(call.inputs[0]), array(call.output)
         yield Normalization("l2norm", "delta", x, None, None, None, result)
@@ -157,9 +167,8 @@ _MLPS = (
 
 def activations(trace):
     """Whole gated products where the trace shows them, or else the activation function alone."""
-    alone = [
-        call for call in trace.modules if re.search(r"(experts|feed_forward)\.act_fn$", call.path)
-    ]
+    pattern = r"(experts|feed_forward)\.act_fn$|experts\.mlp\.activation_fn$"
+    alone = [call for call in trace.modules if re.search(pattern, call.path)]
     return list(_products(trace)) or [
         Activation(call.layer, "expert", array(call.inputs[0]), None, array(call.output))
         for call in alone[:1]

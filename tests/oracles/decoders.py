@@ -18,6 +18,7 @@ from unittest import mock
 import torch
 import transformers
 from torch.nn import functional
+from transformers.initialization import no_init_weights
 from transformers.models.auto import modeling_auto
 
 POSITIONS = (0, 1, 2, 3, 7, 40, 100, 257, 511, 1000, 1023)
@@ -83,7 +84,7 @@ def hollow_model(config, dtype):
     kind = model_class(config)
     with (
         torch.device("meta"),
-        transformers.initialization.no_init_weights(),
+        no_init_weights(),
         mock.patch.object(transformers.PreTrainedModel, "init_weights"),
     ):
         model = kind(config).eval()

@@ -24,8 +24,10 @@ def _frequencies(rope, width, length):
     schedule, base, ones = rope.schedule, rope.base, [1.0] * (width // 2)
     if schedule == "ntk_alpha":
         schedule, base = "default", base * rope.factor ** (width / (width - 2))
-    if schedule == "default":
+    if schedule in ("default", "ntk"):
         plain = 1 / base ** (torch.arange(0, width, 2).float() / width)
+        if schedule == "ntk":
+            plain /= rope.factor ** (torch.arange(2, width + 1, 2) / width) ** rope.mixed_b
         return plain / torch.tensor(rope.divisors or ones), rope.attention_factor or 1
     context = {"original_max_position_embeddings": rope.context}
     magnitude = {"attention_factor": rope.attention_factor} if rope.attention_factor else {}

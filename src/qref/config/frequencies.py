@@ -23,6 +23,8 @@ def frequencies(rope: Rope, width: int, length: int) -> Array:
         base = _base(rope, width, length)
         step = (-2 * base.ln() / width).exp() if width else _ONE
         plain = [step**pair for pair in range(width // 2)]
+        if rope.schedule == "ntk":
+            plain = [f / _ntk_slowdown(rope, pair, width) for pair, f in enumerate(plain)]
         scaled = [
             frequency * (1 - share + share / Decimal(rope.factor)) / Decimal(divisor)
             for frequency, share, divisor in zip(
@@ -69,6 +71,11 @@ def _base(rope: Rope, width: int, length: int) -> Decimal:
     if rope.schedule == "dynamic":
         stretch = stretch * (max(length / _context(rope), _ONE) - 1) + 1
     return Decimal(rope.base) * stretch ** (Decimal(width) / (width - 2))
+
+
+def _ntk_slowdown(rope: Rope, pair: int, width: int) -> Decimal:
+    """It grows from pair to pair, and reaches the factor at the last."""
+    return Decimal(rope.factor) ** (Decimal(2 * pair + 2) / width) ** Decimal(rope.mixed_b)
 
 
 def _slowed_shares(rope: Rope, plain: list[Decimal]) -> list[Decimal]:

@@ -16,6 +16,7 @@ SCHEDULES = {
     "linear": ("factor",),
     "dynamic": ("factor", "context"),
     "ntk_alpha": ("factor",),
+    "ntk": ("factor", "mixed_b"),
     "llama3": ("factor", "context", "low_freq_factor", "high_freq_factor"),
     "yarn": (
         "factor", "context", "beta_fast", "beta_slow", "truncate", "mscale", "mscale_all_dim",
@@ -40,6 +41,7 @@ class Rope(fields.Convention):
     schedule: str = "default"
     factor: float = 1.0  # for ntk_alpha, the alpha
     context: int | None = None  # the length that the model was trained on, before any extension
+    mixed_b: float = 1.0  # under 1, ntk slows the fast pairs more
     low_freq_factor: float = 1.0
     high_freq_factor: float = 4.0
     beta_fast: float = 32.0
@@ -64,7 +66,7 @@ class Rope(fields.Convention):
         self._choose("layout", LAYOUTS)
         self._check(fields.flag, "trailing", "reverse", "truncate")
         self._check(fields.positive, "base", "factor", "beta_fast", "beta_slow")
-        self._check(fields.positive, "low_freq_factor", "high_freq_factor")
+        self._check(fields.positive, "low_freq_factor", "high_freq_factor", "mixed_b")
         self._check(fields.positive, "attention_factor", "long_attention_factor", optional=True)
         self._check(fields.positive, "divisors", "long_divisors", each=True)
         self._check(fields.not_negative, "mscale", "mscale_all_dim")

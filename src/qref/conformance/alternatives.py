@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from qref.arguments.rope import MAX_POSITION
 from qref.config import Rope, Router
 from qref.config.glu import ACTIVATIONS
 from qref.config.rope import LAYOUTS, SCHEDULES
@@ -117,16 +120,49 @@ def rope_alternatives(call: Call) -> Iterator[Alternative]:
         for schedule in ("linear", "ntk_alpha"):
             other = rescheduled(rope, schedule, factor=rope.factor)
             yield Alternative(f"the {schedule} schedule", call.having(rope=other))
+    for text, fields in _other_readings(rope, call.inputs["x"].shape[-1]):
+        if (other := replace(rope, **fields)) != rope:
+            yield Alternative(text, call.having(rope=other))
     if rope.needs_length:
         for side, length in (("within", rope.context), ("past", rope.context + 1)):
             text = f"the rotation for a sequence {side} the original context"
             yield Alternative(text, replace(call, options={"sequence_length": length}))
     if positions.ndim == 2:
         yield Alternative("the first axis for every pair", call.having(positions=positions[0]))
+    for text, others in (
+        ("positions that count from 1", np.minimum(positions + 1, MAX_POSITION)),
+        ("each token's index as its position", np.arange(positions.shape[-1])),
+    ):
+        yield Alternative(text, call.having(positions=others))
+
+
+def _other_readings(rope: Rope, head: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """What some runtimes take the same config to mean."""
+    if rope.schedule == "yarn":
+        yield "YaRN with the default betas, 32 and 1", {"beta_fast": 32, "beta_slow": 1}
+    if rope.schedule in ("yarn", "llama3"):
+        extended = round((rope.context or 0) * rope.factor)
+        yield "a ramp placed by the extended context, not the original", {"context": extended}
+    if rope.schedule == "proportional":
+        yield "proportional RoPE without its factor", {"factor": 1}
+    if rope.schedule == "ntk":
+        yield "fixed NTK scaling, without mixed_b", {"mixed_b": 1}
+    if rope.width:
+        base = rope.base ** (rope.width / head)
+        yield "partial rotation at the frequencies of the whole head", {"base": base}
 
 
 def norm_alternatives(call: Call) -> Iterator[Alternative]:
     yield from _changed(call, "norm", _NORM_CHANGES)
+    weight, bias = call.inputs["weight"], call.options.get("bias")
+    if bias is not None:
+        options = {**call.options, "bias": None}
+        yield Alternative("the norm without a bias", replace(call, options=options))
+    elif weight is not None:
+        plain = replace(call.inputs["norm"], weight_offset=0, weight_first=False)
+        yield Alternative("the norm without a weight", call.having(weight=None, norm=plain))
+        if weight.ndim > 1:
+            yield Alternative("the first head's weight for all", call.having(weight=weight[0]))
 
 
 def glu_alternatives(call: Call) -> Iterator[Alternative]:

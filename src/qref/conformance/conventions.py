@@ -25,6 +25,8 @@ ROPES = {
     "linear": Rope(schedule="linear", factor=3),
     "dynamic": Rope(schedule="dynamic", factor=2, context=1024),
     "ntk-alpha": Rope(schedule="ntk_alpha", factor=1000),
+    "ntk": Rope(schedule="ntk", factor=8),
+    "ntk-mixed": Rope(schedule="ntk", factor=8, mixed_b=0.625),
     "llama3": Rope(base=500_000, schedule="llama3", factor=8, context=8192),
     "llama3-step": Rope(
         schedule="llama3", factor=16, context=8192, low_freq_factor=2, high_freq_factor=2

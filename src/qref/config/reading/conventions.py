@@ -14,7 +14,7 @@ from qref.config.reading import gguf_rope, rope
 from qref.config.reading.families import Rule
 from qref.config.reading.layers import common_to_layers
 from qref.config.reading.rope_parameters import original_context
-from qref.config.reading.settings import Settings, text, whole
+from qref.config.reading.settings import Settings, agreed, text, whole
 from qref.config.reading.sources import read_settings
 from qref.config.rope import Rope
 from qref.config.scalings import Scale, Scalings
@@ -25,14 +25,24 @@ NORM_ROLES = {
     "input": None,
     "attention_output": "input",
     "mlp_output": "attention_output",
+    "embedding": "input",
     "final": "input",
     "query": None,
     "key": "query",
     "value": None,
     "latent": None,
+    "indexer": None,
+    "heads": "input",
     "gated": None,
     "delta": None,
+    "state": None,
+    "streams": None,
+    "other": "input",
 }
+_EPS_KEYS = (
+    "rms_norm_eps", "layer_norm_eps", "layer_norm_epsilon", "layernorm_epsilon", "norm_eps",
+    "norm_epsilon",
+)  # fmt: skip
 GLU_ROLES = ("dense", "expert")
 _ACTIVATIONS: dict[str, Rule] = {
     **{name: {"activation": name} for name in ("silu", "gelu", "relu", "relu2", "sigmoid")},
@@ -57,7 +67,7 @@ def norm_from(config: object, role: str) -> Norm:
     rule = dict(norms[source])
     rule = {**norms.get(rule.pop("like", ""), {}), **rule}
     eps = rule.pop("eps", settings.family.eps)
-    eps = settings.require(eps, fields.not_negative) if isinstance(eps, str) else eps
+    eps = _eps(settings, eps) if isinstance(eps, str) else eps
     if "group_size" in rule:
         rule["group_size"] = whole("a norm's group size", settings.quantity(rule["group_size"]))
     return Norm(eps=eps, **rule)
@@ -80,6 +90,14 @@ def _readable(config: object, what: str) -> Settings:
 
 def _rope(settings: Settings) -> Rope:
     return gguf_rope.read_rope(settings) if settings.is_gguf else rope.read_rope(settings)
+
+
+def _eps(settings: Settings, key: str) -> float:
+    """The family's default must not win over an eps that the file gives under another name."""
+    eps = settings.require(key, fields.not_negative)
+    if key in _EPS_KEYS and not settings.given(key, *settings.spellings.get(key, ())):
+        agreed([(f"the default of {settings.prefix}{key}", eps), *settings.given(*_EPS_KEYS)])
+    return eps
 
 
 def _glu(settings: Settings, role: str) -> Glu:

@@ -20,7 +20,13 @@ class Family:
     refused: Mapping[str, str] = field(default_factory=dict)  # why Rope, Glu... cannot be read
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for keys that a config leaves out
 
-    period: Quantity | None = None  # every this many layers one is full, and the others slide
+    architecture: str | None = None  # the class that stands for it in a config without model_type
+
+    # Where layer_types is absent: a key that lists the layers, and the type for each of its codes,
+    type_codes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    period: Quantity | None = None  # or else: every this many layers one is full,
+    between: str = "sliding_attention"  # the others are of this type,
+    full_tail: Quantity = 0  # and this many at the end are all full
     not_layers: Sequence[str] = ()  # entries of layer_types that stand for half of a layer
 
     pairing: str = "half"  # "none" if no channel turns

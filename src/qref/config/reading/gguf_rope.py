@@ -71,6 +71,8 @@ def schedule_fields(settings: Settings) -> dict[str, Any]:
             raise QrefError(
                 f"tensor 'rope_factors_{missing}.weight' is missing, and LongRoPE needs it"
             )
+        if kind != "none" and factor != 1:
+            raise QrefError(f"{factors[0][0]} has no known meaning with LongRoPE")
         context = _original_context(settings)
         return read | {
             "schedule": "longrope",

@@ -72,10 +72,24 @@ def _listed_types(settings: Settings, count: int) -> list[str]:
         name = settings.prefix + key
         types = [text(name, kind) for kind in fields.sequence(name, listed)[:MAX_LAYERS]]
         return [kind for kind in types if kind not in settings.family.not_layers]
-    if settings.family.period is None:
+    return _implied_types(settings, count)
+
+
+def _implied_types(settings: Settings, count: int) -> list[str]:
+    family = settings.family
+    for key, types in family.type_codes.items():
+        if codes := settings.get(key, fields.sequence):
+            # Codes are integers or flags, and a TOML table's keys are strings.
+            named = (str(int(code)) if isinstance(code, int) else code for code in codes[:count])
+            return [types[fields.choice(settings.prefix + key, code, types)] for code in named]
+    if family.period is None:
         return []
-    period = settings.quantity(settings.family.period)
-    return [FULL if period and (index + 1) % period == 0 else SLIDING for index in range(count)]
+    period = settings.quantity(family.period)
+    trunk = count - (settings.quantity(family.full_tail) or 0)
+    return [
+        FULL if index >= trunk or (period and (index + 1) % period == 0) else family.between
+        for index in range(count)
+    ]
 
 
 def _possible_types(settings: Settings) -> list[str | None]:

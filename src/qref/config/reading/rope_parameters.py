@@ -12,7 +12,7 @@ CONTAINERS = ("rope_parameters", "rope_scaling")
 ORIGINAL_CONTEXT = "original_max_position_embeddings"
 
 _TYPE_NAMES = {"su": "longrope", "mrope": "default", "xdrope": "dynamic", "deepseek_yarn": "yarn"}
-_TYPES = ("default", "linear", "dynamic", "llama3", "yarn", "longrope", "proportional")
+_TYPES = ("default", "linear", "dynamic", "ntk", "llama3", "yarn", "longrope", "proportional")
 # Keys that no runtime's rotation depends on, unless the schedule reads them.
 _IDLE = (ORIGINAL_CONTEXT, "max_position_embeddings", "llama_4_scaling_beta", "finetuned")
 
@@ -93,6 +93,9 @@ def schedule_fields(parameters: Parameters) -> dict[str, Any]:
             return {"schedule": "linear", "factor": parameters.require("factor")}
         case "dynamic":
             return _dynamic(parameters)
+        case "ntk":
+            factor, mixed_b = parameters.require("factor"), parameters.get("mixed_b")
+            return {"schedule": "ntk", "factor": factor, "mixed_b": mixed_b or 1.0}
         case "llama3":
             keys = ("factor", "low_freq_factor", "high_freq_factor")
             read = {key: parameters.require(key) for key in keys}

@@ -55,7 +55,8 @@ def _read_file(path: Path) -> Mapping[str, Any]:
 
 
 def _hugging_face(config: Mapping[str, Any]) -> Settings:
-    facts, prefix, name = transformers_facts(), "", config.get("model_type")
+    facts, prefix = transformers_facts(), ""
+    name = config.get("model_type") or _type_of_architecture(config.get("architectures"))
     for nest in _NESTS:
         if config.get(nest) is not None:
             inner = table(prefix + nest, config[nest])
@@ -72,6 +73,13 @@ def _hugging_face(config: Mapping[str, Any]) -> Settings:
     family = Family(defaults=facts["defaults"].get(name, {}))
     settings = Settings(name, family, config, prefix, facts["spellings"].get(name, {}))
     return with_family(settings, "huggingface", f"{prefix}model_type")
+
+
+def _type_of_architecture(architectures: object) -> str | None:
+    for name, own in rules("huggingface").items():
+        if any(architectures == [rule["architecture"]] for rule in own if "architecture" in rule):
+            return name
+    return None
 
 
 def _check_outer_rope(

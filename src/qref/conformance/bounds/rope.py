@@ -76,6 +76,9 @@ def frequency_estimates(rope: Rope, width: int, length: int) -> Estimate:
 
     if rope.schedule in ("linear", "proportional"):
         frequency /= rope.factor
+    elif rope.schedule == "ntk":
+        power = (constant((2 * pair + 2) / width).log() * rope.mixed_b).exp()
+        frequency /= (power * constant(rope.factor).log()).exp()
     elif rope.schedule in ("llama3", "yarn"):
         kept = _llama3(rope, frequency) if rope.schedule == "llama3" else _yarn(rope, width)
         frequency = frequency * kept + frequency / rope.factor * (_ONE - kept)

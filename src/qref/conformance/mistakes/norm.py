@@ -25,16 +25,37 @@ def _subjects(chosen: Callable[[Norm, bool], object]) -> tuple[str, ...]:
     return tuple(subject for subject, use in uses if chosen(use.norm, use.weight_axes > 0))
 
 
-def _squares_in_float16(
-    x: Array, weight: Array | None, norm: Norm, *, dtype: object = None
-) -> Array:
-    result, wide = x.dtype if dtype is None else dtype, cast(x, FLOAT32)
-    total = rounded(pairwise_sum(rounded(wide * wide, FLOAT16)), FLOAT16)[..., None]
-    normalized = wide * (1 / np.sqrt(total / np.float32(x.shape[-1]) + np.float32(norm.eps)))
-    if "normalized" in norm.rounds:
-        normalized = cast(cast(normalized, result), FLOAT32)
-    gain = 1 if weight is None else cast(weight, FLOAT32) + np.float32(norm.weight_offset)
-    return cast(finished(normalized * gain, FLOAT32), result)
+def _dividing_by(root: Callable[[Array, float], Array]) -> dict[str, Kernel]:
+    """An RMS or layer norm whose root is `root(squares, eps)`: [..., width] -> [...]."""
+
+    def kernel(
+        x: Array, weight: Array | None, norm: Norm, *, bias: Any = None, dtype: object = None
+    ) -> Array:
+        result, wide = x.dtype if dtype is None else dtype, cast(x, FLOAT32)
+        if norm.kind == "layer":
+            wide = wide - pairwise_sum(wide)[..., None] / x.shape[-1]
+        normalized = wide * (1 / root(wide * wide, norm.eps))[..., None]
+        if "normalized" in norm.rounds:
+            normalized = cast(cast(normalized, result), FLOAT32)
+        if weight is not None:
+            normalized = normalized * (cast(weight, FLOAT32) + norm.weight_offset)
+        out = normalized if bias is None else normalized + cast(bias, FLOAT32)
+        return cast(finished(out, FLOAT32), result)
+
+    return {"norm": kernel}
+
+
+def _squares_in_float16(squares: Array, eps: float) -> Array:
+    total = rounded(pairwise_sum(rounded(squares, FLOAT16)), FLOAT16)
+    return np.asarray(np.sqrt(total / squares.shape[-1] + eps))
+
+
+def _eps_outside(squares: Array, eps: float) -> Array:
+    return np.asarray(np.sqrt(pairwise_sum(squares) / squares.shape[-1]) + eps)
+
+
+def _sample_variance(squares: Array, eps: float) -> Array:
+    return np.asarray(np.sqrt(pairwise_sum(squares) / max(squares.shape[-1] - 1, 1) + eps))
 
 
 def _on_two_ranks(x: Array, weight: Array | None, norm: Norm, **options: Any) -> Array:
@@ -52,6 +73,7 @@ def _sum_in_float16(
 
 
 _PLAIN_RMS = ("rms", "llama", "gemma", "weightless")
+_PLAIN_LAYER = ("layer", "layer-unbiased", "layer-weightless")
 
 MISTAKES = (
     Mistake(
@@ -97,7 +119,25 @@ MISTAKES = (
         fix="Square and sum in float32.",
         source="https://github.com/xlite-dev/LeetCUDA/pull/335",
         subjects=_PLAIN_RMS,
-        kernels={"norm": _squares_in_float16},
+        kernels=_dividing_by(_squares_in_float16),
+    ),
+    Mistake(
+        "norm-eps-outside-root",
+        wrong="Eps is added to the root, not under it.",
+        symptom="Small inputs come out too large. Inputs near 1 barely differ.",
+        fix="Divide by √(mean square + eps).",
+        source="https://github.com/EleutherAI/gpt-neox/pull/1342",
+        subjects=(*_PLAIN_RMS, *_PLAIN_LAYER),
+        kernels=_dividing_by(_eps_outside),
+    ),
+    Mistake(
+        "norm-sample-variance",
+        wrong="The variance is divided by width - 1, as torch.var does by default.",
+        symptom="Outputs are too small, by about one part in twice the width.",
+        fix="Divide the sum of squares by the width.",
+        source="https://github.com/LBANN/lbann/pull/2024",
+        subjects=_PLAIN_LAYER,
+        kernels=_dividing_by(_sample_variance),
     ),
     Mistake(
         "qk-norm-per-shard",
