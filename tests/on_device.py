@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 import qref
+from qref.arguments.attention import plan_attention
 from qref.arguments.matmul import plan_matmul
 from qref.numerics import as_dtype
 
@@ -148,6 +149,18 @@ class OnDevice:
         size = with_views(self.backend.experts_workspace)(*inputs, **options)
         workspace = Guarded((size,), np.uint8)
         result = self._like(x, self.backend.experts, *inputs, **options, workspace=workspace.tensor)
+        workspace.checked()
+        return result
+
+    def attention(self, q, k, v, *inputs, **options):
+        plan = plan_attention(q, k, v, *inputs, **options)
+        caches = [to_device(each) if isinstance(each, qref.QTensor) else each for each in (k, v)]
+        size = with_views(self.backend.attention_workspace)(q, *caches, *inputs, **options)
+        workspace = Guarded((size,), np.uint8)
+        operation = partial(with_views(self.backend.attention), q, *caches, *inputs)
+        result = self._into(
+            plan.shape, plan.dtype, operation, **options, workspace=workspace.tensor
+        )
         workspace.checked()
         return result
 

@@ -11,6 +11,7 @@ from qref.config import Rope, Router
 from qref.config.glu import ACTIVATIONS
 from qref.config.rope import LAYOUTS, SCHEDULES
 from qref.config.router import SCORES
+from qref.conformance.attention_inputs import layout_of, plan_of
 from qref.conformance.case import Alternative, Call
 from qref.errors import QrefError
 
@@ -92,6 +93,14 @@ _ROUTER_CHANGES: tuple[_Change, ...] = (
     ("masking the dropped groups with 0", "zero_dropped", True),
     ("masking the dropped groups with -inf", "zero_dropped", False),
     ("routing without a capacity", "capacity", None),
+)
+_ATTENTION_CHANGES: tuple[_Change, ...] = (
+    ("attention without the causal mask", "causal", False),
+    ("causal attention", "causal", True),
+    ("attention without a window", "window", None),
+    ("scores without a softcap", "softcap", None),
+    ("the default scale, 1 / √head", "scale", None),
+    ("scores that are not scaled", "scale", 1.0),
 )
 
 
@@ -230,3 +239,29 @@ def experts_alternatives(call: Call) -> Iterator[Alternative]:
         alone = call.having(shared=None, shared_glu=None, shared_logits=None)
         yield Alternative("the layer without its shared expert", alone)
     yield from _changed(call, "glu", _GLU_CHANGES)
+
+
+def attention_alternatives(call: Call) -> Iterator[Alternative]:
+    q, k, v, attention = call.inputs.values()
+    plan, (starts, lengths, _) = plan_of(call), layout_of(call)
+    changes = list(_ATTENTION_CHANGES)
+    if window := attention.window:
+        changes.append(("a window that does not count the query's own key", "window", window + 1))
+        changes.append(("a window that is one key short", "window", window - 1))
+    yield from _changed(call, "attention", changes)
+    if attention.causal:
+        text = "a causal mask that puts the first query at key 0, as PyTorch's is_causal does"
+        yield Alternative(text, call.having(key_lengths=np.diff(starts)))
+    text = "key lengths that do not count the new tokens"
+    yield Alternative(text, call.having(key_lengths=lengths + np.diff(starts)))
+    if 1 < plan.kv_heads < plan.heads and isinstance(k, np.ndarray) and isinstance(v, np.ndarray):
+        tiled = np.arange(plan.heads) % plan.kv_heads
+        other = call.having(k=k[..., tiled, :], v=v[..., tiled, :])
+        yield Alternative("query head h reading KV head h % kv_heads", other)
+    if (sinks := call.options.get("sinks")) is not None:
+        yield Alternative("attention without the sinks", call.having(sinks=None))
+        for text, factor in (
+            ("sinks that are scaled as the scores are", attention.scale or q.shape[-1] ** -0.5),
+            ("sinks taken as scores in base 2", np.log(2)),
+        ):
+            yield Alternative(text, call.having(sinks=sinks * np.float32(factor)))

@@ -4,9 +4,8 @@ from typing import Any
 
 from qref.config import Glu, Scale
 from qref.conformance.case import Misreading, Mistake
-from qref.numerics import FLOAT16, FLOAT32, Array, cast
+from qref.numerics import FLOAT16, Array, cast
 from qref.ops.activation import glu, scale
-from qref.ops.rows import rounded
 
 
 def _product_in_float16(gate: Array, up: Array | None, convention: Glu, **options: Any) -> Array:
@@ -17,10 +16,6 @@ def _product_in_float16(gate: Array, up: Array | None, convention: Glu, **option
 def _residual_in_float16(x: Array, factor: Scale, **options: Any) -> Array:
     out = scale(x, factor, **options)
     return cast(cast(out, FLOAT16), out.dtype) if x.dtype == FLOAT16 else out
-
-
-def _scores_in_float16(x: Array, factor: Scale, **options: Any) -> Array:
-    return scale(rounded(x, FLOAT16) if x.dtype == FLOAT32 else x, factor, **options)
 
 
 MISTAKES = (
@@ -42,14 +37,5 @@ MISTAKES = (
         source="https://github.com/turboderp-org/exllamav2/issues/479",
         subjects=("minicpm-residual", "minicpm-logits"),
         kernels={"scale": Misreading(scale, "factor", lambda factor: Scale(1))},
-    ),
-    Mistake(
-        "attention-scores-f16",
-        wrong="q·k is rounded to float16 before it is scaled.",
-        symptom="Infinite scores from finite inputs, and then NaN from the softmax.",
-        fix="Keep the scores and the softmax in float32.",
-        source="https://github.com/turboderp-org/exllamav2/issues/493",
-        subjects=("attention",),
-        kernels={"scale": _scores_in_float16},
     ),
 )
