@@ -1,6 +1,7 @@
 """Inputs and assertions that tests of every implementation share."""
 
 import math
+import re
 
 import numpy as np
 from holes import is_hole
@@ -33,6 +34,11 @@ def assert_same_bytes(actual, expected):
             f"{actual[first]!r} ({bits_of(actual)[first]:#x}), "
             f"expected {expected[first]!r} ({bits_of(expected)[first]:#x})"
         )
+
+
+def assert_exact_instructions(ptx):
+    assert not re.search(r"\.ftz|\.approx|div\.full", ptx)
+    assert not re.search(r"\b(add|sub|mul)\.f32", ptx), "without .rn the driver may fuse these"
 
 
 def weights(format, shape, seed=0):

@@ -9,6 +9,7 @@ BLAS. Inside `interpret()` they follow `qref.numerics`, for any `@triton.jit` ke
 This leans on Triton's internals, which is why the package pins its minor version.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -60,6 +61,8 @@ def interpret(arch: str = "sm_90") -> Iterator[None]:
         for owner, name, replacement in replacements:
             stack.enter_context(patch.object(owner, name, replacement))
         stack.enter_context(np.errstate(all="ignore"))  # a GPU overflows in silence
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", "All-NaN")  # from tl.max
         _devices.append(Device.of_arch(arch))
         stack.callback(_devices.pop)
         yield

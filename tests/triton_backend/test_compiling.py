@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from helpers import FORMATS, activations, random_tensor
+from helpers import FORMATS, activations, assert_exact_instructions, random_tensor
 
 import qref_triton
 from qref.arguments.matmul import plan_matmul
@@ -20,11 +20,6 @@ def decoding_variant(format, dtype, ids=None, shape=(4, 256)):
     with qref_triton.interpret():
         weights = device_weights(random_tensor(format, shape))
         return decoding(weights, torch.empty(shape, dtype=dtype), ids).variant()
-
-
-def assert_exact_instructions(ptx):
-    assert not re.search(r"\.ftz|\.approx|div\.full", ptx)
-    assert not re.search(r"\b(add|sub|mul)\.f32", ptx), "without .rn the driver may fuse these"
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)

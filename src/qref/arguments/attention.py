@@ -13,7 +13,7 @@ from qref.arguments.arrays import constant, convention, float_array, result_dtyp
 from qref.arguments.matmul import checked_compute_dtype, plain_format
 from qref.config import Attention
 from qref.errors import QrefError
-from qref.formats import Format, QTensor
+from qref.formats import QTensor, RowFormat
 from qref.numerics import FLOAT32, TENSOR_CORES, Array, TensorCore, as_dtype
 from qref.numerics.dots import Arithmetic, find_arithmetic
 from qref.numerics.dtypes import DType
@@ -40,8 +40,8 @@ class AttentionPlan:
 
     arithmetic: Arithmetic  # "ieee" or a TensorCore
     q_dtype: DType
-    key_format: Format
-    value_format: Format
+    key_format: RowFormat
+    value_format: RowFormat
     compute_dtype: DType  # what keys and values are decoded to
     dtype: DType
     tokens: int
@@ -178,9 +178,9 @@ def _check_pages(plan: AttentionPlan, starts: Array, lengths: Array, page_table:
         )
 
 
-def _cache(name: str, cache: Any) -> tuple[tuple[int, ...], Format]:
+def _cache(name: str, cache: Any) -> tuple[tuple[int, ...], RowFormat]:
     if isinstance(cache, QTensor):
-        shape, format = cache.shape, cache.format
+        shape, format = cache.shape, cache.row_format
     else:
         shape, format = shape_of(name, cache), plain_format(name, as_dtype(cache.dtype))
     if len(shape) not in (3, 4):

@@ -178,7 +178,7 @@ def checked_compute_dtype(
     return dtype
 
 
-def plain_format(name: str, dtype: DType) -> Format:
+def plain_format(name: str, dtype: DType) -> PlainFormat:
     for format in row_formats():
         if isinstance(format, PlainFormat) and format.dtype == dtype:
             return format

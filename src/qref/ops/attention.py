@@ -17,7 +17,7 @@ from qref.arguments.attention import (
     plan_attention,
 )
 from qref.config import Attention
-from qref.formats import Format, QTensor
+from qref.formats import QTensor, RowFormat
 from qref.numerics import FLOAT32, Array, cast, dot, exp2, fma, tanh
 from qref.numerics.dots import Arithmetic
 from qref.numerics.polynomial import single
@@ -159,7 +159,7 @@ def _quotient(total: Partial) -> Array:
 
 def _read(
     cache: QTensor | Array,
-    format: Format,
+    format: RowFormat,
     plan: AttentionPlan,
     pages: Array,
     kv_head: int,

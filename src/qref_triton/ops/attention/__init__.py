@@ -1,0 +1,1 @@
+"""Attention. `call` is the entry, `ladder` has the tiles, and `kernels` walks the keys."""

@@ -1,0 +1,85 @@
+"""What fits which card, by the compiler's own figures. None of it needs a GPU."""
+
+import re
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from helpers import assert_exact_instructions
+
+import qref
+import qref_triton
+from qref.launch import Device
+from qref.launch.attention import example_plan
+from qref.launch.ladder import choose_rung
+from qref_triton.numerics import dot_arithmetic
+from qref_triton.ops.attention.schedule import Schedule
+from qref_triton.runtime.launch import compiled
+
+
+def assert_chosen_rung_fits(arch, job, head, cache="f16"):
+    device = Device.of_arch(arch)
+    plan = example_plan(job, head, head, cache, dot_arithmetic(device.arch))
+    schedule = Schedule.without_memory(plan, device)
+    for launch in schedule.launches(choose_rung(*schedule.choices(device), device)):
+        kernel = compiled(launch.variant(), device.arch)
+        assert kernel.metadata.shared <= device.shared_bytes
+        assert f".target {arch}" in kernel.asm["ptx"]
+        assert_exact_instructions(kernel.asm["ptx"])
+        # With more than two neighbours along K in a thread, products change steps.
+        assert set(re.findall(r"kWidth = (\d+)", kernel.asm["ttgir"])) <= {"2"}
+
+
+@pytest.mark.parametrize("head", [64, 128, 256, 512])
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_90"])
+def test_the_prefill_rung_fits(arch, head):
+    assert_chosen_rung_fits(arch, "prefill", head)
+
+
+@pytest.mark.parametrize(
+    ("arch", "head", "cache"),
+    [("sm_75", 512, "f16"), ("sm_89", 128, "f8_e4m3"), ("sm_90", 64, "q4_0")],
+)
+def test_the_decode_rung_fits(arch, head, cache):
+    assert_chosen_rung_fits(arch, "decode", head, cache)
+
+
+@triton.jit
+def product(a, b, out, count, SIZE: tl.constexpr):
+    square = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)
+    total = tl.zeros([SIZE, SIZE], tl.float32)
+    for i in range(count):
+        at = i * SIZE * SIZE + square
+        total = tl.dot(tl.load(a + at), tl.load(b + at), total)
+    tl.store(out + square, total)
+
+
+def test_a_users_kernel():
+    arguments = (torch.zeros(1, dtype=torch.float16), torch.float16, torch.float32, 7)
+    small = qref_triton.fits(product, "sm_75", *arguments, SIZE=16)
+    assert small and str(small).startswith("product fits sm_75")
+
+    # Each stage holds both tiles.
+    options = {"SIZE": 64, "num_stages": 8}
+    assert qref_triton.fits(product, "sm_90", *arguments, **options).shared_bytes == 8 * 16384
+    large = qref_triton.fits(product, "sm_89", *arguments, **options)
+    assert not large
+    assert str(large) == (
+        "product does not fit sm_89: it needs 114688 bytes of shared memory, "
+        "13312 over the limit of 101376"
+    )
+
+
+@pytest.mark.parametrize(
+    ("kernel", "arch", "options", "message"),
+    [
+        (product, "turing", {"SIZE": 16}, "unknown architecture 'turing'"),
+        (product, "sm_75", {}, "cannot take these arguments: missing .* 'SIZE'"),
+        (product, "sm_75", {"SIZE": 16, "warps": 4}, "warps was specified but unrecognised"),
+        (triton.heuristics({})(product), "sm_75", {}, "pass kernel.fn"),
+    ],
+)
+def test_bad_questions(kernel, arch, options, message):
+    with pytest.raises(qref.QrefError, match=message):
+        qref_triton.fits(kernel, arch, torch.float16, torch.float16, torch.float32, 7, **options)
