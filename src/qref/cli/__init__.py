@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from qref.cli import conform, listing, terminal, verify
+from qref.cli import conform, explain, listing, terminal, verify
 from qref.errors import QrefError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(listing.listing)
+app.add_typer(explain.app, name="explain")
 app.command()(conform.conform)
 app.command()(verify.verify)
 

@@ -1,0 +1,80 @@
+"""`qref explain`: a subcommand for each subject."""
+
+from itertools import product
+from typing import Annotated, Any
+
+import typer
+
+from qref.backend import backend_names, import_backend
+from qref.cli import terminal
+from qref.conformance.report import FORMAT_VERSION
+from qref.errors import QrefError, UnsupportedError
+from qref.launch import Device
+from qref.launch.attention import JOBS, example_plan, own_tensor_core
+from qref.launch.ladder import RungReport
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show how something works.")
+
+
+@app.command()
+def ladder(
+    arch: Annotated[str, typer.Option(help="The architecture to compile for.")] = "sm_75",
+    head_dim: Annotated[int, typer.Option(help="The channels of a query or key.")] = 128,
+    value_dim: Annotated[int | None, typer.Option(help="Those of a value, if they differ.")] = None,
+    cache: Annotated[str, typer.Option(help="The format of keys and values.")] = "f16",
+    arithmetic: Annotated[
+        str | None, typer.Option(help="Only this one, and not ieee and the card's own.")
+    ] = None,
+    backend: Annotated[str | None, typer.Option(help="Only this backend.")] = None,
+    json: terminal.JsonOption = False,
+) -> None:
+    """Compile attention's tiles for a card, and show what each needs and which is chosen.
+
+    This needs no GPU. The exit status is 1 if a ladder has no rung that fits.
+    """
+    device = Device.of_arch(arch)
+    sizes = (head_dim, head_dim if value_dim is None else value_dim)
+    arithmetics = [own_tensor_core(device), "ieee"] if arithmetic is None else [arithmetic]
+    calls = list(product([backend] if backend else backend_names(), arithmetics, JOBS))
+    entries = []
+    with terminal.progress(len(calls)) as advance:
+        for name, each, job in calls:
+            advance(f"compiling {name}, {each}, {job}", 0)
+            plan = example_plan(job, *sizes, cache, each)
+            entry: dict[str, Any] = {"backend": name, "arithmetic": each, "job": job, "rungs": []}
+            try:
+                reports = import_backend(name).attention_ladder(plan, device)
+                entry["rungs"] = [report._asdict() for report in reports]
+            except UnsupportedError as reason:
+                entry["unsupported"] = str(reason)
+            entries.append(entry)
+            advance("", 1)
+    ladders = [entry["rungs"] for entry in entries if entry["rungs"]]
+    if not ladders:
+        raise QrefError("; ".join(dict.fromkeys(entry["unsupported"] for entry in entries)))
+    if json:
+        facts = {"arch": arch, "shared_bytes": device.shared_bytes, "cache": cache}
+        facts |= {"head_dim": sizes[0], "value_dim": sizes[1], "ladders": entries}
+        terminal.say_json({"format_version": FORMAT_VERSION, **facts})
+    else:
+        terminal.say(f"{arch} gives a block {device.shared_bytes} bytes of shared memory.")
+        terminal.say("A rung is rows x keys, and a row is a token with one query head.")
+        for entry in entries:
+            _show_ladder(entry, device)
+    terminal.finish(all(any(rung["is_chosen"] for rung in rungs) for rungs in ladders))
+
+
+def _show_ladder(entry: dict[str, Any], device: Device) -> None:
+    terminal.say("\n{backend}, {arithmetic}, {job}".format_map(entry))
+    if "unsupported" in entry:
+        terminal.say(terminal.printable(entry["unsupported"]))
+        return
+    rungs = [RungReport(**rung) for rung in entry["rungs"]]
+    rows = [(rung.name, rung.shared_bytes, _outcome(rung, device)) for rung in rungs]
+    terminal.say_table(["rung", "bytes", ""], rows)
+
+
+def _outcome(rung: RungReport, device: Device) -> str:
+    if not rung.fits:
+        return f"{rung.shared_bytes - device.shared_bytes} too many"
+    return "chosen" if rung.is_chosen else "fits" if rung.suits else "fits, but is for other shapes"
