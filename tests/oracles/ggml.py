@@ -3,6 +3,8 @@
 import ctypes
 import fcntl
 import functools
+import math
+import platform
 import subprocess
 import sys
 import tarfile
@@ -59,6 +61,21 @@ def library():
     return ggml
 
 
+@functools.cache
+def contracted():
+    """Only the encoders, as compilers build them for a processor that has fused multiply-adds."""
+    library()
+    built, tree = CACHE / f"ggml-{VERSION}" / "contracted.so", source() / "ggml"
+    with (CACHE / "ggml.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not built.exists():
+            flags = ["-O2", "-DNDEBUG", "-ffp-contract=fast", "-fPIC", "-shared", "-Wl,-Bsymbolic"]
+            flags += ["-mfma"] if platform.machine() == "x86_64" else []
+            files = (tree / "src" / "ggml-quants.c", _build(), "-lm")
+            _run("cc", *flags, "-I", tree / "include", "-I", tree / "src", *files, "-o", built)
+    return ctypes.CDLL(str(built))
+
+
 def call_row_function(name, source_array, target_array, count):
     """Call one of ggml's `void f(const void *source, void *target, int64_t count)`."""
     pointers = (ctypes.c_void_p(array.ctypes.data) for array in (source_array, target_array))
@@ -77,6 +94,32 @@ def decoder_name(type_id):
 def dequantize(w):
     data, out = np.ascontiguousarray(w.parts["data"]), np.empty(w.shape, np.float32)
     return call_row_function(decoder_name(w.format.ggml_type), data, out, out.size)
+
+
+def quantize(x, format, importance=None, fused=False):
+    """uint8 [rows, row bytes], by the route that llama-quantize takes. `importance` is [width]."""
+    rows = np.ascontiguousarray(x, np.float32).reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    out = np.zeros((len(rows), format.row_bytes(x.shape[-1])), np.uint8)
+    if importance is not None:
+        importance = np.ascontiguousarray(importance, np.float32)
+    values, target, weights = (
+        None if array is None else ctypes.c_void_p(array.ctypes.data)
+        for array in (rows, out, importance)
+    )
+    ggml = contracted() if fused else library()
+    name = library().ggml_type_name(format.ggml_type).decode()
+    start, *shape = map(ctypes.c_int64, (0, *rows.shape))
+    if name in ("q8_1", "q8_K"):  # no file holds these, so that route lacks them
+        getattr(ggml, f"quantize_row_{name}_ref")(values, target, ctypes.c_int64(rows.size))
+    elif rows.size and not fused:
+        ggml.ggml_quantize_chunk(format.ggml_type, values, target, start, *shape, weights)
+    elif rows.size:
+        if name.startswith(("iq1", "iq2")):
+            ggml.iq2xs_init_impl(format.ggml_type)
+        elif name.startswith("iq3"):
+            ggml.iq3xs_init_impl(256 if name == "iq3_xxs" else 512)
+        getattr(ggml, f"quantize_{name}")(values, target, *shape, weights)
+    return out
 
 
 if __name__ == "__main__":

@@ -143,8 +143,6 @@ class BlockFormat(RowFormat):
     """A format whose values are integers times scales. They are defined in float32."""
 
     decode: Callable[[Array], ScaledCodes]
-    # Finite float32 [blocks, block_size] -> each field [blocks, count], floats not yet narrowed.
-    encode: Callable[[Array], dict[str, Array]] | None = None
 
     def scaled_codes(self, data: Array) -> ScaledCodes:
         with np.errstate(over="ignore", invalid="ignore"):  # a scale may be any bit pattern

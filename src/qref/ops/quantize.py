@@ -1,67 +1,137 @@
-"""From numbers to packed bytes, for the formats that declare an encoder."""
+"""From numbers to packed bytes. The encoders are in `qref.encoders`."""
+
+import math
 
 import numpy as np
 
+from qref.arguments.quantize import quantize_format
+from qref.encoders.declaration import Blocks, Overflow
+from qref.encoders.ggml import ENCODERS
+from qref.encoders.ggml.arithmetic import row_totals
+from qref.encoders.plain import encode_plain
 from qref.errors import QrefError
-from qref.formats import BlockFormat, Format, QTensor, all_formats, find_format
-from qref.numerics import FLOAT32, FLOATS, Array, cast
+from qref.formats import BlockFormat, Format, PlainFormat, QTensor
+from qref.formats.tensor import slices
+from qref.numerics import FLOAT32, Array, cast
 
-# Encoding this many blocks at a time bounds the scratch memory.
-_SLICE = 2**10
+# Encoding this many values at a time bounds the scratch memory.
+_SLICE = 2**17
+# Checking takes longer strides. Once glibc has freed an array of this size, it also stops handing
+# a search's temporaries back to the system, which would cost more time than the arithmetic.
+_CHECKED_SLICE = 2**21
+
+# No float16 scale reaches this far, and a search that tried would overflow float32 unnoticed.
+_SEARCH_LIMIT = 2**30
+_IMPORTANCE_LIMIT = 2**48
 
 
-def quantize(x: Array, format: str | Format) -> QTensor:
+def quantize(
+    x: Array, format: str | Format, importance: Array | None = None, *, fallback: bool = False
+) -> QTensor:
     """Encode `x`, [..., width] of float32, float16 or bfloat16, in blocks along its last axis.
 
-    The bytes are those of the producer's reference encoder. Where that would store an infinity
-    or a NaN, `QrefError` names the value or the block instead.
+    The bytes are those of the producer's encoder. Where that would store an infinity or a NaN,
+    `QrefError` names the value or the block instead.
+
+    `importance` says how much the error in each column counts: [width], or one such vector for
+    each matrix of a stack. With `fallback`, rows that are no multiple of the format's block get
+    the format that llama.cpp would give them.
     """
-    format = find_format(format)
-    if not isinstance(format, BlockFormat) or format.encode is None:
-        choices = [f.name for f in all_formats() if isinstance(f, BlockFormat) and f.encode]
-        raise QrefError(f"{format} has no encoder: the choices are {', '.join(choices)}")
-    _check_input(x, format)
-    values = np.asarray(x).reshape(-1, format.block_size)
-    blocks = np.empty(len(values), format.layout)
-    for start in range(0, len(values), _SLICE):
-        span = slice(start, start + _SLICE)
-        widened = cast(values[span], FLOAT32)
-        if (bad := _first_non_finite(widened)) is not None:
-            place = _place(start * format.block_size + bad, x)
+    for name, array in (("x", x), ("importance", importance)):
+        if not isinstance(array, np.ndarray) and (name == "x" or array is not None):
+            raise QrefError(f"{name} must be a NumPy array, not {type(array).__name__}")
+    format = quantize_format(x, format, importance, fallback)
+    if not isinstance(format, BlockFormat | PlainFormat):
+        raise QrefError(f"{format} has no encoder")
+    if importance is not None:
+        importance = _checked_importance(cast(np.asarray(importance), FLOAT32))
+    size = math.prod(x.shape[:-1]) * format.row_bytes(x.shape[-1])
+    w = QTensor(format, x.shape, {"data": np.empty(size, np.uint8)})
+    matrix = np.asarray(x).reshape(w.rows, w.width)
+    with np.errstate(all="ignore"):  # a search divides by zero in groups that it then discards
+        _check_values(w, matrix)
+        if isinstance(format, PlainFormat):
+            _fill_plain(w, format, matrix)
+        else:
+            _fill_blocks(w, format, matrix, importance)
+    return w
+
+
+def _checked_importance(importance: Array) -> Array:
+    # A NaN is both the least and the largest.
+    for find in (np.argmin, np.argmax) if importance.size else ():
+        at = np.unravel_index(find(importance), importance.shape)
+        if not 0 <= importance[at] <= _IMPORTANCE_LIMIT:
             raise QrefError(
-                f"{place} is {widened.flat[bad]}, and {format} holds finite values only"
+                f"importance{list(map(int, at))} is {importance[at]!s}, and must be from 0 to 2^48"
             )
-        with np.errstate(over="ignore", divide="ignore"):
-            for name, field in format.encode(widened).items():
-                blocks[name][span] = field  # floats round to nearest even
-    _check_fields_fit(blocks, format, x)
-    return QTensor(format, x.shape, {"data": blocks.view(np.uint8)})
+    return importance
 
 
-def _check_input(x: Array, format: Format) -> None:
-    if not isinstance(x, np.ndarray):
-        raise QrefError(f"x must be a NumPy array, not {type(x).__name__}")
-    if x.dtype not in FLOATS:
-        raise QrefError(f"x must be float32, float16 or bfloat16, not {x.dtype}")
-    if x.ndim == 0:
-        raise QrefError("x needs at least one axis")
-    format.row_bytes(x.shape[-1])
+def _check_values(w: QTensor, x: Array) -> None:
+    """Before any encoding, which may take minutes."""
+    searched = w.format.name in ENCODERS and ENCODERS[w.format.name].importance != "ignored"
+    for rows, columns in slices(w, _CHECKED_SLICE):
+        values = x[rows, columns]
+        fits = np.abs(cast(values, FLOAT32)) < _SEARCH_LIMIT if searched else np.isfinite(values)
+        if not fits.all():
+            place, value = _place(w, rows, columns, int(fits.argmin())), values.flat[fits.argmin()]
+            if np.isfinite(value):
+                raise QrefError(f"{place} is {value!s}: {w.format}'s scale would overflow float16")
+            raise QrefError(f"{place} is {value}, and only finite values can be quantized")
 
 
-def _check_fields_fit(blocks: Array, format: Format, x: Array) -> None:
-    for field in format.fields:
-        if field.type == "float16" and (bad := _first_non_finite(blocks[field.name])) is not None:
-            place = _place(bad // field.count * format.block_size, x)
+def _fill_plain(w: QTensor, format: PlainFormat, x: Array) -> None:
+    for rows, columns in slices(w, _SLICE):
+        values = x[rows, columns]
+        stored, fits = encode_plain(values, format.dtype)
+        if not fits.all():
+            place = _place(w, rows, columns, int(fits.argmin()))
+            raise QrefError(f"{place} is {values.flat[fits.argmin()]!s}, which overflows {format}")
+        w.parts["data"].view(format.dtype)[rows, columns] = stored
+
+
+def _fill_blocks(w: QTensor, format: BlockFormat, x: Array, importance: Array | None) -> None:
+    encoder, size = ENCODERS[format.name], format.block_size
+    reads_rows = encoder.reads_rows and importance is not None
+    mean_squares = _row_mean_squares(w, x) if reads_rows else None
+    for rows, columns in slices(w, _SLICE):
+        values = cast(x[rows, columns], FLOAT32)
+        blocks = Blocks(
+            values.reshape(-1, size),
+            None
+            if importance is None
+            else _of_slice(importance, w, rows, columns).reshape(-1, size),
+            None if mean_squares is None else mean_squares[rows].repeat(values.shape[1] // size),
+        )
+        try:
+            fields = encoder.encode(blocks)
+        except Overflow as overflow:
             raise QrefError(
-                f"the block at {place} is too large for {format}: "
-                f"its {field.name} ({field.meaning}) overflows float16"
-            )
+                f"the block at {_place(w, rows, columns, overflow.block * size)} is too large for "
+                f"{format}: its {overflow.quantity} overflows float16"
+            ) from None
+        span = slice(columns.start // size, columns.stop // size)
+        records = w.parts["data"].view(format.layout)[rows, span]
+        for field in format.fields:
+            records[field.name] = fields[field.name].reshape(*records.shape, field.count)
 
 
-def _first_non_finite(values: Array) -> int | None:
-    found = np.flatnonzero(~np.isfinite(values))
-    return int(found[0]) if found.size else None
+def _of_slice(importance: Array, w: QTensor, rows: slice, columns: slice) -> Array:
+    """[rows, columns]: each row has the vector of the matrix that it is in."""
+    vectors = importance.reshape(-1, w.width)[:, columns]
+    return vectors[np.arange(*rows.indices(w.rows)) // (w.rows // len(vectors))]
 
 
-def _place(flat_index: int, x: Array) -> str:
-    return f"x{[int(index) for index in np.unravel_index(flat_index, x.shape)]}"
+def _row_mean_squares(w: QTensor, x: Array) -> Array:
+    """float32 [rows]. A row may span many slices, and its sum runs on from one to the next."""
+    sums = np.zeros(w.rows, np.float32)
+    for rows, columns in slices(w, _SLICE):
+        sums[rows] = row_totals(np.square(cast(x[rows, columns], FLOAT32)), start=sums[rows])
+    return sums / np.float32(w.width)
+
+
+def _place(w: QTensor, rows: slice, columns: slice, index: int) -> str:
+    """Element `index` of a slice, as in "x[2, 40]". A slice is whole rows, or part of one."""
+    flat = rows.start * w.width + columns.start + index
+    return f"x{[int(each) for each in np.unravel_index(flat, w.shape)]}"

@@ -12,19 +12,29 @@ from qref.formats.declaration import BlockFormat, Field, ScaledCodes
 from qref.numerics import Array
 
 
+def halved_e8m0(e: Array) -> Array:
+    """The scale is 2^(e - 127) for every e, even 255, which the OCP standard keeps for NaN."""
+    halved: Array = np.ldexp(np.float32(1), e.astype(np.int32) - 128)
+    return halved
+
+
+def halved_e4m3(d: Array) -> Array:
+    """The sign bit is ignored. Of E4M3's two NaNs, 0x7F counts as 0 and 0xFF as 480."""
+    exponent, fraction = (d >> 3 & 15).astype(np.int32), d & 7
+    eighths = widen(np.where(exponent == 0, fraction, 8 + fraction))
+    halved: Array = np.ldexp(eighths / 16, np.maximum(exponent, 1) - 7)
+    halved[d == 0x7F] = 0
+    return halved
+
+
 def decode_mxfp4(blocks: Array) -> ScaledCodes:
-    # The scale is 2^(e - 127) for every e, even 255, which the OCP standard keeps for NaN.
-    halved_scales = np.ldexp(np.float32(1), blocks["e"].astype(np.int32) - 128)
-    return ScaledCodes(look_up("fp4_doubled", unpack(blocks["qs"], 4, run=16)), halved_scales)
+    codes = look_up("fp4_doubled", unpack(blocks["qs"], 4, run=16))
+    return ScaledCodes(codes, halved_e8m0(blocks["e"]))
 
 
 def decode_nvfp4(blocks: Array) -> ScaledCodes:
-    exponent, fraction = (blocks["d"] >> 3 & 15).astype(np.int32), blocks["d"] & 7
-    eighths = widen(np.where(exponent == 0, fraction, 8 + fraction))
-    scales = np.ldexp(eighths / 8, np.maximum(exponent, 1) - 7)
-    # The sign bit is ignored. Of E4M3's two NaNs, 0x7F counts as 0 and 0xFF as 480.
-    scales[blocks["d"] == 0x7F] = 0
-    return ScaledCodes(look_up("fp4_doubled", unpack(blocks["qs"], 4, run=8)), scales / 2)
+    codes = look_up("fp4_doubled", unpack(blocks["qs"], 4, run=8))
+    return ScaledCodes(codes, halved_e4m3(blocks["d"]))
 
 
 MXFP4 = BlockFormat(
