@@ -15,8 +15,8 @@ from statistics import geometric_mean
 
 import numpy as np
 import torch
-from ggml_cuda import GgmlCuda
-from gpu_timing import Weight, compile_ahead, require_same_bytes, seconds_per_call
+from ggml_cuda import GgmlCuda, require_same_work
+from gpu_timing import Weight, arithmetics, compile_ahead, require_same_bytes, seconds_per_call
 
 import qref
 from qref.backend import backend_names, load_backend
@@ -25,13 +25,6 @@ from qref.formats.tensor import select
 FORMATS = ["q4_0", "q8_0", "q2_k", "q4_k", "q6_k", "iq2_xxs", "iq3_s", "iq4_xs", "ggml.mxfp4"]
 SHAPES = [(14336, 4096), (4096, 14336)]
 TOKENS = [1, 16, 512, 2048]
-
-
-def arithmetics(backend):
-    """The options of each, by name."""
-    native = backend.native_arithmetic()
-    options = {native: {"arithmetic": native, "compute_dtype": np.float16}}
-    return options | {name: {"arithmetic": name} for name in ("int8", "ieee")}
 
 
 def warm_up(backend_name, format, shape):
@@ -59,10 +52,7 @@ def time_backend(backend, x, weight, copies, options):
 def time_ggml(ggml, x, weight, count):
     seconds, out = ggml.time_matmul(x, weight, count)
     tokens, rows = sample(len(x)), np.arange(64)
-    expected = qref.matmul(x[tokens], select(weight, rows)).astype(np.float64)
-    error = np.sum((out[tokens][:, rows] - expected) ** 2) / np.sum(expected**2)
-    if not error < 5e-4:  # the limit in ggml's own tests
-        raise SystemExit(f"ggml-cuda is not computing the same product: its error is {error:.2g}")
+    require_same_work(out[tokens][:, rows], qref.matmul(x[tokens], select(weight, rows)))
     return seconds
 
 

@@ -22,15 +22,22 @@ DISTINCT_ROWS = 251
 class Weight:
     """A random weight, made of a few distinct rows in random order so that it is quick to make."""
 
-    def __init__(self, format, rows, width):
+    def __init__(self, format, rows, width, seed=0):
         distinct = ordinary_tensor(find_format(format), Generator("w"), DISTINCT_ROWS, width)
-        self.host = select(distinct, np.random.default_rng(0).integers(0, DISTINCT_ROWS, rows))
+        self.host = select(distinct, np.random.default_rng(seed).integers(0, DISTINCT_ROWS, rows))
         cache_bytes = torch.cuda.get_device_properties().L2_cache_size
         # So many that, taken in turn, none is still in L2 when its turn comes again.
         self.count = max(math.ceil(4 * cache_bytes / self.host.nbytes), 3)
 
     def copies(self, backend):
         return [backend.prepare(self.host) for _ in range(self.count)]
+
+
+def arithmetics(backend):
+    """The options of each, by name, for float32 activations."""
+    native = backend.native_arithmetic()
+    options = {native: {"arithmetic": native, "compute_dtype": np.float16}}
+    return options | {name: {"arithmetic": name} for name in ("int8", "ieee")}
 
 
 def require_same_bytes(tensor, expected, what):

@@ -50,7 +50,8 @@ def test_on_this_card(arithmetic, rung, name):
 
 
 @pytest.mark.parametrize(
-    ("arithmetic", "rung", "name"), [row for row in RUNGS if "wgmma" not in row[1]]
+    ("arithmetic", "rung", "name"),
+    [row for row in RUNGS if not row[1].startswith(("dense", "wgmma"))],
 )
 def test_as_turing(arithmetic, rung, name):
     if arithmetic == "sm90":  # Turing's instruction takes steps of 8, at this card's width
@@ -64,3 +65,15 @@ def test_another_generation_is_refused():
     other = "sm80" if qref_cuda.native_arithmetic() in ("sm90", "sm100") else "sm90"
     with pytest.raises(qref.UnsupportedError, match=other):
         qref_cuda.matmul(activations((1, 32)), activations((1, 32)), arithmetic=other)
+
+
+@pytest.mark.parametrize(
+    ("name", "scale"),
+    [("q8_0", np.float16(np.inf)), ("mxfp4", np.uint8(232)), ("q8_k", np.float32(1 / 3))],
+)
+def test_scales_that_cannot_be_fused_with_the_conversion(name, scale):
+    """One is infinite, one overflows and one is too long; see `Run::can_fuse`."""
+    x, w = activations((16, 256)) / 2**20, weights(name, (40, 256))
+    w.parts["data"][::7, : scale.nbytes] = np.frombuffer(scale.tobytes(), np.uint8)
+    expected = qref.matmul(x, w, arithmetic="int8")
+    assert_same_bytes(qref_cuda.matmul(x, w, arithmetic="int8"), expected)

@@ -84,6 +84,8 @@ template <class Formula, class A, class B, class Out, int lanes, int octets, boo
 __global__ void __launch_bounds__(256) map_rows(Chunk chunk, i64 rows, i64 width, Rows<A> a,
                                                 Rows<B> b, Rows<Out> out, Formula formula) {
   Team<lanes, octets, regular> team(chunk, rows, width);
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   auto map_tile = [&](i64 tile, auto prepared) {
     auto part = team.part(tile);
     auto both = part.load(a, b);

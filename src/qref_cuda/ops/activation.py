@@ -116,5 +116,6 @@ def _map(
         (min(tiles, 1) if formula.sparse else tiles, ceil_div(count, threads[1])),
         threads,
         (count, width, *row_words(operands), *number_words(*formula.numbers)),
+        early=True,
     )
     return call.results()[0]

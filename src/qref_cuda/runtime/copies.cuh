@@ -67,8 +67,8 @@ struct Barrier {
   }
 };
 
-// Make freshly initialised barriers visible to the copy engine.
-DEVICE void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Show what threads have written, such as a new barrier, to the copy engine and to wgmma.
+DEVICE void publish_shared_writes() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // True in one lane of a converged warp. Unlike a test of the lane, the compiler knows it is one.
 DEVICE bool elected() {

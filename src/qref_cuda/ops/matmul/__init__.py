@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from qref.arguments.matmul import MatmulPlan, plan_matmul
-from qref.errors import QrefError, UnsupportedError
+from qref.arguments.matmul import MatmulPlan, Part, plan_matmul
+from qref.errors import UnsupportedError
 from qref.launch import Device
 from qref.launch.ladder import force_rung
 from qref.numerics import BFLOAT16, FLOAT32, Array, TensorCore
 from qref.numerics.dots import Arithmetic, find_arithmetic
 from qref.numerics.probe import behaves_like
-from qref_cuda.formats import is_settled, packed_rows
+from qref_cuda.formats import decodable, is_settled, packed_rows
 from qref_cuda.ops.matmul.ladder import ladder, rung_for
-from qref_cuda.ops.matmul.operands import Operands
+from qref_cuda.ops.matmul.operands import Operands, read_bias
 from qref_cuda.ops.matmul.packed import span_alignment, span_alignments
 from qref_cuda.runtime.call import Call, device
 
@@ -35,8 +35,7 @@ def matmul(
     plan = plan_matmul(
         x, w, bias=bias, arithmetic=arithmetic, compute_dtype=compute_dtype, dtype=dtype
     )
-    if isinstance(plan.arithmetic, TensorCore) and not _can_run(plan.arithmetic, device()):
-        raise UnsupportedError(f"{device().name} does not add up as {plan.arithmetic} does")
+    require_arithmetic(plan.arithmetic)
     return _multiply(plan, x, bias, out, stream, workspace)
 
 
@@ -55,9 +54,10 @@ def matmul_workspace(
     )
     tokens, needs = plan.rows // max(plan.batch, 1), [0]
     for part in plan.parts if tokens else ():
-        for alignment in span_alignments(part.format):  # the weights may not be placed yet
-            rung = rung_for(plan, part.format, alignment, tokens, len(part.columns), device())
-            needs.append(rung.scratch_bytes(plan, part.format, tokens, len(part.columns)))
+        format, size = decodable(part.format), (tokens, len(part.columns))
+        for alignment in span_alignments(format):  # the weights may not be placed yet
+            rung = rung_for(plan, format, alignment, *size, device())
+            needs.append(rung.scratch_bytes(plan, format, *size))
     return max(needs)
 
 
@@ -66,6 +66,12 @@ def native_arithmetic() -> str:
     found = device()
     name = next(f"sm{first}" for first in (100, 90, 80, 75) if found.arch >= first)
     return name if _can_run(find_arithmetic(name), found) else "ieee"
+
+
+def require_arithmetic(arithmetic: Arithmetic) -> None:
+    """Refuse the tensor cores of another card."""
+    if isinstance(arithmetic, TensorCore) and not _can_run(arithmetic, device()):
+        raise UnsupportedError(f"{device().name} does not add up as {arithmetic} does")
 
 
 def _multiply(plan: MatmulPlan, x: Any, bias: Any, out: Any, stream: Any, workspace: Any) -> Any:
@@ -85,18 +91,16 @@ def _multiply(plan: MatmulPlan, x: Any, bias: Any, out: Any, stream: Any, worksp
 
 def _products(call: Call, plan: MatmulPlan, x: Any, bias: Any) -> list[Operands]:
     activations = call.read(x, "x").matrix("x")
-    biases = None if bias is None else call.read(bias, "bias")
-    if biases is not None and biases.strides is not None:
-        raise QrefError("bias must be contiguous")
-    bias_argument = (0, FLOAT32) if biases is None else (biases.address, biases.dtype)
-    weights = {
-        part: (packed_rows(call, part.tensor), is_settled(part.tensor)) for part in plan.parts
-    }
+    bias_argument = read_bias(call, bias, "bias")
+    weights = {part: packed_rows(call, part.tensor) for part in plan.parts}
     target = call.output(plan.shape, plan.dtype).matrix("out")
+
+    def whole(part: Part) -> Operands:
+        w = (weights[part], is_settled(part.tensor))
+        return Operands(plan, decodable(part.format), activations, *w, target, *bias_argument)
+
     return [
-        Operands(plan, one.part.format, activations, *weights[one.part], target, *bias_argument)
-        .with_tokens(one.rows)
-        .with_columns(one.weight_rows, one.part.columns)
+        whole(one.part).with_tokens(one.rows).with_columns(one.weight_rows, one.part.columns)
         for one in plan.products()
     ]
 

@@ -30,6 +30,38 @@ template <class Half, int step, int token_count> struct HalfTile {
   }
 };
 
+// For wgmma: a token's 64 values are 128 bytes, whose 16-byte chunks are swizzled. Of a step's two
+// chunks, the first has the first pair of each four values and the second the other, because
+// that is where a lane's four neighbouring weights stand in the A operand.
+template <class Half, int token_count> struct SwizzledTile {
+  static constexpr int tokens = token_count, values = 64;
+  Pack<u32, 2> of[tokens][8][2];
+
+  DEVICE void put(u32 token, u32 i, Pack<float, 4> x) {
+    u32 first = round_pair<Half>(x.at[0], x.at[1]), second = round_pair<Half>(x.at[2], x.at[3]);
+    u32 odd = i / 4 % 2, traded = __shfl_xor_sync(~0u, odd ? first : second, 1);
+    of[token][(i / 16 * 2 + odd) ^ token % 8][i / 8 % 2] = {
+        {odd ? traded : first, odd ? second : traded}};
+  }
+};
+
+template <class Tile> constexpr bool is_swizzled = false;
+template <class Half, int tokens> constexpr bool is_swizzled<SwizzledTile<Half, tokens>> = true;
+
+// Several quotients by one scale, without the branch that keeps each division waiting for the last.
+// From a correctly rounded reciprocal, one correction gives the correctly rounded quotient
+// (Brisebarre, Muller and Raina, 2004) unless the remainder underflows, so tiny scales are raised.
+struct Divisor {
+  float raise, value, reciprocal;
+
+  DEVICE Divisor(float scale)
+      : raise(scale < 0x1p-60f ? 0x1p64f : 1.0f), value(scale * raise), reciprocal(1.0f / value) {}
+  DEVICE float into(float x) const {
+    float estimate = x * raise * reciprocal;
+    return fmaf(fmaf(-estimate, value, x * raise), reciprocal, estimate);
+  }
+};
+
 // One thread's part of a run of 32 activations in the int8 arithmetic; eight lanes make the run.
 struct QuantizedFour {
   u32 codes = 0;
@@ -43,9 +75,11 @@ struct QuantizedFour {
       largest = max(largest, __shfl_xor_sync(~0u, largest, reach));
     scale = reinterpret<float>(largest < 0x7F800000 ? largest : 0x7FC00000) / 127.0f;
 
+    Divisor divisor(scale);
     int sum = 0;
     for (int n = 0; n < 4; ++n) {
-      int code = scale > 0 ? max(-127, min(127, __float2int_rn(x.at[n] / scale))) : 0;
+      int nearest = __float2int_rn(divisor.into(x.at[n]));
+      int code = scale > 0 ? max(-127, min(127, nearest)) : 0;
       codes |= u32(u8(code)) << 8 * n;
       sum += code;
     }
@@ -102,6 +136,6 @@ template <int token_count, int sums> struct CodeFragmentTile {
 // Activations are padded with zeros to a multiple of this along K.
 constexpr int PADDED_TO = 256;
 
-template <class Tile> DEVICE Tile *tiles_of(Tile *tiles, i64 token_block, i64 width) {
+template <class Tile> DEVICE Tile *tiles_of(Tile *tiles, u64 token_block, u64 width) {
   return tiles + token_block * ((width + PADDED_TO - 1) / PADDED_TO * (PADDED_TO / Tile::values));
 }

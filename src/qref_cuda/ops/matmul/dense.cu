@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(384, 1)
   if (threadIdx.x < depth) {
     ring.full[threadIdx.x].expect_arrivals(1);
     ring.empty[threadIdx.x].expect_arrivals(8); // one from each multiplying warp
-    publish_barriers();
+    publish_shared_writes();
   }
   __syncthreads();
 

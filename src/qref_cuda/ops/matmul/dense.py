@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from qref.arguments.matmul import MatmulPlan
-from qref.formats import Format, find_format
+from qref.formats import RowFormat
+from qref.formats.registry import find_row_format
 from qref.launch import ceil_div
 from qref_cuda.formats import decoder_type, element_type
 from qref_cuda.ops.dequantize import decode_rows
@@ -23,7 +24,7 @@ class DenseRung:
     """Tiles of `tokens` by `rows` weight rows, copied `depth` boxes ahead."""
 
     depth: int
-    instruction: Literal["wgmma"] = "wgmma"
+    instruction: Literal["dense"] = "dense"
     rows: int = 176
     tokens: int = 128
 
@@ -31,11 +32,11 @@ class DenseRung:
     def name(self) -> str:
         return f"{self.instruction}-{self.rows}x{self.tokens}-{self.depth}"
 
-    def shared_bytes(self, plan: MatmulPlan, format: Format, alignment: int) -> int:
+    def shared_bytes(self, plan: MatmulPlan, format: RowFormat, alignment: int) -> int:
         """The kernel asserts this figure, so the compiler vouches for it."""
         return self.depth * (self.rows + self.tokens) * 2 * _BOX + 1024
 
-    def scratch_bytes(self, plan: MatmulPlan, format: Format, tokens: int, columns: int) -> int:
+    def scratch_bytes(self, plan: MatmulPlan, format: RowFormat, tokens: int, columns: int) -> int:
         most_tokens, most_columns = self._slice_rows(plan)
         return (min(tokens, most_tokens) + min(columns, most_columns)) * _pitch(plan)
 
@@ -43,7 +44,7 @@ class DenseRung:
         plan = whole.plan
         (kernel,) = self.kernels(plan, whole.format, 16, bulk=True)
         most_tokens, most_columns = self._slice_rows(plan)
-        x_format = find_format(element_type(plan.x_dtype))
+        x_format = find_row_format(element_type(plan.x_dtype))
         x_scratch = scratch + min(whole.w.rows, most_columns) * _pitch(plan)
         for columns in cut(whole.w.rows, most_columns):
             strip = whole.with_columns(columns, columns)
@@ -63,7 +64,7 @@ class DenseRung:
                 )
 
     def kernels(
-        self, plan: MatmulPlan, format: Format, alignment: int, bulk: bool
+        self, plan: MatmulPlan, format: RowFormat, alignment: int, bulk: bool
     ) -> tuple[Kernel]:
         types = (element_type(plan.compute_dtype), element_type(plan.dtype))
         sizes = (self.depth, self.shared_bytes(plan, format, alignment))
@@ -79,7 +80,7 @@ def _pitch(plan: MatmulPlan) -> int:
 
 
 def _in_compute_dtype(
-    call: Call, plan: MatmulPlan, format: Format, source: Matrix, scratch: int
+    call: Call, plan: MatmulPlan, format: RowFormat, source: Matrix, scratch: int
 ) -> Matrix:
     """`source` itself if the copy engine can read it, or else its decoding in `scratch`."""
     right_type = decoder_type(format) == element_type(plan.compute_dtype).upper()

@@ -6,6 +6,7 @@
 // Integer dots start here, at the bits of 1.5 * 2^23. They stay within 2^22 of it, where floats
 // are whole numbers, so a subtraction converts them.
 constexpr int DOT_ORIGIN = 0x4B400000;
+constexpr float ORIGIN_VALUE = 0x1.8p23f;
 
 // The scales under 32 consecutive weights: one group, or two of 16.
 template <class Format> struct Run {
@@ -23,14 +24,20 @@ template <class Format> struct Run {
     }
   }
 
+  // If scale * origin is finite and exact, one fma both converts a dot and scales it. Only the
+  // sign of a zero can differ, and no total shows that.
+  DEVICE float scaled_origin() const { return scales_then_offsets[0] * ORIGIN_VALUE; }
+  DEVICE bool can_fuse() const {
+    return fmaf(scales_then_offsets[0], ORIGIN_VALUE, -scaled_origin()) == 0;
+  }
+
   // `code_sums` are those of the activation codes over each group.
-  DEVICE float add_to(float chain, const int *dots, const float *code_sums,
-                      float activation_scale) const {
-    auto as_float = [](int dot) {
-      return reinterpret<float>(dot) - reinterpret<float>(DOT_ORIGIN);
-    };
+  DEVICE float add_to(float chain, const int *dots, const float *code_sums, float activation_scale,
+                      bool fuse = false) const {
+    auto as_float = [](int dot) { return reinterpret<float>(dot) - ORIGIN_VALUE; };
     const float *scales = scales_then_offsets, *offsets = scales + groups;
-    float term = scales[0] * as_float(dots[0]);
+    float term = fuse ? fmaf(scales[0], reinterpret<float>(dots[0]), -scaled_origin())
+                      : scales[0] * as_float(dots[0]);
     if constexpr (groups == 2) term = fmaf(scales[1], as_float(dots[1]), term);
     if constexpr (Format::has_offsets)
       for (int g = 0; g < groups; ++g) term = fmaf(offsets[g], code_sums[g], term);
@@ -122,7 +129,7 @@ struct IntegerMma : RowPerQuad<row_tiles, tokens> {
 
   // 32 columns of 16 rows, against every token.
   static DEVICE void add_run(float *chain, Format format, auto upper, auto lower, RunsOfQuad runs,
-                             u32 first, const Tile &tile) {
+                             u32 first, const Tile &tile, bool fuse) {
     u32 t = lane() % 4, r = first % Tile::values / 32;
     u32 upper_codes[2], lower_codes[2];
     for (u32 half = 0; half < 2; ++half) {
@@ -146,7 +153,7 @@ struct IntegerMma : RowPerQuad<row_tiles, tokens> {
         int own_dots[2] = {dots[0][n], dots[1][n]};
         float own_sums[2] = {code_sums.at[2 * r * sums % 4 + n % 2], code_sums.at[2 + n % 2]};
         float &own = chain[4 * eight + n];
-        own = runs.at[n / 2].add_to(own, own_dots, own_sums, scales.at[2 * r + n % 2]);
+        own = runs.at[n / 2].add_to(own, own_dots, own_sums, scales.at[2 * r + n % 2], fuse);
       }
     }
   }
@@ -156,20 +163,31 @@ struct IntegerMma : RowPerQuad<row_tiles, tokens> {
     u32 quad = lane() / 4;
     auto upper = [&](int tile) { return stage.row(16 * tile + quad); };
     auto lower = [&](int tile) { return stage.row(16 * tile + quad + 8); };
+    bool can_fuse = true;
 #pragma unroll
     for (int tile = 0; tile < row_tiles; ++tile)
 #pragma unroll
       for (u32 half = 0; half < 2; ++half) {
         u32 run = 4 * half + lane() % 4;
-        runs[tile][run][quad] = {
-            {{format, upper(tile), 32 * run}, {format, lower(tile), 32 * run}}};
+        RunsOfQuad both{{{format, upper(tile), 32 * run}, {format, lower(tile), 32 * run}}};
+        can_fuse &= both.at[0].can_fuse() & both.at[1].can_fuse();
+        runs[tile][run][quad] = both;
       }
     __syncwarp();
+    auto add_tile = [&](u32 n, bool fuse) __attribute__((always_inline)) {
 #pragma unroll
-    for (u32 first = 0; first < 256; first += 32)
+      for (u32 r = 0; r < 2; ++r)
 #pragma unroll
-      for (int tile = 0; tile < row_tiles; ++tile)
-        add_run(chain + tile * tokens / 2, format, upper(tile), lower(tile),
-                runs[tile][first / 32][quad], first, x[first / Tile::values]);
+        for (int tile = 0; tile < row_tiles; ++tile)
+          add_run(chain + tile * tokens / 2, format, upper(tile), lower(tile),
+                  runs[tile][2 * n + r][quad], 64 * n + 32 * r, x[n], fuse);
+    };
+    if (__all_sync(~0u, can_fuse)) {
+#pragma unroll
+      for (u32 n = 0; n < 4; ++n) add_tile(n, true);
+    } else { // no real weight comes here, so it is kept short
+#pragma unroll 1
+      for (u32 n = 0; n < 4; ++n) add_tile(n, false);
+    }
   }
 };

@@ -2,29 +2,56 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from qref.arguments.matmul import MatmulPlan
-from qref.formats import Format
-from qref.numerics import FLOATS
+from qref.errors import QrefError
+from qref.formats import RowFormat
+from qref.numerics import FLOAT32, FLOATS
 from qref.numerics.dtypes import DType
 from qref_cuda.runtime.arrays import Matrix
+from qref_cuda.runtime.call import Call
 
 # The most scratch that one operand's slice takes, unless a single tile's rows need more.
 SLICE_BYTES = 2**27
 
 
+class Routing(NamedTuple):
+    """See routing.cuh. The defaults make a plain product."""
+
+    ids: Matrix = Matrix(0, 0, 0, 0)
+    are_64_bits: bool = False
+    experts: int = 0
+    expert_of_tile: int = 0
+    pair_of_slot: int = 0
+
+    def ids_argument(self) -> tuple[int, ...]:
+        return (*self.ids, self.are_64_bits, self.experts)
+
+    def argument(self) -> tuple[int, ...]:
+        return (*self.ids_argument(), self.expert_of_tile, self.pair_of_slot)
+
+
 @dataclass(frozen=True)
 class Operands:
-    """out = x @ w.T + bias: [M, K], [N, K], [N] -> [M, N]. Without a bias its address is 0."""
+    """out = x @ w.T + bias: [M, K], [N, K], [N] -> [M, N]. Without a bias its address is 0.
+
+    With a `routing`, w and bias hold every expert's N rows, and out has a row for each pair.
+    """
 
     plan: MatmulPlan
-    format: Format
+    format: RowFormat
     x: Matrix
     w: Matrix
     settled: bool  # no kernel can still be writing w
     out: Matrix
     bias: int
     bias_dtype: DType
+    routing: Routing = Routing()  # noqa: RUF009
+
+    @property
+    def is_routed(self) -> bool:
+        return self.routing.experts > 0
 
     def result_argument(self) -> tuple[int, ...]:
         """The members of result.cuh's Result."""
@@ -43,8 +70,18 @@ class Operands:
         )
 
 
+def read_bias(call: Call, bias: Any, what: str) -> tuple[int, DType]:
+    """The `bias` and `bias_dtype` of `Operands`."""
+    if bias is None:
+        return 0, FLOAT32
+    seen = call.read(bias, what)
+    if seen.strides is not None:
+        raise QrefError(f"{what} must be contiguous")
+    return seen.address, seen.dtype
+
+
 def rows_per_slice(row_bytes: int, multiple: int) -> int:
-    return max(SLICE_BYTES // max(row_bytes * multiple, 1), 1) * multiple
+    return max(SLICE_BYTES // (max(row_bytes, 1) * multiple), 1) * multiple
 
 
 def cut(count: int, length: int) -> Iterator[range]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from qref.arguments.matmul import MatmulPlan
-from qref.formats import BlockFormat, Format
+from qref.formats import BlockFormat, RowFormat
 from qref.formats.codebooks import codebook
 from qref.launch import Device, ceil_div
 from qref.numerics import TensorCore
@@ -27,75 +27,98 @@ class _Engine(NamedTuple):
     tile: str
     bytes_per_32: int
     scratch_bytes: int = 0
+    alignment: int = 16  # of its tiles in shared memory
 
 
 @dataclass(frozen=True)
 class PackedRung:
     """A warp takes `rows` weight rows and `tokens` tokens; packed.cu explains the rest.
 
-    `resident` blocks must fit the registers of a multiprocessor together.
+    `resident` blocks must fit the registers of a multiprocessor together. From `crowd` blocks to a
+    multiprocessor on, rows alone keep the GPU busy, and a rung with less `split` is faster.
     """
 
-    instruction: Literal["fma", "dp4a", "imma", "mma"]
+    instruction: Literal["fma", "dp4a", "imma", "mma", "wgmma"]
     rows: int
     tokens: int
     stack: int
     split: int
     depth: int
     resident: int = 1
+    crowd: float = math.inf
 
     @property
     def name(self) -> str:
         warps = f"{self.stack}x{self.split}"
         return f"{self.instruction}-{self.rows}x{self.tokens}-{warps}-{self.depth}"
 
-    def shared_bytes(self, plan: MatmulPlan, format: Format, alignment: int) -> int:
+    def shared_bytes(self, plan: MatmulPlan, format: RowFormat, alignment: int) -> int:
         """The kernel asserts this figure, so the compiler vouches for it."""
-        values = span_bytes(format) // format.block_bytes * format.block_size
         engine = self._engine(plan, format)
-        activations = self.tokens * values // 32 * engine.bytes_per_32
+        activations = self.tokens * span_values(format) // 32 * engine.bytes_per_32
         weights = self.stack * self.rows * _staged_pitch(format, alignment)
-        slots = self.depth * ceil_div(weights + activations + _BARRIER_BYTES, 128) * 128
+        used = _round_up(weights, engine.alignment) + activations + _BARRIER_BYTES
+        slots = self.depth * _round_up(used, max(engine.alignment, 128))
         board = 2 * 4 * self.split * self.rows * self.tokens if self.split > 1 else 0
         per_level = board + self.split * engine.scratch_bytes
         return self.split * slots + self.stack * per_level + _codebook_bytes(format)
 
-    def scratch_bytes(self, plan: MatmulPlan, format: Format, tokens: int, columns: int) -> int:
-        row_bytes = self._arranged_row_bytes(plan, format)
-        padded = ceil_div(tokens, self.tokens) * self.tokens
+    def scratch_bytes(self, plan: MatmulPlan, format: RowFormat, tokens: int, columns: int) -> int:
+        row_bytes = self.arranged_row_bytes(plan, format)
+        padded = _round_up(tokens, self.tokens)
         return min(padded, rows_per_slice(row_bytes, self.tokens)) * row_bytes
 
     def run(self, call: Call, whole: Operands, scratch: int) -> None:
-        plan, alignment = whole.plan, span_alignment(whole)
-        boxes = self._boxes(whole) if call.device.arch == 90 else NO_TENSOR_MAP
-        arrange, multiply = self.kernels(plan, whole.format, alignment, boxes != NO_TENSOR_MAP)
-        length = rows_per_slice(self._arranged_row_bytes(plan, whole.format), self.tokens)
+        length = rows_per_slice(self.arranged_row_bytes(whole.plan, whole.format), self.tokens)
         for part in map(whole.with_tokens, cut(whole.x.rows, length)):
-            token_blocks = ceil_div(part.x.rows, self.tokens)
-            down = math.gcd(self.tokens, 4)
-            blocks = (ceil_div(plan.width, _PADDED_TO), token_blocks * self.tokens // down)
-            call.launch(arrange, blocks, (_PADDED_TO // 4, down), (*part.x, scratch), early=True)
-            blocks = (ceil_div(part.w.rows, self.stack * self.rows), token_blocks)
-            operands = (codebook_address(call, part.format), *part.w, scratch)
-            arguments = (*operands, *part.result_argument(), part.settled, *boxes)
-            needed = self.shared_bytes(plan, part.format, alignment)
-            reserved = max(needed, _fair_share(math.prod(blocks), call.device))
-            call.launch(
-                multiply, blocks, (32 * self.split, self.stack), arguments, reserved, early=True
-            )
+            tiles = ceil_div(part.x.rows, self.tokens)
+            self.arrange(call, part, tiles, scratch)
+            self.multiply(call, part, tiles, scratch)
+
+    def arrange(
+        self, call: Call, operands: Operands, tiles: int, scratch: int, early: bool = True
+    ) -> None:
+        """Fill `tiles` tiles with the rows of x that the routing gives them."""
+        down = math.gcd(self.tokens, 4)
+        blocks = (ceil_div(operands.plan.width, _PADDED_TO), tiles * self.tokens // down)
+        pairs_per_row = operands.out.rows // operands.x.rows
+        arguments = (*operands.x, scratch, pairs_per_row, *operands.routing.argument())
+        kernel = self.arranging_kernel(operands.plan, operands.format, operands.is_routed)
+        call.launch(kernel, blocks, (_PADDED_TO // 4, down), arguments, early=early)
+
+    def multiply(self, call: Call, operands: Operands, tiles: int, scratch: int) -> None:
+        plan, format, alignment = operands.plan, operands.format, span_alignment(operands)
+        boxes = self._boxes(operands) if call.device.arch == 90 else NO_TENSOR_MAP
+        _, kernel = self.kernels(
+            plan, format, alignment, boxes != NO_TENSOR_MAP, operands.is_routed
+        )
+        blocks = (ceil_div(operands.out.width, self.stack * self.rows), tiles)
+        inputs = (codebook_address(call, format), *operands.w, scratch)
+        outputs = (*operands.result_argument(), *operands.routing.argument())
+        needed = self.shared_bytes(plan, format, alignment)
+        reserved = max(needed, _fair_share(math.prod(blocks), call.device))
+        arguments = (*inputs, *outputs, operands.settled, *boxes)
+        call.launch(kernel, blocks, (32 * self.split, self.stack), arguments, reserved, early=True)
 
     def kernels(
-        self, plan: MatmulPlan, format: Format, alignment: int, bulk: bool
+        self, plan: MatmulPlan, format: RowFormat, alignment: int, bulk: bool, routed: bool = False
     ) -> tuple[Kernel, Kernel]:
-        engine = self._engine(plan, format)
-        arrange = (element_type(plan.x_dtype), engine.tile, engine.bytes_per_32)
+        types = (decoder_type(format), self._engine(plan, format).type)
         warps = (self.stack, self.split, self.depth)
         sizes = (_codebook_bytes(format), self.shared_bytes(plan, format, alignment), self.resident)
-        multiply = (decoder_type(format), engine.type, *warps, alignment, bulk, *sizes)
+        multiply = (*types, *warps, alignment, bulk, routed, *sizes)
         return (
-            Kernel("ops/matmul/arrange.cu", "arrange", arrange),
+            self.arranging_kernel(plan, format, routed),
             Kernel("ops/matmul/packed.cu", "multiply_packed", multiply),
         )
+
+    def arranging_kernel(self, plan: MatmulPlan, format: RowFormat, routed: bool) -> Kernel:
+        engine = self._engine(plan, format)
+        arguments = (element_type(plan.x_dtype), engine.tile, engine.bytes_per_32, routed)
+        return Kernel("ops/matmul/arrange.cu", "arrange", arguments)
+
+    def arranged_row_bytes(self, plan: MatmulPlan, format: RowFormat) -> int:
+        return _round_up(plan.width, _PADDED_TO) // 32 * self._engine(plan, format).bytes_per_32
 
     def _boxes(self, operands: Operands) -> tuple[int, ...]:
         """A tensor map over the packed weights as 32-bit words, if they lie so that one can be."""
@@ -106,9 +129,12 @@ class PackedRung:
         box = (_staged_pitch(format, span_alignment(operands)) // 4, self.stack * self.rows)
         return tensor_map(w._replace(width=row_bytes // 4), 4, box)
 
-    def _engine(self, plan: MatmulPlan, format: Format) -> _Engine:
+    def _engine(self, plan: MatmulPlan, format: RowFormat) -> _Engine:
         compute, tokens = element_type(plan.compute_dtype), self.tokens
         size = f"{self.rows // (16 if 'mma' in self.instruction else 32)}, {tokens}"
+        if self.instruction == "wgmma":
+            names = (f"WarpgroupMma<{compute}, {tokens}>", f"SwizzledTile<{compute}, {tokens}>")
+            return _Engine(*names, 64, alignment=1024)
         if isinstance(plan.arithmetic, TensorCore):
             half = f"{compute}, {plan.arithmetic.step}"
             return _Engine(f"HalfMma<{half}, {size}>", f"HalfTile<{half}, {tokens}>", 64)
@@ -121,9 +147,9 @@ class PackedRung:
         names = (f"{engine}<{decoder_type(format)}, {size}>", f"{tile}<{tokens}, {sums}>")
         return _Engine(*names, 36 + 4 * sums, scratch)
 
-    def _arranged_row_bytes(self, plan: MatmulPlan, format: Format) -> int:
-        padded = ceil_div(plan.width, _PADDED_TO) * _PADDED_TO
-        return padded // 32 * self._engine(plan, format).bytes_per_32
+
+def _round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
 
 
 def _fair_share(blocks: int, device: Device) -> int:
@@ -134,12 +160,16 @@ def _fair_share(blocks: int, device: Device) -> int:
     return device.shared_bytes // (ceil_div(blocks, device.multiprocessors) + 1)
 
 
-def span_bytes(format: Format) -> int:
+def span_bytes(format: RowFormat) -> int:
     """What a warp copies of a row at a time; see staging.cuh."""
     return format.row_bytes(256) if isinstance(format, BlockFormat) else 256
 
 
-def _staged_pitch(format: Format, alignment: int) -> int:
+def span_values(format: RowFormat) -> int:
+    return span_bytes(format) // format.block_bytes * format.block_size
+
+
+def _staged_pitch(format: RowFormat, alignment: int) -> int:
     return 16 * (ceil_div(span_bytes(format) + 16 - alignment, 16) | 1)
 
 
@@ -147,12 +177,12 @@ def span_alignment(operands: Operands) -> int:
     return math.gcd(16, span_bytes(operands.format), operands.w.address, operands.w.pitch)
 
 
-def span_alignments(format: Format) -> list[int]:
+def span_alignments(format: RowFormat) -> list[int]:
     """What `span_alignment` may be, wherever the weights lie."""
     least, most = math.gcd(16, row_alignment(format)), math.gcd(16, span_bytes(format))
     return [alignment for alignment in (1, 2, 4, 8, 16) if least <= alignment <= most]
 
 
-def _codebook_bytes(format: Format) -> int:
+def _codebook_bytes(format: RowFormat) -> int:
     name = format.codebook
     return 0 if name is None else codebook(name).nbytes

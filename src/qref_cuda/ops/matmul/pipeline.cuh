@@ -16,9 +16,9 @@ struct Pipeline {
   static constexpr int tiles_per_span = Staged::span / Tile::values;
   static constexpr int w_bytes = stack * Staged::bytes, x_bytes = tiles_per_span * sizeof(Tile);
 
-  struct alignas(128) Slot {
-    u8 w[stack][Staged::bytes];
-    Tile x[tiles_per_span];
+  struct Slot {
+    alignas(128) u8 w[stack][Staged::bytes];
+    alignas(is_swizzled<Tile> ? 1024 : 16) Tile x[tiles_per_span];
     Barrier arrived;
   };
 
@@ -41,7 +41,7 @@ struct Pipeline {
     if constexpr (bulk)
       if (level == 0 && elected()) {
         for (u32 turn = 0; turn < depth; ++turn) slot(turn).arrived.expect_arrivals(1);
-        publish_barriers();
+        publish_shared_writes();
       }
   }
 
@@ -67,6 +67,7 @@ struct Pipeline {
   DEVICE void wait(u32 turn) const {
     if constexpr (!bulk) {
       wait_for_copy_groups<depth - 1>();
+      if constexpr (is_swizzled<Tile>) publish_shared_writes();
       meet_sharers();
     } else if (has_work(turn)) {
       slot(turn).arrived.wait(turn / depth % 2);

@@ -17,13 +17,14 @@ struct Result {
   const void *bias;
   i64 bias_type;
 
-  template <int count> DEVICE void add_bias(float (&totals)[count], auto column_of) const {
+  template <int count>
+  DEVICE void add_bias(float (&totals)[count], auto column_of, int expert = 0) const {
     if (!bias) return;
     with_float_type(bias_type, [&]<class Bias>(Bias) {
 #pragma unroll
       for (int n = 0; n < count; ++n)
         if (i64 column = column_of(n); column < out.width)
-          totals[n] += widen(static_cast<const Bias *>(bias)[column]);
+          totals[n] += widen(static_cast<const Bias *>(bias)[expert * out.width + column]);
     });
   }
 

@@ -23,6 +23,8 @@ template <int still_running> DEVICE void wait_for_wgmma_groups() {
 
 // The compiler takes a wgmma's result to be ready at once. This stops it reading `value` early.
 DEVICE void ready_only_now(float &value) { asm volatile("" : "+f"(value)::"memory"); }
+// And this stops it putting off an operand until a group has begun, which would stall the group.
+DEVICE void ready_by_now(u32 &value) { asm volatile("" : "+r"(value)); }
 
 constexpr int WGMMA_COLUMNS = 176;
 
@@ -45,4 +47,16 @@ constexpr int WGMMA_COLUMNS = 176;
 template <class Half> DEVICE void wgmma(float (&d)[WGMMA_COLUMNS / 2], u64 a, u64 b, bool keep) {
   if constexpr (is_same<Half, f16>) WGMMA("f16");
   else WGMMA("bf16");
+}
+
+#define WGMMA_FROM_REGISTERS(type)                                                                 \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {" TEN() TEN(1)       \
+                   TEN(2) "%30,%31}, {%32,%33,%34,%35}, %36, 1, 1, 1, 0;"                          \
+               : EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24)                                          \
+               : "r"(upper.at[0]), "r"(lower.at[0]), "r"(upper.at[1]), "r"(lower.at[1]), "l"(b))
+
+// One step on a 64 x 64 tile, with A in registers as mma.sync has it.
+template <class Half> DEVICE void wgmma(float *d, Pack<u32, 2> upper, Pack<u32, 2> lower, u64 b) {
+  if constexpr (is_same<Half, f16>) WGMMA_FROM_REGISTERS("f16");
+  else WGMMA_FROM_REGISTERS("bf16");
 }

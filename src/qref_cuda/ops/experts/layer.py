@@ -1,0 +1,173 @@
+"""One call's arrays on the device, and the launches for a slice of its tokens.
+
+Kernels start early, and look up their experts and fetch their weights before they wait. They may,
+because the first kernel of a slice starts only when everything before it is done.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from qref.arguments.experts import BankPlan
+from qref.config.router import MAX_EXPERTS
+from qref.launch import ceil_div
+from qref.numerics import FLOAT32, FLOATS
+from qref.numerics.dtypes import DType
+from qref_cuda.formats import element_type, is_settled, packed_rows
+from qref_cuda.ops.activation import glu
+from qref_cuda.ops.experts.schedule import Schedule, format_of, pitch
+from qref_cuda.ops.matmul.operands import Operands, Routing, read_bias
+from qref_cuda.runtime.arrays import DeviceArray, Matrix
+from qref_cuda.runtime.call import Call
+from qref_cuda.runtime.compiler import Kernel
+
+_SOURCE = "ops/experts/kernels.cu"
+GROUP_PAIRS = Kernel(_SOURCE, "group_pairs", (MAX_EXPERTS,))
+ADD_RESULTS = Kernel(_SOURCE, "add_results", (MAX_EXPERTS,))
+_THREADS = 128
+_ABSENT = Matrix(0, 0, 0, 0)
+
+
+def weighing_kernel(dtype: DType) -> Kernel:
+    return Kernel(_SOURCE, "weigh_inputs", (element_type(dtype),))
+
+
+class Layer:
+    def __init__(
+        self,
+        schedule: Schedule,
+        x: Any,
+        ids: Any,
+        weights: Any,
+        shared_logits: Any,
+        out: Any,
+        stream: Any,
+        workspace: Any,
+    ) -> None:
+        self.schedule, self.plan = schedule, (plan := schedule.plan)
+        banks = [plan.routed] if plan.shared is None else [plan.routed, plan.shared]
+        stored = [array for bank in banks for array in _arrays(bank)]
+        self.call = call = Call([x, ids, weights, shared_logits, *stored], out, stream)
+        self.x, self.x_dtype = self._read(x, "x")
+        self.ids, self.ids_dtype = self._read(ids, "ids")
+        self.weights, self.weights_dtype = self._read(weights, "weights")
+        self.logits, self.logits_dtype = self._read(shared_logits, "shared_logits")
+        self.products = [self._products(bank) for bank in banks]
+        self.out = call.output(plan.shape, plan.dtype).matrix("out")
+        start = call.scratch(schedule.scratch_bytes, workspace)
+        self.scratch = {name: start + offset for name, offset in schedule.offsets.items()}
+
+    def run(self, tokens: range) -> None:
+        plan, x = self.plan, self.x.take(tokens)
+        routing = Routing(self.ids.take(tokens), self.ids_dtype.itemsize == 8, plan.experts)
+        weights = (*self.weights.take(tokens), FLOATS.index(self.weights_dtype))
+        routed = self._rows("routed", len(tokens) * plan.top_k, FLOAT32)
+        if plan.top_k:
+            inputs = self._weighted(x, weights) if plan.weight_input else x
+            self._mlp(plan.routed, self.products[0], inputs, routed, self._routed_by(routing))
+        shared = _ABSENT
+        if plan.shared is not None:
+            shared = self._rows("shared", len(tokens), FLOAT32)
+            self._mlp(plan.shared, self.products[1], x, shared, self._multiply_shared)
+
+        output_weights = (*_ABSENT, 0) if plan.weight_input else weights
+        logits = (*self.logits.take(tokens), FLOATS.index(self.logits_dtype))
+        result = (*self.out.take(tokens), FLOATS.index(plan.dtype), 0, 0)
+        arguments = (*routing.ids_argument(), *output_weights, *routed, *shared, *logits, *result)
+        blocks = (ceil_div(plan.hidden, 4 * _THREADS), len(tokens))
+        self.call.launch(ADD_RESULTS, blocks, (_THREADS, 1), arguments, early=True)
+
+    def _mlp(
+        self,
+        bank: BankPlan,
+        products: dict[str, Operands],
+        x: Matrix,
+        out: Matrix,
+        multiply: Callable[[str, Operands], None],
+    ) -> None:
+        *first, _ = products
+        address, sides = self.scratch["between"], []
+        for name in first:
+            side = _dense(address, out.rows, products[name].plan.columns, self.x_dtype)
+            multiply(name, replace(products[name], x=x, out=side))
+            sides.append(side)
+            address += side.rows * side.pitch
+        inner = _dense(address, out.rows, products["down"].plan.width, self.x_dtype)
+
+        def view(rows: Matrix, first: int = 0, step: int = 1) -> DeviceArray:
+            size, shape = self.x_dtype.itemsize, (inner.rows, inner.width)
+            start = rows.address + first * size
+            return DeviceArray(start, shape, self.x_dtype, (rows.pitch, step * size))
+
+        if bank.bank.gate_up is None:
+            gate, up = view(sides[0]), view(sides[1]) if len(sides) == 2 else None
+        elif bank.bank.interleaved:
+            gate, up = view(sides[0], 0, step=2), view(sides[0], 1, step=2)
+        else:
+            gate, up = view(sides[0]), view(sides[0], inner.width)
+        glu(gate, up, bank.glu.glu, out=view(inner), stream=self.call.stream)
+        multiply("down", replace(products["down"], x=inner, out=out))
+
+    def _routed_by(self, routing: Routing) -> Callable[[str, Operands], None]:
+        """A way to multiply that keeps the last product's tiles wherever they will do."""
+        tile_size, arranged = 0, None
+        if self.schedule.grouped:
+            routing = routing._replace(
+                expert_of_tile=self.scratch["expert_of_tile"],
+                pair_of_slot=self.scratch["pair_of_slot"],
+            )
+
+        def multiply(name: str, operands: Operands) -> None:
+            nonlocal tile_size, arranged
+            rung, operands = self.schedule.rungs[name], replace(operands, routing=routing)
+            tiles, scratch = self.schedule.tiles(rung, operands.out.rows), self.scratch["arranged"]
+            is_new_tiling, tile_size = rung.tokens != tile_size, rung.tokens
+            if is_new_tiling and self.schedule.grouped:
+                arguments = (*routing.argument(), tiles, tile_size)
+                self.call.launch(GROUP_PAIRS, (1, 1), (MAX_EXPERTS, 1), arguments)
+            wanted = (rung.arranging_kernel(operands.plan, operands.format, True), operands.x)
+            if wanted != arranged:
+                rung.arrange(self.call, operands, tiles, scratch, early=not is_new_tiling)
+                arranged = wanted
+            rung.multiply(self.call, operands, tiles, scratch)
+
+        return multiply
+
+    def _multiply_shared(self, name: str, operands: Operands) -> None:
+        self.schedule.shared_rungs[name].run(self.call, operands, self.scratch["arranged"])
+
+    def _weighted(self, x: Matrix, weights: tuple[int, ...]) -> Matrix:
+        weighted = self._rows("weighted", x.rows * self.plan.top_k, self.x_dtype)
+        blocks = (ceil_div(x.width, _THREADS), x.rows)
+        kernel = weighing_kernel(self.x_dtype)
+        self.call.launch(kernel, blocks, (_THREADS, 1), (*x, *weights, *weighted))
+        return weighted
+
+    def _rows(self, part: str, rows: int, dtype: DType) -> Matrix:
+        return _dense(self.scratch[part], rows, self.plan.hidden, dtype)
+
+    def _read(self, array: Any, what: str) -> tuple[Matrix, DType]:
+        if array is None:
+            return _ABSENT, FLOAT32
+        seen = self.call.read(array, what)
+        return seen.matrix(what), seen.dtype
+
+    def _products(self, bank: BankPlan) -> dict[str, Operands]:
+        """Each weight's operands, still without x and out."""
+        products = {}
+        for name, plan in bank.products.items():
+            w = plan.parts[0].tensor
+            weights = (packed_rows(self.call, w), is_settled(w))
+            bias = read_bias(self.call, bank.bank.projection(name)[1], f"{name}_bias")
+            products[name] = Operands(plan, format_of(plan), _ABSENT, *weights, _ABSENT, *bias)
+        return products
+
+
+def _dense(address: int, rows: int, width: int, dtype: DType) -> Matrix:
+    return Matrix(address, rows, width, pitch(width, dtype.itemsize))
+
+
+def _arrays(bank: BankPlan) -> list[Any]:
+    tensors = [plan.parts[0].tensor for plan in bank.products.values()]
+    biases = [bank.bank.projection(name)[1] for name in bank.products]
+    return [*(data for tensor in tensors for data in tensor.parts.values()), *biases]
