@@ -9,12 +9,13 @@ from qref.conformance import Verdict, select_cases
 from qref.conformance.conventions import ROUTERS
 from qref.numerics.tensor_cores import TENSOR_CORES
 
-# Attention's kernels are slow to compile, and each of its variants has kernels of its own.
+# These are slow to compile, and each of their variants has kernels of its own.
+BY_VARIANT = ("attention", "experts")
 GROUPS = sorted(
     {
-        f"{case.group}/{case.variant}" if case.operation.name == "attention" else case.group
+        f"{case.group}/{case.variant}" if case.operation.name in BY_VARIANT else case.group
         for case in select_cases()
-        if not is_hole(case.subject)
+        if not is_hole(case.subject) and case.operation.name != "quantize"  # no backend has it
     }
 )
 WITH_CAPACITY = [f"route/{name}" for name, use in ROUTERS.items() if use.router.capacity]
@@ -37,5 +38,6 @@ def test_on_the_device_with_guard_bands(backend, group):
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_from_the_host_as_turing_with_small_grids(backend, group):
-    with qref.launch.restrict("sm_75", grid_limit=7):
+    # The expert layer takes a dozen launches for each chunk, and has cases of 72,000 pairs.
+    with qref.launch.restrict("sm_75", grid_limit=61 if group.startswith("experts") else 7):
         assert_exact(qref.check(backend, group, strict=True), backend)

@@ -1,4 +1,4 @@
-"""Routers and expert layers as PyTorch code has them: its own ties, orders of sums and functions."""
+"""Routers and expert layers as PyTorch has them, with its own ties, sums and functions."""
 
 import numpy as np
 import torch

@@ -82,9 +82,9 @@ _SCALE_CHANGES: tuple[_Change, ...] = (
 )
 _ROUTER_CHANGES: tuple[_Change, ...] = (
     *((f"the {name} score", "score", name) for name in SCORES),
+    ("weights that are divided by their sum", "normalize", True),
     ("choosing by logit, and then scoring the chosen", "choose_first", True),
     ("scoring every expert, and then choosing", "choose_first", False),
-    ("weights that are divided by their sum", "normalize", True),
     ("weights without the routed scale", "scale", 1.0),
     ("logits without their scale", "logit_scale", 1.0),
     ("logits without a softcap", "softcap", None),

@@ -76,7 +76,7 @@ def _call(recipe: _Recipe, format: RowFormat, arithmetic: str, generator: Genera
 
 def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
     widths = {"hidden": 160, "inner": 96} if format.block_size <= 32 else {}
-    few, many = Sizes(_FEW, **widths), Sizes(_MANY, **widths)
+    few, many = Sizes(_FEW, experts=5, **widths), Sizes(_MANY, **widths)
     usual = many if arithmetic in TENSOR_CORES else few
     for sizes in (few, many) if format.name in _IN_FULL else (usual,):
         purpose = "Random weights and routing."
@@ -93,7 +93,7 @@ def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
         # Each kind of bank meets the kernel for few tokens and that for many.
         yield from _banks(few if arithmetic == "ieee" else many, arithmetic)
         yield from _dtypes(usual, arithmetic)
-        for sizes in (few, many._replace(tokens=33)):
+        for sizes in (few._replace(tokens=1), many._replace(tokens=33)):
             wide = sizes._replace(experts=2, hidden=1280, sparse=False)
             long = sizes._replace(experts=2, inner=1280, sparse=False)
             purpose = "The first products have several segments."
