@@ -143,7 +143,7 @@ def unused_slots_nan(call: Call, generator: Generator) -> Call:
 def unused_pages_gone(call: Call, generator: Generator) -> Call:
     """Entries of the page table that no query sees are -1, or far past the cache."""
     table = call.options["page_table"]
-    is_gone = (slot_positions(call) < 0).all(axis=1)[table]
+    is_gone = (slot_positions(call)[table] < 0).all(axis=2)
     table[is_gone] = np.resize([-1, 2**31 - 1], is_gone.sum())
     return unused_slots_nan(call, generator)
 

@@ -40,7 +40,7 @@ def heads_of(call: Call) -> Iterator[Head]:
     """Those that have a query and a key."""
     plan, (starts, lengths, table) = plan_of(call), layout_of(call)
     for sequence, kv_head in np.ndindex(plan.sequences, plan.kv_heads):
-        first, end, length = starts[sequence], starts[sequence + 1], lengths[sequence]
+        first, end, length = map(int, (starts[sequence], starts[sequence + 1], lengths[sequence]))
         if first == end or not length:
             continue
         token, member = np.divmod(np.arange(first * plan.group, end * plan.group), plan.group)
@@ -76,7 +76,7 @@ def attention_bound(
         scores = _scores(q[head.rows], head.keys, attention or Attention(), plan)
         weights = _weights(scores, head.visible, sinks[head.rows[1], None])
         # An additive mask cannot hide a score of NaN or +infinity from the other queries.
-        is_spoiled = (~head.visible & ~(scores.value < np.inf)).any(axis=1, keepdims=True)
+        is_spoiled = np.any(~head.visible & ~(scores.value < np.inf), axis=1, keepdims=True)
         is_spoiled &= np.isfinite(weights.value).all(axis=1, keepdims=True)
         value[head.rows], radius[head.rows] = _average(weights, head, is_spoiled, plan)
     return Bound(value, radius)

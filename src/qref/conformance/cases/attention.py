@@ -145,6 +145,8 @@ def _uniform(layer: Layer) -> Iterator[_Recipe]:
     yield _Recipe("no-mask", "Every query sees every key.", unmasked, [(130, 77)] * 2)
     purpose = "Each query picks out one value, across the end of a segment."
     yield _Recipe("needles", purpose, layer, [(130, SEGMENT + 60)], inputs.needles)
+    change = partial(inputs.scaled_values, exponent=-16)
+    yield _Recipe("tiny-values", "Subnormal values and results.", layer, [(131, 131)], change)
     yield _Recipe("many-tokens", "More than 65,535 tokens.", unmasked, [(MANY, 3)], large=True)
 
 
@@ -207,12 +209,9 @@ def _values(layer: Layer) -> Iterator[_Recipe]:
         yield _Recipe(
             name, "q·k is past float16's range.", _masked(layer, window=9), [(44, 70)], change
         )
-    for name, exponent, purpose in (
-        ("large-values", 14, "Values near float16's limit, whose sums are past it."),
-        ("tiny-values", -16, "Subnormal values."),
-    ):
-        change = partial(inputs.scaled_values, exponent=exponent)
-        yield _Recipe(name, purpose, layer, [(44, 70)], change)
+    purpose = "Values near float16's limit, whose sums are past it."
+    change = partial(inputs.scaled_values, exponent=14)
+    yield _Recipe("large-values", purpose, layer, [(44, 70)], change)
     for name in ("q", "k", "v"):
         purpose = f"Infinities and NaN in {name}, which reach only the queries that meet them."
         change = partial(inputs.non_finite, name=name)
