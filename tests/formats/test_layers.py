@@ -10,6 +10,7 @@ import qref
 from qref.conformance import Verdict, layer_inputs, manifest, select_cases
 from qref.conformance.catalogue import all_mistakes
 from qref.conformance.generator import Generator
+from qref.conformance.trial import Trial
 from qref.formats import find_format, layer_formats, pack, stack, unpack
 from qref.formats.tensor import select
 from qref.numerics import dot
@@ -98,3 +99,14 @@ def test_a_mistake_fails_in_each_subject_and_is_named(mistake):
         report = qref.check(mistake.kernels[operation], f"{operation}/{subject}", large=False)
         failures = [result for result in report.results if result.verdict == Verdict.FAIL]
         assert failures and report.findings[0].lead.mistake is mistake, str(report)
+
+
+@pytest.mark.parametrize("format", [f for f in FORMATS if not f.rotates], ids=str)
+def test_the_reference_is_within_the_bounds_and_a_wrong_expert_is_not(format):
+    for case in select_cases(f"matmul/{format}/*/few-rows", f"experts/{format}/ieee"):
+        trial = Trial.of(case)
+        (expected,), (bound,) = trial.expected, trial.bounds
+        assert (np.abs(expected - bound.value) <= bound.radius).all(), case.id
+        if case.operation.name == "experts":
+            other = trial.call.having(ids=(trial.call.inputs["ids"] + 1) % 3)
+            assert not trial.accepts(other.outputs_of(qref.experts))

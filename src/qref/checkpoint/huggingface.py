@@ -72,7 +72,7 @@ def _tables(folder: Path) -> dict[str, Mapping[str, Any]]:
 
 
 def _chosen_producers(tables: Mapping[str, Mapping[str, Any]]) -> list[Producer]:
-    method = Settings(tables).get(str, "quant_method", default="").lower()
+    method = Settings(tables).word("quant_method", default="")
     chosen = [
         producer
         for producer in all_producers()
@@ -97,7 +97,10 @@ def _layers(
         marked += [name.removesuffix(".weight") for name in packed if name.endswith(".weight")]
     for layer in dict.fromkeys(marked):
         endings = (*producer.marks, *producer.parts)
-        yield layer, {ending[1:]: layer + ending for ending in endings if layer + ending in arrays}
+        members = {ending[1:]: layer + ending for ending in endings if layer + ending in arrays}
+        # Without settings, one array whose name happens to end so is no evidence.
+        if has_settings or len(members) > 1 or not producer.needs_settings:
+            yield layer, members
 
 
 def _plain(stored: StoredArray) -> QTensor:

@@ -36,6 +36,14 @@ class Settings:
                 raise QrefError(f"{found[0][0]} is {found[0][1]!r}, but {where} is {value!r}")
         return found[0][1]
 
+    def word(self, *spellings: str, default: Any = MISSING) -> str:
+        """A string in lower case. Files differ in the case that they write it in."""
+        lowered = {
+            place: {k: v.lower() if isinstance(v, str) else v for k, v in table.items()}
+            for place, table in self.tables.items()
+        }
+        return str(Settings(lowered).get(str, *spellings, default=default))
+
 
 @dataclass(frozen=True)
 class StoredLayer:

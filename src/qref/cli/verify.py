@@ -16,7 +16,9 @@ from qref.conformance.wording import counted
 
 
 def verify(
-    model: Annotated[Path, typer.Argument(help="A GGUF file, any of its shards, or their folder.")],
+    model: Annotated[
+        Path, typer.Argument(help="A model's file, any of its shards, or its folder.")
+    ],
     backend: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="May be repeated. Default: all that can run here."),

@@ -11,6 +11,7 @@ from qref.formats.registry import (
     layer_formats,
     row_formats,
 )
+from qref.formats.repacking import repack
 from qref.formats.tensor import QTensor
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "find_row_format",
     "layer_formats",
     "pack",
+    "repack",
     "row_formats",
     "stack",
     "unpack",

@@ -38,6 +38,12 @@ class GroupedFormat(LayerFormat):
     def group_of(self, position: Array) -> Array:
         return position // self.group_size if self.group_size else np.zeros_like(position)
 
+    def scales_by_group(self, outputs: int, groups: int) -> Part:
+        return Part(
+            "scales", DTYPE_NAMES[self.scale_type], (groups, outputs), "by group and output",
+            holds="scales", is_scale=True, extent=(outputs, groups), place=transposed,
+        )  # fmt: skip
+
     def zero(self, w: Layer, n: Array, group: Array) -> Array | int:
         return w.read("zeros", n, group)
 
@@ -73,10 +79,7 @@ class Gptq(GroupedFormat):
             "qzeros", "int32", (groups, outputs * bits // 32), "a stream of zeros for each group",
             holds="zeros", bits=bits, extent=(outputs, groups), place=transposed,
         )  # fmt: skip
-        scales = Part(
-            "scales", DTYPE_NAMES[self.scale_type], (groups, outputs), "by group and output",
-            holds="scales", is_scale=True, extent=(outputs, groups), place=transposed,
-        )  # fmt: skip
+        scales = self.scales_by_group(outputs, groups)
         group_ids = Part(
             "g_idx", "int32", (inputs,), "the group of each input",
             holds="groups", example=lambda random: self.group_of(random.permutations(inputs)),

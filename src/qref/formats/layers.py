@@ -37,6 +37,11 @@ class Layer:
     def read(self, holds: str, *index: Any) -> Array:
         """The numbers at `index`, as in `w.read("scales", n, group)`."""
         part = self.declared[holds]
+        if [np.ndim(axis) for axis in index] == [2, 2] and index[0].shape[1] == len(index[1]) == 1:
+            # Many inputs share a group, and it is faster to read each group's number once.
+            distinct, spread = np.unique(index[1][0], return_inverse=True)
+            if len(distinct) < len(spread):
+                return part.read(self.parts[part.name], (index[0], distinct[None])).take(spread, 1)
         return part.read(self.parts[part.name], index)
 
     def read_bits(self, holds: str, start: Index, width: Any) -> Array:

@@ -103,8 +103,8 @@ class Part:
     def read_bits(self, stored: Array, start: Index, width: Any) -> Array:
         """int32: `width` bits, at most a word's, from bit `start[axis]` of a stream upwards."""
         words = bits_of(stored).reshape(-1)
-        word, shift = np.divmod(start[self.axis], self.word_bits)
-        at, shift = self._flat(self.along_axis(start, word)), shift.astype(np.uint32)
+        word, shift = start[self.axis] // self.word_bits, start[self.axis] & self.word_bits - 1
+        at, shift = self._flat(self.along_axis(start, word)), np.asarray(shift, np.uint32)
         found = words.take(at) >> shift
         if np.any(shift + width > self.word_bits):  # the rest is at the bottom of the next word
             following = words.take(at + math.prod(self.shape[self.axis :][1:]), mode="clip")

@@ -9,17 +9,15 @@ from qref.checkpoint.producer import Producer, Settings, StoredLayer
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.gptq import Gptq
+from qref.formats.marlin import Marlin
 
 
 def read_gptq(layer: StoredLayer) -> QTensor:
     own = Settings({"dynamic": _override(layer)})
-    bits, group_size, act_order = (
-        own.get(kind, key, default=layer.settings.get(kind, key, **default))
-        for kind, key, default in (
-            (int, "bits", {}),
-            (int, "group_size", {"default": -1}),
-            (bool, "desc_act", {"default": False}),
-        )
+    bits = own.get(int, "bits", default=layer.settings.get(int, "bits"))
+    group_size = own.get(int, "group_size", default=layer.settings.get(int, "group_size"))
+    act_order = own.get(
+        bool, "desc_act", default=layer.settings.get(bool, "desc_act", default=False)
     )
     format = Gptq(
         bits=bits,
@@ -36,8 +34,23 @@ def read_gptq(layer: StoredLayer) -> QTensor:
     return layer.tensor(format, outputs, inputs)
 
 
+def read_marlin(layer: StoredLayer) -> QTensor:
+    """A model that was saved already repacked."""
+    bits, group_size = (
+        layer.settings.get(int, "bits", default=4),
+        layer.settings.get(int, "group_size"),
+    )
+    format = Marlin(
+        bits=bits,
+        group_size=None if group_size == -1 else group_size,
+        scale_type=layer.float_type("s"),
+    )
+    rows, words = layer.matrix_shape("B")
+    return layer.tensor(format, 2 * words // bits, 16 * rows)
+
+
 def _version(settings: Settings) -> str:
-    stored = settings.get(str, "checkpoint_format", "format", default="gptq").lower()
+    stored = settings.word("checkpoint_format", "format", default="gptq")
     if stored == "gptq_v2":
         return "v2"
     if stored != "gptq":
@@ -65,4 +78,12 @@ GPTQ = Producer(
     marks=(".qweight", ".qzeros", ".g_idx"),
     parts=(".scales",),
     read=read_gptq,
+)
+
+MARLIN = Producer(
+    methods=("gptq", "marlin"),
+    places=("quantize_config.json",),
+    marks=(".B",),
+    parts=(".s", ".workspace"),
+    read=read_marlin,
 )

@@ -1,8 +1,9 @@
-"""Cases for `dequantize`, `gather` and `matmul`, for each listed `LayerFormat`.
+"""Cases for `dequantize`, `gather`, `matmul` and `experts`, for each listed `LayerFormat`.
 
 They follow from the declared parts. A shape is raised to the least that the format can hold.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,12 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qref.config import Glu
 from qref.conformance import layer_inputs as inputs
 from qref.conformance import numbers
+from qref.conformance.bounds.experts import experts_bounds
 from qref.conformance.bounds.matmul import matmul_bounds
 from qref.conformance.calling import call_kernel
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.cases import matmul as matmul_cases
+from qref.conformance.cases.experts import EXPERTS
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import Filler, layer_tensor
 from qref.conformance.layer_provenance import explain_layer_element, explain_layer_misreading
@@ -23,6 +27,7 @@ from qref.conformance.matmul_inputs import exact_columns, small_integers
 from qref.conformance.misreadings import layer_alternatives
 from qref.conformance.recipes import MANY
 from qref.formats import LayerFormat, QTensor, layer_formats
+from qref.formats.bank import ExpertBank
 from qref.formats.parts import Part
 from qref.numerics import FLOAT16, FLOAT32, TENSOR_CORES, Array
 from qref.numerics.dtypes import DType
@@ -71,8 +76,9 @@ def cases() -> Iterator[Case]:
                         make = partial(_decoding_call, format, recipe, dtype)
                         names = (format.name, dtype.name, recipe.name, recipe.purpose)
                         yield Case(operation, *names, make, recipe.large, recipe.isolates)
-        if not format.rotates:  # a rotation rounds too, so it brings its own cases and bound
-            yield from _matmul_cases(format)
+        yield from _matmul_cases(format)
+        if not format.rotates:
+            yield from _experts_cases(format)
 
 
 def _decoding_call(format: LayerFormat, recipe: _Recipe, dtype: DType, random: Generator) -> Call:
@@ -141,8 +147,12 @@ _GATHERS = [
 ]
 
 
+def _arithmetics(format: LayerFormat) -> list[str]:
+    return ["ieee", "int8", "sm90"] if format.int8_group else ["ieee", "sm90"]
+
+
 def _matmul_cases(format: LayerFormat) -> Iterator[Case]:
-    for arithmetic in ("ieee", *["int8"] * bool(format.int8_group), "sm90"):
+    for arithmetic in _arithmetics(format):
         several = 1280 if arithmetic in TENSOR_CORES else 768
         recipes: list[tuple[str, str, Callable[..., dict[str, Any]]]] = [
             ("one-hot", "Each row of x picks out one column of w.", _one_hot),
@@ -155,7 +165,8 @@ def _matmul_cases(format: LayerFormat) -> Iterator[Case]:
             purpose = "Small integers and power-of-two scales: any order gives one answer."
             recipes.insert(0, ("order-proof", purpose, _order_proof))
         for name, purpose, make in recipes:
-            bounds = None if make in (_one_hot, _order_proof) else matmul_bounds
+            is_exact = make in (_one_hot, _order_proof) and not format.rotates
+            bounds = None if is_exact else matmul_bounds
             call = partial(_matmul_call, make, format, arithmetic)
             yield Case(MATMUL, format.name, arithmetic, name, purpose, call, bounds=bounds)
 
@@ -195,3 +206,27 @@ def _one_hot(format: LayerFormat, generator: Generator) -> dict[str, Any]:
     columns = exact_columns(w) if format.int8_group else np.ones(w.width)
     x = np.diag((127 if format.int8_group else 1) * columns).astype(FLOAT16)
     return {"x": x, "w": w}
+
+
+def _experts_cases(format: LayerFormat) -> Iterator[Case]:
+    purpose = "A stacked bank. One channel in 32 of x is not 0, which tightens the bound."
+    for arithmetic in _arithmetics(format):
+        call = partial(_experts_call, format, arithmetic)
+        yield Case(EXPERTS, format.name, arithmetic, "sparse", purpose, call, bounds=experts_bounds)
+
+
+def _experts_call(format: LayerFormat, arithmetic: str, generator: Generator) -> Call:
+    size, tokens = math.lcm(256, *format.multiples), 19 if arithmetic in TENSOR_CORES else 2
+    gate, up, down = (layer_tensor(format, generator, (3, size, size)) for _ in range(3))
+    # Tokens as small as the weights are large keep what lies between within float16's range.
+    _, exponent = np.frexp(np.abs(dequantize(gate)).max())
+    x = np.ldexp(numbers.ordinary(generator, FLOAT32, tokens, size), -exponent)
+    in_use = np.arange(size) % 32 == generator.integers(0, 32, tokens, 1)
+    arguments = {
+        "x": np.where(in_use, x, 0).astype(FLOAT16),
+        "ids": generator.permutations(3, tokens)[:2].T.astype(np.int32, order="C"),
+        "weights": np.abs(numbers.ordinary(generator, FLOAT32, tokens, 2)),
+        "bank": ExpertBank(gate=gate, up=up, down=down),
+        "glu": Glu(),
+    }
+    return Call(arguments, {"arithmetic": arithmetic, "dtype": FLOAT32})
