@@ -5,18 +5,27 @@ This module is a `qref.backend.Backend`: each operation returns the reference's 
 
 from qref_cuda.formats import prepare
 from qref_cuda.ops.activation import glu, scale, softcap
+from qref_cuda.ops.attention import attention, attention_workspace
+from qref_cuda.ops.attention.ladder import attention_ladder
 from qref_cuda.ops.dequantize import dequantize, gather
+from qref_cuda.ops.experts import experts, experts_workspace
 from qref_cuda.ops.matmul import matmul, matmul_workspace, native_arithmetic
 from qref_cuda.ops.norm import add_norm, norm
 from qref_cuda.ops.rope import rope
+from qref_cuda.ops.routing import route
 from qref_cuda.runtime.arrays import DeviceArray
 from qref_cuda.runtime.call import device
 
 __all__ = [
     "DeviceArray",
     "add_norm",
+    "attention",
+    "attention_ladder",
+    "attention_workspace",
     "dequantize",
     "device",
+    "experts",
+    "experts_workspace",
     "gather",
     "glu",
     "matmul",
@@ -25,6 +34,7 @@ __all__ = [
     "norm",
     "prepare",
     "rope",
+    "route",
     "scale",
     "softcap",
 ]
