@@ -34,7 +34,7 @@ class Settings:
                 raise QrefError(f"{where} must be {kind.__name__}, not {type(value).__name__}")
             if value != found[0][1]:
                 raise QrefError(f"{found[0][0]} is {found[0][1]!r}, but {where} is {value!r}")
-        return found[0][1]
+        return found[-1][1]  # config.json sorts the keys of a table, and a side file does not
 
     def word(self, *spellings: str, default: Any = MISSING) -> str:
         """A string in lower case. Files differ in the case that they write it in."""

@@ -18,7 +18,7 @@ def evens_first(position: Array, run: int = 8) -> Array:
 
     One mask then takes two neighbours out of a word together, as the halves of a float16 pair.
     """
-    return position // run * run + position % 2 * (run // 2) + position % run // 2
+    return np.asarray(position // run * run + position % 2 * (run // 2) + position % run // 2)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

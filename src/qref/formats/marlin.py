@@ -21,12 +21,12 @@ _ORDER = "g_idx_sort_indices"
 
 def _grouped_place(n: Array) -> Array:
     """Each 64 outputs as a transposed square, so that a thread's 8 are neighbours."""
-    return n // 64 * 64 + n % 8 * 8 + n % 64 // 8
+    return np.asarray(n // 64 * 64 + n % 8 * 8 + n % 64 // 8)
 
 
 def _single_place(n: Array) -> Array:
     """With one group the scale is applied to the result, where a thread holds pairs of outputs."""
-    return n // 32 * 32 + n % 8 // 2 * 8 + n % 32 // 8 * 2 + n % 2
+    return np.asarray(n // 32 * 32 + n % 8 // 2 * 8 + n % 32 // 8 * 2 + n % 2)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
