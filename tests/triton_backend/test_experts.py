@@ -36,7 +36,7 @@ def small_tiles(monkeypatch):
 
     monkeypatch.setattr(ladders, "ladder", ladder)
     monkeypatch.setattr(dequantize, "_ROWS", 128)
-    monkeypatch.setattr(dequantize, "COLUMNS", tl.constexpr(64))
+    monkeypatch.setattr(dequantize, "COLUMNS", tl.constexpr(256))  # whole blocks
 
 
 def packed(format, *shape, seed=0):

@@ -9,17 +9,17 @@ from qref_triton.runtime.launch import device
 
 # `most_rows` counts the pairs of an average expert. Grouping decodes the whole bank, used or not.
 _IEEE = (
-    Rung("pairs", 1, 128, 32, warps=4, most_rows=8),
-    Rung("grouped", 64, 64, 16, warps=4, stages=2),
+    Rung("pairs", 1, 128, 32, warps=4, most_rows=12),
+    Rung("grouped", 64, 128, 16, warps=4, stages=2),
 )
 
 _INT8 = (
-    Rung("pairs", 1, 16, 1024, warps=4, most_rows=8),
+    Rung("pairs", 1, 16, 1024, warps=4, most_rows=20),
     Rung("grouped", 64, 64, 32, warps=4, stages=3),
 )
 
 _TENSOR_CORE = (
-    Rung("pairs", 16, 64, 128, warps=4, registers=72, most_rows=2),
+    Rung("pairs", 16, 64, 128, warps=4, registers=72, most_rows=5),
     Rung("grouped", 64, 128, 64, warps=4, stages=3),
 )
 

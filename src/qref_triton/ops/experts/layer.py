@@ -50,7 +50,8 @@ class Tokens(NamedTuple):
         )
 
     def take(self, rows: slice) -> "Tokens":
-        return self._make(None if array is None else array[rows] for array in self)
+        logits = None if self.shared_logits is None else self.shared_logits[rows]
+        return Tokens(self.x[rows], self.ids[rows], self.weights[rows], logits, self.out[rows])
 
 
 class Mlp:
