@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qref.arguments.routing import RoutePlan, check_indices, plan_route
+from qref.arguments.routing import RoutePlan, check_lookup, plan_route
 from qref.config import Router
 from qref.numerics import FLOAT32, Array, cast, exp, log, maximum, pairwise_sum, sigmoid
 from qref.numerics.polynomial import clamp, single
@@ -137,10 +137,8 @@ def _sparsemixer(logits: Array, ids: Array, band: float) -> Array:
 
 def _look_up(table: Array, token_ids: Array, router: Router) -> Array:
     """[vocabulary, top_k], [...] -> [tokens, top_k]."""
-    check_indices("token_ids", token_ids, len(table), "rows of the table")
-    listed: Array = table[token_ids.reshape(-1)]
-    check_indices("table", listed, router.experts, "experts")
-    return listed
+    check_lookup(token_ids, table, router.experts)
+    return np.asarray(table[token_ids.reshape(-1)])
 
 
 def places_in_queue(ids: Array) -> Array:
