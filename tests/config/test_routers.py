@@ -1,9 +1,10 @@
-"""`Router.from_config` and `route` against every text decoder's router in transformers."""
+"""`Router.from_config` and `route` against every router class in transformers."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import transformers
 from helpers import activations
 from oracles import routers
 from oracles.decoders import text_decoders
@@ -46,10 +47,46 @@ MOVED = {
 KEPT = {"deepseek_v2": {"norm_topk_prob": False}, "phimoe": {TOP_K: 2}}
 
 
-def compare(family, values, layer=0, **wrong):
+# The routers of models that are no text decoders, whose configs `from_config` does not read.
+TOP_3 = {"num_experts_per_tok": 3}
+SOFTMAX, QUEUES = Router(experts=24, top_k=3), {"d_model": 32, "num_experts": 8}
+OTHERS = {
+    "Dots3NoteVisionTopKRouter": (
+        ("Dots3NoteVisionConfig", TOP_3 | {"router_scaling_factor": 1.7}),
+        Router(experts=64, top_k=3, score="sigmoid", normalize=True, eps=1e-20, scale=1.7),
+    ),
+    "OpenAIPrivacyFilterTopKRouter": (
+        ("OpenAIPrivacyFilterConfig", TOP_3 | {"num_local_experts": 24}),
+        replace(SOFTMAX, choose_first=True, scale=1 / 3),
+    ),
+    "Qwen3OmniMoeTalkerTextTopKRouter": (
+        ("Qwen3OmniMoeTalkerTextConfig", TOP_3 | {"num_experts": 24, "norm_topk_prob": False}),
+        SOFTMAX,
+    ),
+    "Qwen3OmniMoeTextTopKRouter": (
+        ("Qwen3OmniMoeTextConfig", TOP_3 | {"num_experts": 24}),
+        replace(SOFTMAX, normalize=True),
+    ),
+    "SwitchTransformersTop1Router": (
+        ("SwitchTransformersConfig", QUEUES | {"expert_capacity": 4}),
+        Router(experts=8, top_k=1, capacity=4),
+    ),
+    "NllbMoeTop2Router": (
+        ("NllbMoeConfig", QUEUES | {"moe_eval_capacity_token_fraction": 8 / len(LOGITS)}),
+        Router(experts=8, top_k=2, capacity=8, normalize=True, floor=2**-23),
+    ),
+}
+
+
+def compare(family, values, **wrong):
     config = routers.config_with(family, values)
-    logits, theirs, arrays = routers.run(family, config, LOGITS, layer)
-    router = replace(Router.from_config(config, layer=layer), **wrong)
+    for name in routers.router_names()[family]:
+        layer = 3 if name == "DeepseekV4TopKRouter" else 0  # the layers before it are hashed
+        router = replace(Router.from_config(config, layer=layer), **wrong)
+        assert_agrees(router, *routers.run(name, config, LOGITS, layer))
+
+
+def assert_agrees(router, logits, theirs, arrays):
     ids, weights = qref.route(logits, router, **arrays)
     ours = np.zeros_like(theirs)
     np.put_along_axis(ours, ids, weights, axis=-1)
@@ -68,6 +105,26 @@ def test_the_router_agrees_by_default_and_with_every_setting_moved(family):
         assert "is missing" in str(error)
     else:
         assert bare == Router.from_config(text_decoders()[family](), layer=0)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_a_router_outside_the_text_decoders_agrees(name):
+    (kind, settings), router = OTHERS[name]
+    outcome = routers.run(name, getattr(transformers, kind)(**settings), LOGITS)
+    assert_agrees(router, *outcome)
+    if router.capacity:
+        with pytest.raises(AssertionError):
+            assert_agrees(replace(router, capacity=router.capacity + 1), *outcome)
+
+
+def test_every_router_class_is_compared_or_refused():
+    names = routers.router_names()
+    compared = {name for family in FAMILIES for name in names[family]} | OTHERS.keys()
+    refused = {name for family in REFUSED for name in names[family]}
+    assert routers.router_classes().keys() == compared | refused
+    assert (len(compared), len(refused)) == (80, 3)  # as docs/configs.md says
+    # DBRX chooses in its block, and is compared through that.
+    assert routers.classes_that_choose() - routers.router_classes().keys() == {"DbrxFFN"}
 
 
 def test_the_table_names_every_decoder_that_has_a_router():
@@ -92,7 +149,6 @@ def test_the_sweep_notices_a_wrong_router(family, wrong):
 
 
 def test_layers_that_differ():
-    compare("deepseek_v4", USUAL, layer=3)
     older = {"model_type": "deepseek_v4", "num_hash_layers": 2}
     assert [Router.from_config(older, layer=n).hashed for n in (1, 2)] == [True, False]
     with pytest.raises(qref.QrefError, match="differs between layers: pass layer="):

@@ -1,13 +1,10 @@
-"""`route` on cases worked by hand, and against PyTorch where no config leads there."""
+"""`route` on cases worked by hand. `tests/config/test_routers.py` holds it to transformers."""
 
 import mpmath
 import numpy as np
 import pytest
 import torch
-import transformers
 from helpers import activations, assert_same_bytes
-from transformers.models.nllb_moe.modeling_nllb_moe import NllbMoeTop2Router
-from transformers.models.switch_transformers import modeling_switch_transformers as switch
 
 import qref
 from qref import Router
@@ -118,26 +115,12 @@ def test_a_table_is_read_as_integers_in_its_own_order():
     assert (ids.tolist(), weights.tolist()) == ([[257, 1023]], [[128.5, 511.5]])
 
 
-def spread(logits, router):
-    ids, weights = qref.route(logits.detach().numpy(), router)
-    assert 0.1 < (weights == 0).mean() < 0.9
-    dense = np.zeros(logits.shape, np.float32)
-    np.put_along_axis(dense, ids, weights, axis=-1)
-    return dense
-
-
-def test_capacity_is_that_of_switch_and_of_nllb():
-    torch.manual_seed(0)
-    x, sizes = torch.randn(64, 16), {"d_model": 16, "num_experts": 8, "expert_capacity": 6}
-    module = switch.SwitchTransformersTop1Router(transformers.SwitchTransformersConfig(**sizes))
-    kept, weights, logits = module.eval()(x)
-    ours = spread(logits, Router(experts=8, top_k=1, capacity=6))
-    np.testing.assert_allclose(ours, (kept * weights).detach(), rtol=2e-6)
-
-    config = transformers.NllbMoeConfig(**sizes, moe_eval_capacity_token_fraction=10 / 64)
-    _, weights, logits = NllbMoeTop2Router(config).eval()(x)
-    ours = spread(logits, Router(experts=8, top_k=2, capacity=10, normalize=True, floor=2**-23))
-    np.testing.assert_allclose(ours, weights.detach(), rtol=2e-6)
+def test_first_choices_queue_before_second_ones():
+    router = Router(experts=3, top_k=2, score="sigmoid", capacity=2)
+    logits, bias = floats([0, 0, -200], [0, 0, -200], [-200, 0, 0]), floats(0.2, 0.1, 0)
+    ids, weights = qref.route(logits, router, bias)
+    assert ids.tolist() == [[0, 1], [0, 1], [1, 2]]
+    assert weights.tolist() == [[0.5, 0.5], [0.5, 0], [0.5, 0.5]]
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from oracles.decoders import text_decoders
 
-_CLASS = re.compile(r"^class (\w+(?:Router|TopKGating|V1Gate|CDMoE))\(", re.MULTILINE)
-_NOT_THE_DECODERS = re.compile("Vision|Density|Talker|OmniMoeTextTopK")
+_CLASS = re.compile(r"\w+(Router|TopKGating|V1Gate|CDMoE)")
+_NOT_THE_DECODERS = re.compile("Vision|Talker|OmniMoeTextTopK")
 _WITHOUT_OWN_CODE = ("param2moe", "sarvam_mla", "sarvam_moe")
 # These multiply the experts' sum by the routed scale, and not each weight.
 _SCALING_BLOCKS = {
@@ -34,14 +34,34 @@ def _module_name(family):
 
 
 @functools.cache
+def _expert_classes():
+    """The module and source of every class in transformers' models that speaks of experts."""
+    root, found = Path(transformers.__file__).parents[1], {}
+    for path in sorted(root.glob("transformers/models/*/modeling_*.py")):
+        module = ".".join(path.relative_to(root).with_suffix("").parts)
+        for source in re.split(r"^(?=class |def )", path.read_text(), flags=re.MULTILINE):
+            if (name := re.match(r"class (\w+)", source)) and "expert" in source:
+                found[name[1]] = module, source
+    return found
+
+
+def router_classes():
+    """The module of every router class, by name."""
+    classes = _expert_classes().items()
+    return {name: module for name, (module, _) in classes if _CLASS.fullmatch(name)}
+
+
+def classes_that_choose():
+    """Whatever their names, those that take a top k and speak of experts."""
+    return {name for name, (_, source) in _expert_classes().items() if "topk(" in source}
+
+
+@functools.cache
 def router_names():
     """The names of the router classes of each text decoder that has any."""
-    found = {}
+    classes, found = router_classes().items(), {}
     for family in text_decoders():
-        path = (
-            Path(transformers.__file__).parents[1] / f"{_module_name(family).replace('.', '/')}.py"
-        )
-        names = _CLASS.findall(path.read_text()) if path.exists() else []
+        names = [name for name, module in classes if module == _module_name(family)]
         if names := [name for name in names if not _NOT_THE_DECODERS.search(name)]:
             found[family] = names
     return found
@@ -58,13 +78,14 @@ def config_with(family, values):
 
 
 @torch.no_grad()
-def run(family, config, logits, layer):
+def run(name, config, logits, layer=0):
     """The logits that the router saw, its weights as [tokens, experts], and the arrays it used."""
-    code = importlib.import_module(_module_name(family))
-    module = _build(code, family, config, layer).eval()
+    code, family = importlib.import_module(router_classes()[name]), config.model_type
+    module = _build(code, name, config, layer).eval()
+    assert type(module).__name__ == name
     torch.manual_seed(0)
     arrays = _fill(module)
-    (matrix,) = (p for name, p in module.named_parameters() if name.endswith("weight"))
+    (matrix,) = (p for key, p in module.named_parameters() if key.endswith("weight"))
     torch.nn.init.eye_(matrix)
     experts = len(matrix)
     logits = torch.tensor(logits[:, :experts])
@@ -73,10 +94,10 @@ def run(family, config, logits, layer):
     if "expert_scale" in arrays:  # Gemma 4 normalizes and scales its input first
         module.proj.register_forward_hook(lambda _module, _input, output: logits.copy_(output))
     inputs = [x[None] if family == "afmoe" else x]
-    for name in list(inspect.signature(module.forward).parameters)[1:]:
-        if name == "input_ids":
+    for parameter in list(inspect.signature(module.forward).parameters)[1:]:
+        if parameter == "input_ids":
             inputs.append(arrays.setdefault("token_ids", torch.randint(50, (len(x),))))
-        else:
+        elif parameter != "padding_mask":
             inputs.append(arrays.setdefault("bias", _bias(experts)))
 
     if family == "dbrx":
@@ -92,7 +113,7 @@ def run(family, config, logits, layer):
             dense *= _construct(
                 getattr(code, _SCALING_BLOCKS[family]), config
             ).routed_scaling_factor
-    return logits.numpy(), dense.numpy(), {name: a.detach().numpy() for name, a in arrays.items()}
+    return logits.numpy(), dense.numpy(), {key: a.detach().numpy() for key, a in arrays.items()}
 
 
 def _stable_topk(keys, k, **_):
@@ -104,20 +125,22 @@ def _construct(kind, config, layer=0):
     return kind(config, layer) if by_layer else kind(config)
 
 
-def _build(code, family, config, layer):
+def _build(code, name, config, layer):
+    family = config.model_type
     if family == "jetmoe":
         with torch.device("meta"):
             return code.JetMoeMoE(config).router.to_empty(device="cpu")
     if family == "deepseek_v4":
         with torch.device("meta"):
             return code.DeepseekV4SparseMoeBlock(config, layer).gate.to_empty(device="cpu")
+    if name == "Dots3NoteVisionTopKRouter":  # each layer has its own number of experts
+        config = config.per_layer_config[config.num_hidden_layers - 1]
     if family == "dbrx":
         with torch.device("meta"):
             block = code.DbrxFFN(config)
         block.router.top_k = block.top_k
         block.router.moe_normalize_expert_weights = block.moe_normalize_expert_weights
         return block.router.to_empty(device="cpu")
-    (name,) = router_names()[family]
     return _construct(getattr(code, name), config, layer)
 
 
@@ -143,6 +166,10 @@ def _fill(module):
 def _spread(family, outputs, zeros):
     if family == "llama4_text":
         return outputs[0]
+    if family == "switch_transformers":
+        return outputs[0] * outputs[1]
+    if family == "nllb-moe":
+        return outputs[1]
     if family == "jetmoe":
         _, tokens, weights, counts, _ = outputs
         return zeros.index_put((tokens, torch.repeat_interleave(torch.tensor(counts))), weights)
