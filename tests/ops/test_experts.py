@@ -190,6 +190,7 @@ def zeros(*shape):
     [
         ({"up": None}, "was given gate, down"),
         ({"interleaved": True}, "no meaning without gate_up"),
+        ({"interleaved": "no"}, "interleaved must be true or false"),
         ({"gate_up_bias": zeros(4, 64)}, "no meaning without gate_up"),
         ({"down": zeros(64)}, r"down must be \[experts, out, in\]"),
         ({"up": zeros(4, 64, 32)}, r"up has shape \[4, 64, 32\].* needs \[4, 32, 64\]"),

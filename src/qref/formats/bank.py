@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from qref.config.fields import flag
 from qref.errors import QrefError
 from qref.formats.tensor import QTensor, host_bytes
 from qref.numerics import Array
@@ -37,7 +38,7 @@ class ExpertBank:
                 "an ExpertBank takes down with gate and up, with gate_up or with up, "
                 f"and was given {', '.join(self.names) or 'no weight'}"
             )
-        if self.interleaved and self.gate_up is None:
+        if flag("ExpertBank.interleaved", self.interleaved) and self.gate_up is None:
             raise QrefError("ExpertBank.interleaved has no meaning without gate_up")
         down = _shape("down", self.down)
         if len(down) not in (2, 3):
@@ -58,7 +59,7 @@ class ExpertBank:
             for name in self.names
             for weight, bias in [self.projection(name)]
         ]
-        return f"<ExpertBank {', '.join(parts + ['interleaved'] * self.interleaved)}>"
+        return f"<ExpertBank {', '.join(parts + ['interleaved'] * bool(self.interleaved))}>"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -70,7 +71,7 @@ class ExpertBank:
         """A weight and its bias."""
         return getattr(self, name), getattr(self, f"{name}_bias")
 
-    def map(self, function: Callable[[Any], Any]) -> "ExpertBank":
+    def map(self, function: Callable[[Any], Any]) -> Self:
         """The bank with `function` applied to each weight and bias that it has."""
         names = (each for name in self.names for each in (name, f"{name}_bias"))
         present = {name: value for name in names if (value := getattr(self, name)) is not None}
