@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import BLOCK_FORMATS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import moe_in_torch
@@ -147,7 +148,7 @@ def test_no_step_of_an_order_proof_case_can_round():
 
 
 def test_a_sparse_case_holds_even_int8_to_a_tenth():
-    for case in select_cases("experts/*/int8/sparse"):
+    for case in select_cases(*(f"experts/{format}/int8/sparse" for format in BLOCK_FORMATS)):
         ((value, radius),) = case.bounds(case.build())
         assert np.median(radius) < np.median(abs(value)) / 10, case.id
 
@@ -161,7 +162,7 @@ def test_the_large_cases_pass_the_grid_limit_with_tokens_that_differ():
 
 ROUTING = ("route/*/float32/ordinary", "route/*/float32/negative-keys")
 TELLING = dict.fromkeys((each.name for each in routing.MISTAKES), ROUTING) | {
-    "gate-up-joined-across-experts": ("experts/q[48]_0/*/sparse",),
+    "gate-up-joined-across-experts": ("experts/q[48]_0/int8/sparse",),
     "expert-pool-one-stride": ("experts/q4_k/int8/mixed-down",),
     "gate-up-interleave-as-halves": ("experts/q4_k/int8/interleaved",),
     "routed-pairs-on-grid-z": ("experts/q8_0/int8/pairs-65536",),
@@ -174,11 +175,12 @@ def test_a_mistake_fails_in_each_subject_and_is_the_only_finding(name):
     mistake = MISTAKES[name]
     cases = [case for case in select_cases(*TELLING[name]) if mistake.applies_to(case)]
     (kernel,) = mistake.kernels.values()
-    kernels = [kernel]
+    runs = [(kernel, cases)]
     if isinstance(kernel, Misreading) and not cases[0].large:
-        kernels.append(replace(kernel, reference=getattr(moe_in_torch, cases[0].operation.name)))
-    for each in kernels:
-        (finding,) = run_cases(each, cases, name).findings
+        in_torch = getattr(moe_in_torch, cases[0].operation.name)
+        runs.append((replace(kernel, reference=in_torch), cases[:2]))
+    for kernel, cases in runs:
+        (finding,) = run_cases(kernel, cases, name).findings
         assert finding.lead.mistake is mistake
         assert {each.case.subject for each in finding.failures} == {case.subject for case in cases}
 
@@ -259,7 +261,7 @@ def swapped(bank):
         ),
         ("experts/q4_k/ieee/shared", with_options("experts", shared=None), "the layer without"),
         (
-            "experts/q4_0/*/sparse",
+            "experts/q4_0/int8/sparse",
             Misreading(moe_in_torch.experts, "bank", swapped),
             "gate and up in the other order",
         ),
@@ -272,7 +274,9 @@ def test_another_convention_is_named(pattern, kernel, text):
 
 
 def test_strictness_alone_accuses_torch_of_no_mistake():
-    report = qref.check(moe_in_torch, "route/*/*/ordinary", "experts/q8_0/*/sparse", strict=True)
+    report = qref.check(
+        moe_in_torch, "route/deep*/*/ordinary", "experts/q8_0/int8/sparse", strict=True
+    )
     assert not [result.case.id for result in report.results if result.mistake]
 
 

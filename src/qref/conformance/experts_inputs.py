@@ -170,7 +170,7 @@ _BY_TOKEN = ("x", "ids", "weights")
 
 def _ids(generator: Generator, sizes: Sizes) -> Array:
     ids = generator.permutations(sizes.experts, sizes.tokens)[: sizes.top_k]
-    return ids.T.astype(np.int32, order="C")
+    return np.ascontiguousarray(ids.T, np.int32)
 
 
 def _signs(generator: Generator, *shape: int) -> Array:

@@ -75,8 +75,8 @@ def _call(recipe: _Recipe, format: RowFormat, arithmetic: str, generator: Genera
 
 
 def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
-    widths = {"hidden": 160, "inner": 96} if format.block_size <= 32 else {}
-    few, many = Sizes(_FEW, experts=5, **widths), Sizes(_MANY, **widths)
+    many = Sizes(_MANY, hidden=160, inner=96) if format.block_size <= 32 else Sizes(_MANY)
+    few = many._replace(tokens=_FEW, experts=5)  # fewer pairs than experts
     usual = many if arithmetic in TENSOR_CORES else few
     for sizes in (few, many) if format.name in _IN_FULL else (usual,):
         purpose = "Random weights and routing."
