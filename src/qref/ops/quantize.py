@@ -10,7 +10,7 @@ from qref.encoders.ggml import ENCODERS
 from qref.encoders.ggml.arithmetic import row_totals
 from qref.encoders.plain import encode_plain
 from qref.errors import QrefError
-from qref.formats import BlockFormat, Format, PlainFormat, QTensor
+from qref.formats import BlockFormat, Format, LayerFormat, PlainFormat, QTensor
 from qref.formats.tensor import slices
 from qref.numerics import FLOAT32, Array, cast
 
@@ -41,6 +41,8 @@ def quantize(
         if not isinstance(array, np.ndarray) and (name == "x" or array is not None):
             raise QrefError(f"{name} must be a NumPy array, not {type(array).__name__}")
     format = quantize_format(x, format, importance, fallback)
+    if isinstance(format, LayerFormat):
+        return _quantize_layers(np.asarray(x), format)
     if not isinstance(format, BlockFormat | PlainFormat):
         raise QrefError(f"{format} has no encoder")
     if importance is not None:
@@ -55,6 +57,30 @@ def quantize(
         else:
             _fill_blocks(w, format, matrix, importance)
     return w
+
+
+@np.errstate(all="ignore")  # what overflows is refused below
+def _quantize_layers(x: Array, format: LayerFormat) -> QTensor:
+    """A matrix at a time, since a scale may depend on all of it."""
+    parts = format.checked_parts(x.shape)
+    if type(format).encode is LayerFormat.encode:
+        raise QrefError(f"{format} has no encoder")
+    stored = {part.name: np.zeros((*x.shape[:-2], *part.shape), part.dtype) for part in parts}
+    for matrix in np.ndindex(x.shape[:-2]) if x.size else ():
+        values = cast(x[matrix], FLOAT32)
+        if not np.isfinite(values).all():
+            at = (*matrix, *map(int, np.argwhere(~np.isfinite(values))[0]))
+            raise QrefError(f"x{list(at)} is {x[at]}, and only finite values can be quantized")
+        numbers = format.encode(values)
+        for part in parts:
+            if part.is_scale and not np.isfinite(numbers[part.holds]).all():
+                at = (*matrix, *map(int, np.unravel_index(np.abs(values).argmax(), values.shape)))
+                raise QrefError(
+                    f"{format} cannot hold x: its {part.name} overflows {part.dtype}. "
+                    f"The largest value is x{list(at)}, {x[at]!s}"
+                )
+            stored[part.name][matrix] = part.pack(numbers[part.holds])
+    return QTensor(format, x.shape, stored)
 
 
 def _checked_importance(importance: Array) -> Array:
