@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 
 HOLES = [
     "awq*",
+    "exl2*",
+    "exl3*",
     "gptq*",
     "marlin*",
 ]

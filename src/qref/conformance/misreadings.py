@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qref.conformance.case import Alternative, Call, Kernel, Misreading
+from qref.conformance.exllama_readings import exllama_readings
 from qref.formats import LayerFormat, QTensor, layer_formats
 from qref.formats.options import options_of
 from qref.formats.parts import Index, Part
@@ -59,6 +60,8 @@ def top_first(part: Part) -> Part:
 def layer_alternatives(call: Call) -> Iterator[Alternative]:
     """What follows from a declaration: its other conventions, and each word read backwards."""
     w = call.inputs["w"]
+    for text, other in exllama_readings(w):
+        yield Alternative(text, call.having(w=other))
     for name, option in options_of(w.format).items():
         if option.is_convention and isinstance(option.choices, tuple):
             for choice in option.choices:

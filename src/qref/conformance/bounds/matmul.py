@@ -7,6 +7,8 @@ import numpy as np
 
 from qref.arguments.matmul import MatmulPlan, plan_matmul
 from qref.conformance.bounds.estimate import ROUNDOFF, Estimate, exact
+from qref.conformance.bounds.rotated import rotated_estimate
+from qref.conformance.bounds.sums import LEAST, summing_error
 from qref.conformance.case import Bound, Call
 from qref.formats import BlockFormat, LayerFormat, QTensor, ScaledCodes
 from qref.formats.tensor import host_bytes, layer_of, select
@@ -15,12 +17,6 @@ from qref.numerics.dtypes import float_info
 from qref.numerics.int8 import INT8_BLOCK
 from qref.ops.dequantize import dequantize
 from qref.ops.matmul import factored
-
-_LEAST = 2.0**-149  # the least positive float32
-
-# Beside K additions, a term may meet these roundings: its product, three scales, its
-# offset, the bias, the weight's own float32 value, and one that covers the float64 evaluation.
-_OTHER_ROUNDINGS = 8
 
 
 def matmul_bounds(call: Call) -> list[Bound]:
@@ -45,27 +41,24 @@ def matmul_bounds(call: Call) -> list[Bound]:
 
 def product_estimate(x: Estimate, w: QTensor, bias: Array, plan: MatmulPlan) -> Estimate:
     """[M, K], [N, K], [N] -> the float64 product and the error of its float32 total, [M, N]."""
-    if isinstance(w.format, LayerFormat):  # int8's runs of 32 follow the order of the sum
-        w, reordered, _ = factored(w)
-        x = Estimate(*map(reordered, np.broadcast_arrays(x.value, x.radius)))
+    x = Estimate(*np.broadcast_arrays(x.value, x.radius))
+    if isinstance(w.format, LayerFormat) and w.format.rotation(layer_of(w)):
+        # A kernel may rotate the activations, or multiply by the full weight.
+        rotating, dense = rotated_estimate(x, w, bias, plan), _dot_estimate(x, w, bias, plan)
+        reach = np.abs(dense.value - rotating.value) + dense.radius
+        return Estimate(rotating.value, np.maximum(rotating.radius, reach))
+    w, reordered, _ = factored(w)  # int8's runs of 32 follow the order of the sum
+    return _dot_estimate(Estimate(reordered(x.value), reordered(x.radius)), w, bias, plan)
+
+
+def _dot_estimate(x: Estimate, w: QTensor, bias: Array, plan: MatmulPlan) -> Estimate:
     activations, weights = x.value, dequantize(w, FLOAT32).astype(np.float64)
     x_error = x.radius + _activation_error(x, plan)
     w_error = np.abs(dequantize(w, plan.compute_dtype).astype(np.float64) - weights)
     x_size, w_size = np.abs(activations) + x_error, _weight_sizes(w)
     from_operands = x_error @ w_size.T + x_size @ w_error.T
 
-    w_size, roundoff = w_size + w_error, ROUNDOFF
-    if isinstance(model := plan.arithmetic, TensorCore):
-        # At worst a product has a step to itself, which cuts it, the accumulator and their sum.
-        roundoff = 2 * 2.0**-model.fraction_bits + 2.0**-model.result_bits
-        # A subnormal operand is aligned as if it were the least normal number.
-        tiny = float(float_info(plan.compute_dtype).tiny)
-        x_size, w_size = (np.maximum(size, tiny * (size > 0)) for size in (x_size, w_size))
-    roundings = plan.width + _OTHER_ROUNDINGS
-    growth = np.expm1(roundings * np.log1p(roundoff))
-    # In int8, what a product of scales loses by underflow is then multiplied by two codes.
-    underflow = 2 * roundings * _LEAST * (2**14 if plan.arithmetic == "int8" else 1)
-    from_sums = growth * (x_size @ w_size.T + np.abs(bias)) + (1 + growth) * underflow
+    from_sums = summing_error(x_size, w_size + w_error, bias, plan)
     return Estimate(activations @ weights.T + bias, from_operands + from_sums)
 
 
@@ -80,7 +73,7 @@ def _activation_error(x: Estimate, plan: MatmulPlan) -> Array:
     largest = sizes.max(axis=1, keepdims=True)
     # The nearest code is at most half a step away, and no further than the code 0. The scale,
     # its reciprocal and the quotient are rounded, and 127 steps of a subnormal scale fall short.
-    error = np.minimum(largest / 254, sizes) + 4 * ROUNDOFF * largest + 64 * _LEAST
+    error = np.minimum(largest / 254, sizes) + 4 * ROUNDOFF * largest + 64 * LEAST
     return np.asarray(error).reshape(x.value.shape)
 
 
