@@ -12,6 +12,7 @@ from qref.conformance.mistakes.matmul import MISTAKES
 from qref.conformance.trial import Trial
 from qref.formats.tensor import select
 from qref.numerics import cast
+from qref.ops.matmul import factored
 
 
 def as_torch(values, dtype):
@@ -23,13 +24,18 @@ def in_torch(precision, prepare_x=lambda x, plan: x, weight_dtype=lambda plan: n
 
     def kernel(x, w, **options):
         plan = plan_matmul(x, w, **options)
-        x = as_torch(prepare_x(x.reshape(plan.rows, plan.width), plan), precision)
+        x = x.reshape(plan.rows, plan.width)
         out = torch.zeros((plan.rows, plan.columns), dtype=precision)
         for product in plan.products():
             rows, columns = list(product.rows), product.part.columns
             weights = select(product.part.tensor, np.array(product.weight_rows))
+            own = x[rows]
+            if plan.arithmetic == "int8":  # its runs of 32 follow the format's order
+                weights, reordered, _ = factored(weights)
+                own = reordered(own)
+            own = as_torch(prepare_x(own, plan), precision)
             weights = as_torch(qref.dequantize(weights, weight_dtype(plan)), precision)
-            out[rows, columns.start : columns.stop] = x[rows] @ weights.T
+            out[rows, columns.start : columns.stop] = own @ weights.T
         if "bias" in options:
             out += as_torch(options["bias"], precision)
         return out.numpy().reshape(plan.shape)

@@ -11,7 +11,7 @@ from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import layer_tensor
 from qref.conformance.layer_provenance import feeding_pieces
 from qref.conformance.misreadings import top_first, with_layout, with_options
-from qref.formats import find_format, pack, stack, unpack
+from qref.formats import BlockFormat, Field, ScaledCodes, find_format, pack, stack, unpack
 from qref.formats.gptq import Gptq
 from qref.formats.parts import Part
 from qref.formats.tensor import select
@@ -148,3 +148,14 @@ def test_slices_change_nothing_and_bound_the_scratch():
     rows = np.array([0, 127, 128, 2047, 2048, 2303])
     assert_same_bytes(values[rows], qref.gather(w, rows, np.float16))
     assert_same_bytes(product[:, rows], qref.matmul(x, select(w, rows), arithmetic="int8"))
+
+
+def test_a_rows_header_reaches_each_of_its_blocks():
+    def decode(blocks):
+        return ScaledCodes(blocks["qs"], blocks["d"].astype(np.float32))
+
+    codes, scale = Field("qs", "int8", 2, ""), Field("d", "uint8", 1, "")
+    format = BlockFormat("headed", -1, 2, (codes,), decode, header=(scale,))
+    w = qref.QTensor(format, (2, 4), {"data": bytes([2, 1, 2, 3, 4, 10, 5, 6, 7, 8])})
+    assert qref.dequantize(w).tolist() == [[2, 4, 6, 8], [50, 60, 70, 80]]
+    assert qref.dequantize(select(w, slice(1, 2), slice(2, 4))).tolist() == [[70, 80]]
