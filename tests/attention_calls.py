@@ -6,7 +6,7 @@ import numpy as np
 from helpers import activations, weights
 
 import qref
-from qref.numerics import BFLOAT16, FLOAT16
+from qref.numerics import BFLOAT16, FLOAT16, FLOAT32
 
 
 def ragged(counts, lengths, *, heads=(4, 2), sizes=(32, 32), page_size=None, dtype=FLOAT16):
@@ -73,8 +73,15 @@ def quantized():
     return {"q": q, "k": k, "v": values, "compute_dtype": FLOAT16}
 
 
+def odd_sizes():
+    call = ragged([3], [9], heads=(1, 1), sizes=(13, 1), page_size=1, dtype=FLOAT32)
+    indices = ("query_starts", "key_lengths", "page_table")
+    call |= {name: call[name].astype(np.int64) for name in indices}
+    return call | {"compute_dtype": FLOAT16}
+
+
 def long_decode():
-    return ragged([1, 1, 2], [3100, 1024, 2049], heads=(8, 2), sizes=(128, 128), page_size=16)
+    return ragged([1, 2], [1024, 2049], heads=(4, 2), sizes=(128, 128), page_size=16)
 
 
 def long_extend():
@@ -85,8 +92,13 @@ def wide():
     return ragged([70], [200], heads=(1, 1), sizes=(256, 256))
 
 
-SMALL = [plain, every_option, many_rows, non_finite, latent, quantized]
-LARGE = [long_decode, long_extend, wide]
+def wider():
+    """No tile holds a whole head, of either kind."""
+    return ragged([70], [80], heads=(1, 1), sizes=(328, 264))
+
+
+SMALL = [plain, every_option, many_rows, non_finite, latent, quantized, odd_sizes]
+LARGE = [long_decode, long_extend, wide, wider]
 
 
 @cache

@@ -2,7 +2,18 @@
 
 import numpy as np
 import pytest
-from attention_calls import LARGE, SMALL, every_option, expected, latent, long_extend, quantized
+from attention_calls import (
+    LARGE,
+    SMALL,
+    every_option,
+    expected,
+    latent,
+    long_extend,
+    many_rows,
+    odd_sizes,
+    quantized,
+    wider,
+)
 from helpers import assert_same_bytes
 
 import qref
@@ -35,6 +46,13 @@ def test_the_chosen_rung(call, arithmetic):
 @pytest.mark.parametrize("call", [every_option, long_extend])
 def test_every_rung(call, arithmetic, rung):
     assert_exact(call, arithmetic, rung)
+
+
+@pytest.mark.parametrize("rung", [rung.name for rung in LADDERS["native"] if rung.rows >= 64])
+@pytest.mark.parametrize("call", [many_rows, quantized, odd_sizes, wider])
+def test_tall_rungs_on_unlike_heads(call, rung):
+    """These use wgmma on Hopper, whose code depends on how each operand lies in shared memory."""
+    assert_exact(call, "native", rung)
 
 
 @pytest.mark.parametrize(("arch", "arithmetic"), [("sm_75", "ieee"), ("sm_80", "native")])

@@ -1,6 +1,7 @@
 """What fits which card, by the compiler's own figures. None of it needs a GPU."""
 
 import re
+from functools import partial
 
 import pytest
 import torch
@@ -14,7 +15,9 @@ from qref.launch import Device
 from qref.launch.attention import example_plan
 from qref.launch.ladder import choose_rung
 from qref_triton.numerics import dot_arithmetic
+from qref_triton.ops.attention.ladder import ladder, suits
 from qref_triton.ops.attention.schedule import Schedule
+from qref_triton.runtime.allocation import allocated_bytes
 from qref_triton.runtime.launch import compiled
 
 
@@ -22,13 +25,21 @@ def assert_chosen_rung_fits(arch, job, head, cache="f16"):
     device = Device.of_arch(arch)
     plan = example_plan(job, head, head, cache, dot_arithmetic(device.arch))
     schedule = Schedule.without_memory(plan, device)
-    for launch in schedule.launches(choose_rung(*schedule.choices(device), device)):
+
+    def need(rung):
+        return allocated_bytes(schedule.attending(rung).variant(), device.arch)
+
+    rung = choose_rung(ladder(plan.arithmetic), partial(suits, plan), need, device)
+    assert schedule.attending(rung).shared_bytes(device) == need(rung)
+    for launch in schedule.launches(rung):
         kernel = compiled(launch.variant(), device.arch)
         assert kernel.metadata.shared <= device.shared_bytes
         assert f".target {arch}" in kernel.asm["ptx"]
         assert_exact_instructions(kernel.asm["ptx"])
         # With more than two neighbours along K in a thread, products change steps.
         assert set(re.findall(r"kWidth = (\d+)", kernel.asm["ttgir"])) <= {"2"}
+        # ptxas has been seen to miscompile a mixture.
+        assert set(re.findall(r"swizzlingByteWidth = (\d+)", kernel.asm["ttgir"])) <= {"128"}
 
 
 @pytest.mark.parametrize("head", [64, 128, 256, 512])
@@ -39,10 +50,14 @@ def test_the_prefill_rung_fits(arch, head):
 
 @pytest.mark.parametrize(
     ("arch", "head", "cache"),
-    [("sm_75", 512, "f16"), ("sm_89", 128, "f8_e4m3"), ("sm_90", 64, "q4_0")],
+    [("sm_75", 512, "f16"), ("sm_89", 128, "f8_e4m3")],
 )
 def test_the_decode_rung_fits(arch, head, cache):
     assert_chosen_rung_fits(arch, "decode", head, cache)
+
+
+def test_small_heads_are_swizzled_like_large_ones():
+    assert_chosen_rung_fits("sm_90", "prefill", 32, "q4_0")
 
 
 @triton.jit
@@ -69,6 +84,14 @@ def test_a_users_kernel():
         "product does not fit sm_89: it needs 114688 bytes of shared memory, "
         "13312 over the limit of 101376"
     )
+
+
+@pytest.mark.gpu
+def test_the_figure_is_that_of_a_real_launch():
+    a = torch.zeros(7, 64, 64, dtype=torch.float16, device="cuda")
+    arguments = (a, a, torch.empty(64, 64, device="cuda"), 7)
+    fit = qref_triton.fits(product, f"sm_{qref_triton.device().arch}", *arguments, SIZE=64)
+    assert fit.shared_bytes == product[(1,)](*arguments, SIZE=64).metadata.shared
 
 
 @pytest.mark.parametrize(

@@ -166,6 +166,10 @@ def _package_digest() -> str:
 
 
 def _compile(variant: Variant, arch: int) -> CompiledKernel:
+    return triton.compile(*compiler_input(variant, arch))
+
+
+def compiler_input(variant: Variant, arch: int) -> tuple[ASTSource, GPUTarget, dict[str, Any]]:
     source = _Source(
         variant.kernel,
         dict(zip(variant.kernel.arg_names, variant.types, strict=True)),
@@ -179,4 +183,4 @@ def _compile(variant: Variant, arch: int) -> CompiledKernel:
         "enable_fp_fusion": False,  # a * b + c rounds twice, and only `tl.fma` rounds once
         "enable_reflect_ftz": False,  # subnormals are kept
     }
-    return triton.compile(source, GPUTarget("cuda", arch, 32), options)
+    return source, GPUTarget("cuda", arch, 32), options

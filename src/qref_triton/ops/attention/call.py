@@ -1,5 +1,6 @@
 """`attention` as callers see it: checks, transfers, scratch and the choice of a rung."""
 
+from functools import partial
 from typing import Any
 
 from qref.arguments.attention import AttentionPlan, check_indices, plan_attention
@@ -10,10 +11,12 @@ from qref.launch import Device
 from qref.launch.ladder import RungReport, choose_rung, survey
 from qref.numerics.dots import Arithmetic, find_arithmetic
 from qref_triton.numerics import dot_arithmetic
+from qref_triton.ops.attention.ladder import ladder, suits
 from qref_triton.ops.attention.schedule import Schedule, device_cache, device_input, partials
 from qref_triton.ops.matmul.call import require_arithmetic
 from qref_triton.ops.matmul.scratch import carved, size_of
 from qref_triton.runtime import arrays
+from qref_triton.runtime.allocation import allocated_bytes
 from qref_triton.runtime.launch import device
 
 
@@ -53,7 +56,13 @@ def attention(
             **{name: device_input(name, array) for name, array in given.items()},
         )
         if plan.tokens:
-            for launch in schedule.launches(choose_rung(*schedule.choices(target), target)):
+            rung = choose_rung(
+                ladder(plan.arithmetic),
+                partial(suits, plan),
+                lambda rung: schedule.attending(rung).shared_bytes(target),
+                target,
+            )
+            for launch in schedule.launches(rung):
                 launch.run()
         caches = (cache.parts["data"] if isinstance(cache, QTensor) else cache for cache in (k, v))
         return arrays.delivered(schedule.out, out, q, *caches, *given.values())
@@ -84,4 +93,10 @@ def attention_ladder(plan: AttentionPlan, device: Device) -> list[RungReport]:
     """Each rung as compiled for `device`, and the one that `plan` would take. It needs no GPU."""
     if plan.arithmetic not in ("ieee", find_arithmetic(dot_arithmetic(device.arch))):
         raise UnsupportedError(f"Triton has no {plan.arithmetic} code for {device.name}")
-    return survey(*Schedule.without_memory(plan, device).choices(device), device)
+    schedule = Schedule.without_memory(plan, device)
+    return survey(
+        ladder(plan.arithmetic),
+        partial(suits, plan),
+        lambda rung: allocated_bytes(schedule.attending(rung).variant(), device.arch),
+        device,
+    )

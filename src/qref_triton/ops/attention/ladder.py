@@ -57,19 +57,24 @@ def ladder(arithmetic: Arithmetic) -> tuple[Rung, ...]:
     return _TENSOR_CORE if isinstance(arithmetic, TensorCore) else _IEEE
 
 
-def suits(rung: Rung, plan: AttentionPlan) -> bool:
+def suits(plan: AttentionPlan, rung: Rung) -> bool:
     """Whether the call has more rows than any lower tile holds."""
     lower = [other.rows for other in ladder(plan.arithmetic) if other.rows < rung.rows]
     return all(rows < rows_each(plan) for rows in lower)
 
 
 def columns(rung: Rung, plan: AttentionPlan) -> int:
-    return _covering(plan.value_head, rung.columns)
+    return _covering(plan.value_head, rung.columns, rung, plan)
 
 
-def _covering(size: int, most: int) -> int:
-    """The power of two that covers `size`, but at least the 16 that `tl.dot` needs."""
-    return max(min(1 << (size - 1).bit_length(), most), 16)
+def _covering(size: int, most: int, rung: Rung, plan: AttentionPlan) -> int:
+    """The channels of a tile: a power of two, and at least the 16 that `tl.dot` needs.
+
+    Tiles that may go to wgmma have at least 64, so that all are swizzled alike. If two swizzles
+    take turns at one address, ptxas 12.8 can build a descriptor from a register that it never set.
+    """
+    least = 64 if isinstance(plan.arithmetic, TensorCore) and rung.rows >= 64 else 16
+    return max(min(1 << (size - 1).bit_length(), most), least)
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ class Tile:
         facts = {
             "rows": rung.rows,
             "keys": rung.keys,
-            "depth": _covering(plan.head, depth),
+            "depth": _covering(plan.head, depth, rung, plan),
             "columns": columns(rung, plan),
             "head": plan.head,
             "value_head": plan.value_head,

@@ -1,6 +1,5 @@
 """The arrays of a checked call of `attention` as the kernels take them, and its launches."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from qref.formats import QTensor, RowFormat
 from qref.launch import Device, ceil_div
 from qref.launch.attention import segments, splits_keys
 from qref_triton.ops.attention.kernels import attention_kernel, merging_kernel
-from qref_triton.ops.attention.ladder import Rung, Tile, columns, ladder, suits
+from qref_triton.ops.attention.ladder import Rung, Tile, columns
 from qref_triton.ops.matmul.scratch import Layout, Views
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Aligned, Launch
@@ -97,16 +96,6 @@ class Schedule:
             array(plan.shape, arrays.torch_dtype(plan.dtype)),
             {name: array(*entry) for name, entry in partials(plan, device).items()},
             page_table=array((1, 1), torch.int32) if plan.is_paged else None,
-        )
-
-    def choices(
-        self, device: Device
-    ) -> tuple[tuple[Rung, ...], Callable[[Rung], bool], Callable[[Rung], int]]:
-        """The ladder, whether a rung suits, and what the compiler says that it needs."""
-        return (
-            ladder(self.plan.arithmetic),
-            lambda rung: suits(rung, self.plan),
-            lambda rung: self.attending(rung).shared_bytes(device),
         )
 
     def launches(self, rung: Rung) -> list[Launch]:
