@@ -54,6 +54,13 @@ class GroupedFormat(LayerFormat):
         codes, zeros = w.read("codes", n, k), self.zero(w, n, group)
         return Terms(codes, w.read("scales", n, group), zeros, centre=128 * (self.bits == 8))
 
+    def check_groups(self, w: Layer, part: str) -> None:
+        if not np.array_equal(np.sort(w.parts[part]), self.group_of(np.arange(w.shape[1]))):
+            raise QrefError(
+                f"{part} does not deal the {w.shape[1]} inputs into "
+                f"groups of {self.group_size or w.shape[1]}, numbered from 0"
+            )
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Gptq(GroupedFormat):
@@ -109,12 +116,8 @@ class Gptq(GroupedFormat):
         return np.argsort(w.parts["g_idx"], kind="stable") if self.act_order else None
 
     def check(self, w: Layer) -> None:
-        in_order = self.group_of(np.arange(w.shape[1]))
-        if self.act_order and not np.array_equal(np.sort(w.parts["g_idx"]), in_order):
-            raise QrefError(
-                f"g_idx does not deal the {w.shape[1]} inputs into "
-                f"groups of {self.group_size or w.shape[1]}, numbered from 0"
-            )
+        if self.act_order:
+            self.check_groups(w, "g_idx")
 
 
 LISTED = (
