@@ -10,6 +10,7 @@ import numpy as np
 from qref.conformance.case import Call, Kernel, Outputs
 from qref.conformance.wording import counted
 from qref.errors import UnsupportedError
+from qref.formats import QTensor
 from qref.numerics import Array, as_dtype
 
 
@@ -47,6 +48,8 @@ def _origin(error: BaseException) -> str:
 
 
 def _on_the_host(output: object) -> Array:
+    if isinstance(output, QTensor):
+        output = output.parts.get("data", output)
     if isinstance(output, np.ndarray):
         return np.asarray(output)
     kind = "None" if output is None else f"a {type(output).__name__}"

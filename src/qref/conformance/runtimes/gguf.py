@@ -1,4 +1,4 @@
-"""llama.cpp's `gguf` package, which decodes most types to float32 in NumPy."""
+"""llama.cpp's `gguf` package, which decodes most types to float32 and encodes a few."""
 
 from contextlib import suppress
 from importlib import metadata
@@ -7,8 +7,8 @@ import gguf
 import numpy as np
 
 from qref.errors import UnsupportedError
-from qref.formats import QTensor, RowFormat
-from qref.numerics import FLOAT32, Array
+from qref.formats import QTensor, RowFormat, find_row_format
+from qref.numerics import FLOAT32, Array, cast
 from qref.numerics.dtypes import DType
 
 
@@ -28,3 +28,16 @@ def dequantize(w: QTensor, dtype: DType) -> Array:
         with suppress(NotImplementedError):
             return np.asarray(gguf.dequantize(rows, gguf.GGMLQuantizationType(w.format.ggml_type)))
     raise UnsupportedError("types that it has no decoder for")
+
+
+def quantize(x: Array, format: str, importance: Array | None = None) -> Array:
+    if importance is not None:
+        raise UnsupportedError("importance matrices")
+    if x.size == 0:
+        raise UnsupportedError("empty tensors")
+    rows, type_id = cast(x, FLOAT32).reshape(-1, x.shape[-1]), find_row_format(format).ggml_type
+    if type_id in list(gguf.GGMLQuantizationType):
+        with suppress(NotImplementedError):
+            data = gguf.quantize(rows, gguf.GGMLQuantizationType(type_id))
+            return np.ascontiguousarray(data).view(np.uint8)
+    raise UnsupportedError("types that it has no encoder for")

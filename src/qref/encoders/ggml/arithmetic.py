@@ -53,7 +53,7 @@ def first_at(values: Array, places: Array) -> Array:
 def extreme(values: Array) -> Array:
     """The first value of the largest magnitude in each group, or +0."""
     largest, smallest = values.max(axis=0), values.min(axis=0)
-    found = np.where(largest > -smallest, largest, smallest)
+    found: Array = np.where(largest > -smallest, largest, smallest)
     tied = largest == -smallest  # seldom, and only then does the order matter
     found[tied] = first_at(values[:, tied], np.abs(values[:, tied]).argmax(axis=0)) + ZERO
     return found
@@ -89,7 +89,8 @@ def multiples(step: float, first: int, last: int) -> Array:
 
 def mean_squares(blocks: Blocks, times: int = 1) -> Array:
     """float32 [blocks]: `times` the mean square of each block."""
-    return times * row_totals(np.square(blocks.values)) / np.float32(blocks.values.shape[1])
+    means: Array = times * row_totals(np.square(blocks.values)) / blocks.values.shape[1]
+    return means
 
 
 def error_weights(blocks: Blocks, x: Array, floor: Array) -> Array:

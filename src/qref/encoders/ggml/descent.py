@@ -19,9 +19,9 @@ def descend(x: Array, weights: Array, codes: Array, sums: Sums, low: int | None,
     x, weights, codes = (each.reshape(size, -1) for each in (x, weights, codes))
     cross, square = (each.ravel() for each in sums)
     moving, visits = np.arange(len(cross)), np.zeros(len(cross), np.intp)
-    state = [x, weights, codes, cross, square]
+    state = left = [x, weights, codes, cross, square]
     while len(moving):
-        places, groups, new, after = _gains(*state, low=low, high=high)
+        places, groups, new, after = _gains(low, high, *left)
         groups = moving[groups]
         # Each group takes the gain that it would come to first, counting the values visited.
         turns = visits[groups] + (places - visits[groups]) % size
@@ -33,12 +33,12 @@ def descend(x: Array, weights: Array, codes: Array, sums: Sums, low: int | None,
         codes[places[taken], moving] = as_byte(new[taken]) if low is None else new[taken]
         cross[moving], square[moving] = after.cross[taken], after.square[taken]
         visits[moving] += 1
-        state = [each.take(moving, axis=-1) for each in (x, weights, codes, cross, square)]
+        left = [each.take(moving, axis=-1) for each in state]
     return Fit(np.where(square > 0, cross / square, ZERO).reshape(shape[1:]), codes.reshape(shape))
 
 
 def _gains(
-    x: Array, weights: Array, codes: Array, cross: Array, square: Array, low: int | None, high: int
+    low: int | None, high: int, x: Array, weights: Array, codes: Array, cross: Array, square: Array
 ) -> tuple[Array, Array, Array, Sums]:
     """Each change of one code that gains: its place, its group, the code and the group's sums."""
     weighted = weights * x

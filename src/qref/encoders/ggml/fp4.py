@@ -38,7 +38,7 @@ def _unsigned_e4m3(scales: Array) -> Array:
     """Halves round up. A subnormal never carries into the normals, and from 248 up all is 448."""
     subnormal = np.minimum(np.trunc(scales * 512 + 0.5), 7)
     normal = ((bits_of(scales).astype(np.int32) + 2**19) >> 20) - ((127 - 7) << 3)
-    codes = np.select([scales < 2**-6, scales < 248], [subnormal, normal], 0x7E)
+    codes: Array = np.select([scales < 2**-6, scales < 248], [subnormal, normal], 0x7E)
     return codes.astype(np.uint8)
 
 

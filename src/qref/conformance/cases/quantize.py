@@ -1,0 +1,173 @@
+"""Cases for `quantize`. The subject is a format, and the variant is `unweighted` or `weighted`."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qref.conformance import numbers
+from qref.conformance.bounds.quantize import searches, settle_blocks
+from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Remark
+from qref.conformance.generator import Generator
+from qref.encoders.ggml import ENCODERS
+from qref.formats import RowFormat, find_row_format
+from qref.formats.tensor import host_bytes
+from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, cast
+from qref.ops.quantize import quantize
+
+_Draw = Callable[[Generator], Array]
+_WIDTH = 512
+_PLAIN = ("f16", "bf16", "f8_e4m3")
+
+
+def packed(x: Array, format: str, importance: Array | None = None) -> Array:
+    """uint8 [rows, row bytes]. A kernel may return these bytes, or a `QTensor` of them."""
+    return host_bytes(quantize(x, format, importance))
+
+
+def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
+    format = find_row_format(call.inputs["format"])
+    block, byte = divmod(at[1], format.block_bytes)
+    names = [each.name for each in format.fields for _ in range(format.layout[each.name].itemsize)]
+    text = f"byte {byte} of block {block} of row {at[0]}, in the field {names[byte]}"
+    if searches(call):
+        text += "\nBytes may differ, but this block has over twice the reference's squared error."
+    return [Remark("Where", text)]
+
+
+def _alternatives(call: Call) -> Iterator[Alternative]:
+    if call.options:
+        yield Alternative("the encoding that has no importance matrix", Call(call.inputs))
+
+
+QUANTIZE = Operation(
+    "quantize",
+    packed,
+    period=lambda call: find_row_format(call.inputs["format"]).block_bytes,
+    explain=_explain,
+    alternatives=_alternatives,
+    settle=settle_blocks,
+)
+
+
+def _bell(generator: Generator, shape: tuple[int, ...] = (4, _WIDTH)) -> Array:
+    """Bell-shaped, with a deviation near 0.02, like a model's weights. Nothing rounds."""
+    whole = sum(generator.integers(-(2**20), 2**20, *shape) for _ in range(4))
+    return np.ldexp(whole, -26).astype(np.float32)
+
+
+def _uneven(generator: Generator, shape: tuple[int, ...]) -> Array:
+    """Importance from 2^-8 to 2^8."""
+    exponents = generator.integers(-12, 4, *shape)
+    return np.ldexp(generator.integers(16, 32, *shape), exponents).astype(np.float32)
+
+
+def _with_gaps(generator: Generator, shape: tuple[int, ...]) -> Array:
+    importance = _uneven(generator, shape)
+    importance[::5], importance[64:128], importance[256:] = 0, 0, 0
+    return importance
+
+
+def _zeros(generator: Generator) -> Array:
+    """Rows of +0, of -0 and of both; then rows with runs of 8, 16 and 32 zeros."""
+    x = _bell(generator, (6, _WIDTH))
+    x[0], x[1], x[2] = 0, -0.0, x[2] * 0
+    for row, run in zip(x[3:], (8, 16, 32), strict=True):
+        row *= generator.integers(0, 2, _WIDTH // run).repeat(run)
+    return x
+
+
+def _constants(generator: Generator) -> Array:
+    return _bell(generator, (8, 2)).repeat(_WIDTH // 2, axis=1)
+
+
+def _ties(generator: Generator) -> Array:
+    """Each row is halves up to one type's extreme code, which it has in both signs."""
+    tops = np.array([1, 4, 6, 8, 16, 32, 127])[:, None]
+    x: Array = (generator.integers(0, 2**20, len(tops), _WIDTH) % (4 * tops + 1) / 2 - tops).astype(
+        FLOAT32
+    )
+    x[:, 3::16] = tops * (2 * generator.integers(0, 2, len(tops), _WIDTH // 16) - 1)
+    x[:, 9::16], x[:, 0::64] = -x[:, 3::16], np.nextafter(np.float32(0.5), np.float32(0))
+    return x
+
+
+def _outliers(generator: Generator) -> Array:
+    x = _bell(generator)
+    x[np.arange(4), generator.integers(0, _WIDTH, 4)] = 1, -8, 100, -1000
+    return x
+
+
+def _magnitudes(generator: Generator, exponents: range) -> Array:
+    x: Array = np.ldexp(_bell(generator, (len(exponents), _WIDTH)), np.array(exponents)[:, None])
+    return x
+
+
+def _near_ties(name: str, generator: Generator) -> Array:
+    """For 8 bits, every bfloat16 value has the ties, and a float32 step goes to each side."""
+    if name == "f8_e4m3":
+        bits = np.arange(0x3A00, 0x4400)[:, None] * 2**16 + [-1, 0, 1, 2**31]
+        return numbers.from_bits(bits, FLOAT32)
+    x = numbers.near_ties(FLOAT32)
+    return x[np.isfinite(cast(x, find_row_format(name).fields[0].type))]
+
+
+class _Recipe(NamedTuple):
+    name: str
+    purpose: str
+    x: _Draw
+    importance: Callable[[Generator, tuple[int, ...]], Array] = _uneven
+    large: bool = False
+
+
+def _recipes(format: RowFormat, weighted: bool) -> Iterator[_Recipe]:
+    def shaped(*shape: int) -> _Draw:
+        return partial(_bell, shape=shape)
+
+    def narrowed(dtype: Any) -> _Draw:
+        return lambda generator: cast(_bell(generator), dtype)
+
+    size = format.block_size
+    yield _Recipe("one-block", "One block of bell-shaped values.", shaped(1, size))
+    yield _Recipe("ordinary", "Bell-shaped values.", shaped(8, _WIDTH))
+    yield _Recipe("bfloat16", "Values of 8 bits, which often tie.", narrowed(BFLOAT16))
+    yield _Recipe("float16", "Values of 11 bits.", narrowed(FLOAT16))
+    yield _Recipe("zeros", "Blocks and groups of zeros, of both signs.", _zeros)
+    if format.name in _PLAIN:
+        yield _Recipe(
+            "near-ties", "Ties, and a step to each side.", partial(_near_ties, format.name)
+        )
+    else:
+        yield _Recipe("constants", "Each block holds one value throughout.", _constants)
+        yield _Recipe("positive", "No value is negative.", lambda each: np.abs(_bell(each)))
+        yield _Recipe("ties", "Values midway between codes, and equal extremes.", _ties)
+        yield _Recipe("outliers", "One large value in each row.", _outliers)
+        tiny = partial(_magnitudes, exponents=range(-66, -5, 4))
+        yield _Recipe("tiny", "Scales that are subnormal in float16, or that vanish.", tiny)
+    yield _Recipe("three-axes", "A stack of matrices.", shaped(2, 3, 3 * size))
+    yield _Recipe("no-rows", "No rows.", shaped(0, size))
+    yield _Recipe("strided", "Gaps between values.", lambda each: _bell(each)[::2, ::2])
+    if weighted:
+        yield _Recipe(
+            "unused-inputs", "Columns and whole blocks of no importance.", _bell, _with_gaps
+        )
+    elif format.name in ("q8_0", "q8_1", "ggml.mxfp4", "ggml.nvfp4"):
+        yield _Recipe("many-rows", "More than 65,535 rows.", shaped(65_539, size), large=True)
+
+
+def _call(recipe: _Recipe, name: str, weighted: bool, generator: Generator) -> Call:
+    x = recipe.x(generator)
+    shape = (*x.shape[:-2], x.shape[-1])
+    options = {"importance": recipe.importance(generator, shape)} if weighted else {}
+    return Call({"x": x, "format": name}, options)
+
+
+def cases() -> Iterator[Case]:
+    for name in (*ENCODERS, *_PLAIN):
+        use = ENCODERS[name].importance if name in ENCODERS else "ignored"
+        for weighted in {"ignored": [False], "optional": [False, True], "required": [True]}[use]:
+            variant = "weighted" if weighted else "unweighted"
+            for recipe in _recipes(find_row_format(name), weighted):
+                make = partial(_call, recipe, name, weighted)
+                yield Case(QUANTIZE, name, variant, recipe.name, recipe.purpose, make, recipe.large)
