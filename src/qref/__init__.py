@@ -4,11 +4,13 @@ from qref import launch, numerics
 from qref.checkpoint import Checkpoint, load
 from qref.config import Attention, Glu, Norm, Rope, Router, Scale, Scalings
 from qref.conformance import check
+from qref.encoders.calibrated.hessian import Hessian
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import Format, QTensor
 from qref.formats.bank import ExpertBank
 from qref.ops.activation import glu, scale, softcap
 from qref.ops.attention import attention
+from qref.ops.calibrated import quantize_calibrated
 from qref.ops.dequantize import dequantize, gather
 from qref.ops.experts import experts
 from qref.ops.matmul import matmul
@@ -23,6 +25,7 @@ __all__ = [
     "ExpertBank",
     "Format",
     "Glu",
+    "Hessian",
     "Norm",
     "QTensor",
     "QrefError",
@@ -44,6 +47,7 @@ __all__ = [
     "norm",
     "numerics",
     "quantize",
+    "quantize_calibrated",
     "rope",
     "route",
     "scale",
