@@ -6,11 +6,22 @@ tests/formats/test_holes.py holds it to what the backends say, in both direction
 from fnmatch import fnmatchcase
 
 HOLES = [
+    "aqlm*",
     "awq*",
+    "bitnet*",
+    "bnb*",
+    "ct.*",
     "exl2*",
     "exl3*",
+    "fp8*",
     "gptq*",
+    "hqq*",
+    "ik.*",
     "marlin*",
+    "matmulnbits*",
+    "mlx*",
+    "modelopt.*",
+    "ocp.*",
 ]
 
 
