@@ -7,8 +7,9 @@ import numpy as np
 from qref.arguments.arrays import float_dtype, shape_of
 from qref.encoders.ggml import ENCODERS
 from qref.encoders.ggml.fallback import fallback_for
+from qref.encoders.layers import rules_of
 from qref.errors import QrefError
-from qref.formats import BlockFormat, Format, PlainFormat, find_format
+from qref.formats import BlockFormat, Format, LayerFormat, PlainFormat, find_format
 from qref.numerics import as_dtype
 
 
@@ -30,6 +31,16 @@ def quantize_format(x: Any, name: str | Format, importance: Any, fallback: bool)
             f"the {shape[-1]} columns, such as the mean square of that input's activations"
         )
     return format
+
+
+def quantize_rule(format: Format, rule: str | None) -> str:
+    """The name of the encoder to use. Each of ggml's types has only one."""
+    rules = list(rules_of(format)) if isinstance(format, LayerFormat) else ["ggml"]
+    if not rules:
+        raise QrefError(f"{format} has no encoder")
+    if rule is not None and rule not in rules:
+        raise QrefError(f"{format} has no rule {rule!r}: the choices are {', '.join(rules)}")
+    return rule or rules[0]
 
 
 def _fitting(format: BlockFormat, width: int, fallback: bool) -> Format:

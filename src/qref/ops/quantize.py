@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from qref.arguments.quantize import quantize_format
+from qref.arguments.quantize import quantize_format, quantize_rule
 from qref.encoders.declaration import Blocks, Overflow
 from qref.encoders.ggml import ENCODERS
 from qref.encoders.ggml.arithmetic import row_totals
+from qref.encoders.layers import rules_of
 from qref.encoders.plain import encode_plain
 from qref.errors import QrefError
 from qref.formats import BlockFormat, Format, LayerFormat, PlainFormat, QTensor
@@ -26,7 +27,12 @@ _IMPORTANCE_LIMIT = 2**48
 
 
 def quantize(
-    x: Array, format: str | Format, importance: Array | None = None, *, fallback: bool = False
+    x: Array,
+    format: str | Format,
+    importance: Array | None = None,
+    *,
+    fallback: bool = False,
+    rule: str | None = None,
 ) -> QTensor:
     """Encode `x`, [..., width] of float32, float16 or bfloat16, in blocks along its last axis.
 
@@ -36,13 +42,16 @@ def quantize(
     `importance` says how much the error in each column counts: [width], or one such vector for
     each matrix of a stack. With `fallback`, rows that are no multiple of the format's block get
     the format that llama.cpp would give them.
+
+    Where several programs write a format, `rule` names the one whose scales and ties to follow.
     """
     for name, array in (("x", x), ("importance", importance)):
         if not isinstance(array, np.ndarray) and (name == "x" or array is not None):
             raise QrefError(f"{name} must be a NumPy array, not {type(array).__name__}")
     format = quantize_format(x, format, importance, fallback)
+    rule = quantize_rule(format, rule)
     if isinstance(format, LayerFormat):
-        return _quantize_layers(np.asarray(x), format)
+        return _quantize_layers(np.asarray(x), format, rule)
     if not isinstance(format, BlockFormat | PlainFormat):
         raise QrefError(f"{format} has no encoder")
     if importance is not None:
@@ -60,18 +69,16 @@ def quantize(
 
 
 @np.errstate(all="ignore")  # what overflows is refused below
-def _quantize_layers(x: Array, format: LayerFormat) -> QTensor:
+def _quantize_layers(x: Array, format: LayerFormat, rule: str) -> QTensor:
     """A matrix at a time, since a scale may depend on all of it."""
-    parts = format.checked_parts(x.shape)
-    if type(format).encode is LayerFormat.encode:
-        raise QrefError(f"{format} has no encoder")
+    parts, encode = format.checked_parts(x.shape), rules_of(format)[rule]
     stored = {part.name: np.zeros((*x.shape[:-2], *part.shape), part.dtype) for part in parts}
     for matrix in np.ndindex(x.shape[:-2]) if x.size else ():
         values = cast(x[matrix], FLOAT32)
         if not np.isfinite(values).all():
             at = (*matrix, *map(int, np.argwhere(~np.isfinite(values))[0]))
             raise QrefError(f"x{list(at)} is {x[at]}, and only finite values can be quantized")
-        numbers = format.encode(values)
+        numbers = encode(x[matrix])
         for part in parts:
             if part.is_scale and not np.isfinite(numbers[part.holds]).all():
                 at = (*matrix, *map(int, np.unravel_index(np.abs(values).argmax(), values.shape)))
