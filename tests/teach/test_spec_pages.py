@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FORMATS, assert_same_bytes, random_tensor
+from helpers import assert_same_bytes, random_tensor
 
 import qref
 from qref.formats import BlockFormat, layer_formats, row_formats
@@ -22,7 +22,7 @@ def test_every_format_has_a_fresh_page_and_no_other_has_one():
     families = {format.page for format in layer_formats()}
     assert {page.stem for page in PAGES.iterdir()} == {
         "README",
-        *map(str, row_formats()),
+        *(format.page for format in row_formats()),
         *families,
     }
 
@@ -58,20 +58,22 @@ def fields_of(format, block):
     if not isinstance(format, BlockFormat):
         return {"x": int(bits_of(block["value"])[0])}
     fields = {}
-    for name in format.layout.names:
+    for name in block.dtype.names:
         stored = block[name]
         numbers = list(stored.astype(np.float32)) if stored.dtype.kind == "f" else stored.tolist()
         fields[name] = numbers[0] if len(numbers) == 1 else numbers
     return fields
 
 
-@pytest.mark.parametrize("format", FORMATS, ids=str)
+@pytest.mark.parametrize("format", row_formats(), ids=str)
 def test_the_arithmetic_on_the_page_gives_the_references_bytes(format):
-    page = (PAGES / f"{format}.md").read_text("utf-8")
+    page = (PAGES / f"{format.page}.md").read_text("utf-8")
+    if format.shared_page:
+        (page,) = [section for section in page.split("\n### ") if f"\n# {format}\n" in section]
     lines = compile(re.search(r"```text\n(.*?)```", page, re.DOTALL)[1], format.name, "exec")
-    w = random_tensor(format, (2048,))
-    extremes = np.repeat(np.uint8([0x00, 0x01, 0x7F, 0x80, 0xFF]), format.block_bytes)
-    data = np.append(w.parts["data"], extremes)
+    data = random_tensor(format, (2048 // format.block_size, format.block_size)).parts["data"]
+    extremes = np.uint8([[0x00], [0x01], [0x7F], [0x80], [0xFF]]).repeat(data.shape[1], axis=1)
+    data = np.vstack([data, extremes])
     expected = format.values(data)
     if not isinstance(format, BlockFormat) and expected.dtype.kind != "i":
         with np.errstate(invalid="ignore"):

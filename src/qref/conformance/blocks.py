@@ -1,4 +1,7 @@
-"""Packed test data for any format, built from its declared fields. Blocks are uint8 [n, bytes]."""
+"""Packed test data for any format, built from its declared fields. Blocks are uint8 [n, bytes].
+
+Where a format has a row header, each block here starts with one, as if it were a row of its own.
+"""
 
 import math
 from collections.abc import Iterator
@@ -18,6 +21,16 @@ _BYTE_SCALES = {("ggml.mxfp4", "e"): 127, ("ggml.nvfp4", "d"): 0x38}
 
 # Sums that are stored for a matmul's sake. They are floats, but they scale nothing.
 _NOT_SCALES = {("q8_1", "s")}
+
+
+def has_few_cases(format: RowFormat) -> bool:
+    """ik_llama.cpp's types leave to ggml's what does not depend on the layout of a block."""
+    return format.name.startswith("ik.")
+
+
+def lone_bytes(format: RowFormat) -> int:
+    """The size of one block, with a header of its own."""
+    return format.row_bytes(format.block_size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +73,7 @@ class Scale:
 def field_bits(format: RowFormat) -> Iterator[tuple[Field, Array]]:
     """Each field, and the place in a block of each of its bits: [count, bits per number]."""
     start = 0
-    for field in format.fields:
+    for field in format.header + format.fields:
         width = 8 * np.dtype(field.type).itemsize
         yield field, start + np.arange(field.count * width).reshape(field.count, width)
         start += field.count * width
@@ -99,21 +112,38 @@ def ordinary_blocks(format: RowFormat, generator: Generator, count: int) -> Arra
     """Random codes under scales of a moderate size."""
     if isinstance(format, PlainFormat):
         return as_blocks(numbers.ordinary(generator, format.dtype, count))
-    return with_ordinary_scales(format, generator, generator.bytes(count, format.block_bytes))
+    return with_ordinary_scales(format, generator, generator.bytes(count, lone_bytes(format)))
 
 
 def neutral_blocks(format: RowFormat, count: int) -> Array:
     """Scales of 1 and every other bit set, which reads the same in any order of bits."""
-    blocks = np.full((count, format.block_bytes), 0xFF, np.uint8)
+    blocks = np.full((count, lone_bytes(format)), 0xFF, np.uint8)
     for scale in scales_of(format):
         scale.write(blocks, numbers.from_bits(scale.one, scale.dtype))
     return blocks
 
 
 def ordinary_tensor(format: RowFormat, generator: Generator, *shape: int) -> QTensor:
+    if format.header:
+        rows = generator.bytes(math.prod(shape[:-1]), format.row_bytes(shape[-1]))
+        return QTensor(format, shape, {"data": with_ordinary_scales(format, generator, rows)})
     blocks = ordinary_blocks(format, generator, math.prod(shape) // format.block_size)
     return QTensor(format, shape, {"data": blocks})
 
 
+def by_scale(format: RowFormat, data: Array) -> Array:
+    """A tensor's bytes, cut for `Scale` to read and write: in blocks, or in rows under a header."""
+    return data if format.header else data.reshape(-1, format.block_bytes)
+
+
 def as_tensor(format: RowFormat, blocks: Array, rows: int = 1) -> QTensor:
-    return QTensor(format, (rows, len(blocks) // rows * format.block_size), {"data": blocks})
+    """Each row keeps the header of its first block."""
+    count, start = len(blocks) // rows, format.header_bytes
+    if format.header:
+        blocks = np.hstack([blocks[::count, :start], blocks[:, start:].reshape(rows, -1)])
+    return QTensor(format, (rows, count * format.block_size), {"data": blocks})
+
+
+def keeping_scales(format: RowFormat, blocks: Array, rows: int = 1) -> QTensor:
+    """`as_tensor`, but with a row for each block where a header would otherwise be lost."""
+    return as_tensor(format, blocks, len(blocks) if format.header else rows)

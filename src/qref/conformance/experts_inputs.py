@@ -7,7 +7,7 @@ import numpy as np
 
 from qref.config import Glu
 from qref.conformance import numbers, recipes
-from qref.conformance.blocks import ordinary_tensor, scales_of
+from qref.conformance.blocks import by_scale, ordinary_tensor, scales_of
 from qref.conformance.generator import Generator
 from qref.conformance.matmul_inputs import Arguments
 from qref.formats import PlainFormat, QTensor, RowFormat, find_row_format
@@ -198,7 +198,7 @@ def _weight(format: RowFormat, generator: Generator, *shape: int) -> QTensor:
         values = generator.integers(-127, 128, *shape).astype(format.dtype)
         return QTensor(format, shape, {"data": values})
     w = ordinary_tensor(format, generator, *shape)
-    blocks, exponent = w.parts["data"].reshape(-1, format.block_bytes), _exponent(w)
+    blocks, exponent = by_scale(format, w.parts["data"]), _exponent(w)
     for scale in scales_of(format):
         if not scale.is_byte:
             smaller = np.ldexp(cast(scale.read(blocks), FLOAT32), -exponent)

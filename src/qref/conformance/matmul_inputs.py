@@ -5,7 +5,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qref.conformance import numbers
-from qref.conformance.blocks import as_tensor, neutral_blocks, ordinary_tensor, scales_of
+from qref.conformance.blocks import (
+    as_tensor,
+    lone_bytes,
+    neutral_blocks,
+    ordinary_tensor,
+    scales_of,
+)
 from qref.conformance.generator import Generator
 from qref.formats import PlainFormat, QTensor, RowFormat, find_row_format
 from qref.numerics import FLOAT16, FLOAT32, Array, cast
@@ -113,7 +119,7 @@ def _dyadic_weight(
     """Random codes under scales of 2^exponent or twice that. Plain weights are integers."""
     if isinstance(format, PlainFormat):
         return _plain(format, generator.integers(-8, 9, rows, width))
-    blocks = generator.bytes(rows * width // format.block_size, format.block_bytes)
+    blocks = generator.bytes(rows * width // format.block_size, lone_bytes(format))
     for scale in scales_of(format):
         powers = np.ldexp(1.0, exponent + generator.integers(0, 2, len(blocks), 1))
         one = numbers.from_bits(scale.one, scale.dtype)

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from qref.conformance.blocks import as_tensor, field_bits, ordinary_blocks, scales_of
+from qref.conformance.blocks import as_tensor, field_bits, lone_bytes, ordinary_blocks, scales_of
 from qref.conformance.calling import KernelFault
 from qref.conformance.case import Remark
 from qref.conformance.generator import Generator
@@ -28,9 +28,9 @@ _MOST_STRAY_BITS = 32
 
 def _flipped(format: RowFormat, blocks: Array) -> QTensor:
     """A block to a row: `blocks` as they are, then with bit 0 flipped, then with bit 1..."""
-    bits = 8 * format.block_bytes
+    bits = 8 * lone_bytes(format)
     flips = np.packbits(np.eye(bits + 1, bits, -1, np.uint8), axis=1, bitorder="little")
-    every = (flips[:, None] ^ blocks).reshape(-1, format.block_bytes)
+    every = (flips[:, None] ^ blocks).reshape(-1, lone_bytes(format))
     return as_tensor(format, every, rows=len(every))
 
 
@@ -70,7 +70,7 @@ def _contents(format: RowFormat, block: Array, chosen: Array) -> str:
     for scale in scales_of(format):
         if not scale.is_byte and chosen[scale.bits].any():
             value = scale.read(block[None])[0, 0]
-            scattered = scale.name not in [field.name for field in format.fields]
+            scattered = scale.name not in [field.name for field in format.header + format.fields]
             name = f"{scale.name} (scattered)" if scattered else scale.name
             rows.append((name, f"{number(value)} ({hexadecimal(value)})"))
             chosen[scale.bits] = False
@@ -88,8 +88,8 @@ def explain_element(w: QTensor, row: int, column: int) -> list[Remark]:
         return explain_layer_element(w, row, column)
     format = w.row_format
     which, position = divmod(column, format.block_size)
-    start = which * format.block_bytes
-    block = w.parts["data"][row, start : start + format.block_bytes]
+    start, data = format.row_bytes(column - position), w.parts["data"][row]
+    block = np.append(data[: format.header_bytes], data[start : start + format.block_bytes])
     if isinstance(format, PlainFormat):
         value = format.values(block)[0, 0]
         where = f"row {row}, column {column}"

@@ -94,6 +94,12 @@ class RowFormat(Format):
     fields: tuple[Field, ...]
     codebook: str | None = dataclasses.field(default=None, kw_only=True)
     header: tuple[Field, ...] = dataclasses.field(default=(), kw_only=True)
+    shared_page: str | None = dataclasses.field(default=None, kw_only=True)
+
+    @property
+    def page(self) -> str:
+        """Its page in spec/formats."""
+        return self.shared_page or self.name
 
     @cached_property
     def layout(self) -> DType:

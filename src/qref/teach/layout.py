@@ -6,7 +6,7 @@ from dataclasses import MISSING
 import numpy as np
 
 from qref.conformance.wording import counted, span
-from qref.formats import LayerFormat, RowFormat
+from qref.formats import Field, LayerFormat, RowFormat
 from qref.formats.options import options_of
 
 _EXAMPLE = (1536, 4096)  # unlike sizes, so that a shape shows which axis is which
@@ -14,26 +14,35 @@ _EXAMPLE = (1536, 4096)  # unlike sizes, so that a shape shows which axis is whi
 
 def layout_table(format: RowFormat) -> str:
     """The size of a block, then a row for each field."""
-    rows, start = [], 0
-    for field in format.fields:
-        stop = start + field.count * np.dtype(field.type).itemsize
-        declared = field.type if field.count == 1 else f"{field.type}[{field.count}]"
-        rows.append((span(range(start, stop)), f"`{field.name}`", f"`{declared}`", field.meaning))
-        start = stop
     summary = (
         f"ggml type {format.ggml_type}: {counted(format.block_size, 'value')} in "
         f"{counted(format.block_bytes, 'byte')}, or {format.bits_per_weight:.10g} bits a value."
     )
-    return f"{summary}\n\n{_table(('Bytes', 'Field', 'Type', 'Meaning'), rows)}"
+    paragraphs = [f"### `{format}`"] if format.shared_page else []
+    paragraphs += [summary, _field_table(format.fields)]
+    if format.header:
+        paragraphs += ["Before the first block of each row:", _field_table(format.header)]
+    return "\n\n".join(paragraphs)
+
+
+def _field_table(fields: Sequence[Field]) -> str:
+    rows, start = [], 0
+    for field in fields:
+        stop = start + field.count * np.dtype(field.type).itemsize
+        declared = field.type if field.count == 1 else f"{field.type}[{field.count}]"
+        rows.append((span(range(start, stop)), f"`{field.name}`", f"`{declared}`", field.meaning))
+        start = stop
+    return _table(("Bytes", "Field", "Type", "Meaning"), rows)
 
 
 def index_table(formats: Iterable[RowFormat]) -> str:
     """A row for each format, linked to its page."""
-    rows = [
-        (f"[{f}]({f}.md)", f.ggml_type, f.block_size, f.block_bytes, f"{f.bits_per_weight:.10g}")
-        for f in formats
-    ]
-    return _table(("RowFormat", "ggml type", "Values", "Bytes", "Bits a value"), rows)
+    rows = []
+    for f in formats:
+        size = f"{f.block_bytes}" + f", and {f.header_bytes} a row" * bool(f.header)
+        link = f"[{f}]({f.page}.md)"
+        rows.append((link, f.ggml_type, f.block_size, size, f"{f.bits_per_weight:.10g}"))
+    return _table(("Format", "ggml type", "Values", "Bytes", "Bits a value"), rows)
 
 
 def family_tables(formats: Sequence[LayerFormat]) -> str:

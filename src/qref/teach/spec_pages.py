@@ -14,14 +14,16 @@ END = "<!-- end of generated -->"
 
 def _tables() -> dict[str, str]:
     """What is generated for each page. Close families share one."""
-    tables = {format.name: layout_table(format) for format in row_formats()}
+    sections = defaultdict(list)
+    for row_format in sorted(row_formats(), key=str):
+        sections[row_format.page].append(layout_table(row_format))
     families = defaultdict(list)
     for format in layer_formats():
         families[format.page, format.family].append(format)
     for (page, _), formats in families.items():
-        tables[page] = "\n\n".join(filter(None, [tables.get(page), family_tables(formats)]))
-    tables["README"] = f"{index_table(row_formats())}\n\n{layer_index_table(layer_formats())}"
-    return tables
+        sections[page].append(family_tables(formats))
+    sections["README"] = [index_table(row_formats()), layer_index_table(layer_formats())]
+    return {page: "\n\n".join(tables) for page, tables in sections.items()}
 
 
 def stale_pages(folder: Path) -> dict[Path, str]:

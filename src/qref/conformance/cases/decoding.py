@@ -12,6 +12,9 @@ from qref.conformance.blocks import (
     as_blocks,
     as_tensor,
     field_bits,
+    has_few_cases,
+    keeping_scales,
+    lone_bytes,
     neutral_blocks,
     ordinary_blocks,
     ordinary_tensor,
@@ -68,13 +71,19 @@ def cases() -> Iterator[Case]:
             recipes = list(recipes_for(format))
             for dtype in format.output_dtypes:
                 for name, purpose, make, large, isolates in recipes:
-                    # The default dtype shows every bit, so the large cases need no other.
-                    if not large or dtype == format.output_dtypes[0]:
+                    if _is_wanted(format, dtype, name, large):
                         make_call = partial(_call, make, dtype)
                         subject, variant = format.name, dtype.name
                         yield Case(
                             operation, subject, variant, name, purpose, make_call, large, isolates
                         )
+
+
+def _is_wanted(format: RowFormat, dtype: DType, name: str, large: bool) -> bool:
+    """The default dtype shows every bit, so the large cases need no other."""
+    if dtype == format.output_dtypes[0]:
+        return not (large and has_few_cases(format) and format.block_size > 32)
+    return name in ("wide-scales", "awkward-values") if has_few_cases(format) else not large
 
 
 def _call(
@@ -120,10 +129,11 @@ def _dequantize_recipes(format: RowFormat) -> Iterator[_Recipe]:
 
 
 def _strided(format: RowFormat, generator: Generator) -> QTensor:
-    """Columns cut from the middle of a wider matrix, without a copy."""
+    """Columns cut from a wider matrix, without a copy."""
     step = _step(format)
     wider = ordinary_tensor(format, generator, 5, 5 * step).parts["data"]
-    data = wider[:, format.row_bytes(step) : format.row_bytes(4 * step)]
+    start = 0 if format.header else format.row_bytes(step)
+    data = wider[:, start : start + format.row_bytes(3 * step)]
     return QTensor(format, (5, 3 * step), {"data": data})
 
 
@@ -138,7 +148,7 @@ def _field_recipes(format: BlockFormat) -> Iterator[_Recipe]:
 
 def _one_field(format: RowFormat, bits: Array, generator: Generator) -> QTensor:
     count = 32  # enough to tell the positions of a block apart, even with one-bit codes
-    mask = np.packbits(np.isin(np.arange(8 * format.block_bytes), bits), bitorder="little")
+    mask = np.packbits(np.isin(np.arange(8 * lone_bytes(format)), bits), bitorder="little")
     varied, still = ordinary_blocks(format, generator, count), neutral_blocks(format, count)
     return as_tensor(format, varied & mask | still & ~mask, rows=4)
 
@@ -146,7 +156,7 @@ def _one_field(format: RowFormat, bits: Array, generator: Generator) -> QTensor:
 def _every_code(format: BlockFormat, generator: Generator) -> QTensor:
     # A block holds at least 32 indices, so a large codebook's entries come up 16 times each.
     count = max(256, len(codebook(format.codebook)) // 2 if format.codebook else 0)
-    blocks = generator.permutations(count, format.block_bytes).astype(np.uint8)
+    blocks = generator.permutations(count, lone_bytes(format)).astype(np.uint8)
     return as_tensor(format, with_ordinary_scales(format, generator, blocks), rows=16)
 
 
@@ -163,7 +173,7 @@ def _scale_recipes(format: BlockFormat) -> Iterator[_Recipe]:
             yield _Recipe(f"{name}-non-finite", purpose, partial(_non_finite, format, scale))
     purpose = "Scales of every size, so that results round, overflow and vanish."
     yield _Recipe(
-        "wide-scales", purpose, lambda random: as_tensor(format, _wide(format, random), 8)
+        "wide-scales", purpose, lambda random: keeping_scales(format, _wide(format, random), 8)
     )
 
 
@@ -172,14 +182,14 @@ def _edges(format: RowFormat, scale: Scale, generator: Generator) -> QTensor:
     blocks = neutral_blocks(format, len(values))
     for each in scales_of(format):  # another scale is zero, or it would drown the subnormals
         each.write(blocks, values if each is scale else np.zeros((), each.dtype))
-    return as_tensor(format, blocks)
+    return keeping_scales(format, blocks)
 
 
 def _non_finite(format: RowFormat, scale: Scale, generator: Generator) -> QTensor:
     values = numbers.non_finite(scale.dtype)[:, None]
     blocks = ordinary_blocks(format, generator, len(values))
     scale.write(blocks, values)
-    return as_tensor(format, blocks)
+    return keeping_scales(format, blocks)
 
 
 def _every_byte_scale(format: RowFormat, scale: Scale, generator: Generator) -> QTensor:
@@ -202,7 +212,7 @@ def _every_float16_scale(format: RowFormat, generator: Generator) -> QTensor:
     for scale in scales:
         parts.append(ordinary_blocks(format, generator, len(non_finite)))
         scale.write(parts[-1], non_finite[:, None])
-    parts.append(generator.bytes(len(finite), format.block_bytes))
+    parts.append(generator.bytes(len(finite), lone_bytes(format)))
     for which, scale in enumerate(scales):
         partners = finite ^ 0x155 ^ (finite & 1) << 15  # another fraction; at times another sign
         scale.write(parts[-1], (partners if which else finite)[:, None])
@@ -212,7 +222,7 @@ def _every_float16_scale(format: RowFormat, generator: Generator) -> QTensor:
 
 def _wide(format: RowFormat, generator: Generator) -> Array:
     """128 blocks with finite scales of any size. Each scale's edges are among them."""
-    blocks = generator.bytes(128, format.block_bytes)
+    blocks = generator.bytes(128, lone_bytes(format))
     for scale in scales_of(format):
         if not scale.is_byte:
             values, edges = numbers.finite(generator, scale.dtype, 128), numbers.edges(scale.dtype)
@@ -252,9 +262,10 @@ def _awkward_rows(format: RowFormat, generator: Generator) -> tuple[QTensor, Arr
             parts.append(as_blocks(numbers.near_ties(format.dtype)))
         if _has_infinities(format):
             parts += [as_blocks(kind(format.dtype)) for kind in (numbers.edges, numbers.non_finite)]
-    blocks = np.vstack([part.reshape(-1, format.block_bytes) for part in parts])
+    blocks = np.vstack([part.reshape(-1, lone_bytes(format)) for part in parts])
     blocks = np.vstack([blocks, blocks[: -len(blocks) % 4]])
-    return as_tensor(format, blocks, rows=4), np.array([2, 0, 3, 1], np.int64)
+    w = keeping_scales(format, blocks, rows=4)
+    return w, np.arange(w.rows, dtype=np.int64).reshape(-1, 4)[:, [2, 0, 3, 1]].ravel()
 
 
 def _gather_recipes(format: RowFormat) -> Iterator[_Recipe]:

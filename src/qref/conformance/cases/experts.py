@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from qref.conformance import experts_inputs as inputs
 from qref.conformance.alternatives import experts_alternatives
+from qref.conformance.blocks import has_few_cases
 from qref.conformance.bounds.experts import experts_bounds
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.conventions import GLUS
@@ -80,7 +81,8 @@ def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
     usual = many if arithmetic in TENSOR_CORES else few
     for sizes in (few, many) if format.name in _IN_FULL else (usual,):
         purpose = "Random weights and routing."
-        yield _Recipe(_named("ordinary", sizes), purpose, inputs.ordinary, sizes)
+        if not has_few_cases(format):
+            yield _Recipe(_named("ordinary", sizes), purpose, inputs.ordinary, sizes)
     purpose = "One channel in 32 counts, so that the bound is tight in any arithmetic."
     yield _Recipe(_named("sparse", usual), purpose, inputs.ordinary, usual._replace(sparse=True))
     if arithmetic == "int8":  # with every channel in use, its bound would pass any layout

@@ -12,6 +12,7 @@ import numpy as np
 
 from qref.arguments.matmul import plan_matmul
 from qref.conformance import matmul_inputs as inputs
+from qref.conformance.blocks import has_few_cases
 from qref.conformance.bounds.matmul import matmul_bounds
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
@@ -23,6 +24,8 @@ from qref.ops.matmul import matmul
 
 _IN_FULL = ("q4_k", "q8_0", "q6_k", "iq3_s", "f16")
 _ON_EVERY_TENSOR_CORE = ("q4_k", "f16")
+
+_ORDER_PROOF = "Small integers and power-of-two scales: any order of summation gives one answer."
 
 
 def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
@@ -82,6 +85,11 @@ def _call(recipe: _Recipe, format: RowFormat, arithmetic: str, generator: Genera
 
 
 def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
+    if has_few_cases(format):
+        # Under 7-bit group scales, few columns would be exact in float16 in each of several rows.
+        yield _exact("order-proof", _ORDER_PROOF, 5, 1, 512)
+        yield from (each for each in _basics(arithmetic) if each.name in ("one-row", "many-rows"))
+        return
     yield from _basics(arithmetic)
     if arithmetic == "int8" and format.name in ("iq4_nl", "iq4_xs", "q8_0"):
         purpose = "Every activation code is ±127, so pairs of products can pass 16 bits."
@@ -109,8 +117,7 @@ def _exact(name: str, purpose: str, *shape: int, exponent: int = 0) -> _Recipe:
 
 
 def _basics(arithmetic: str) -> Iterator[_Recipe]:
-    purpose = "Small integers and power-of-two scales: any order of summation gives one answer."
-    yield _exact("order-proof", purpose, 3, 5, 512)
+    yield _exact("order-proof", _ORDER_PROOF, 3, 5, 512)
     width = 1280 if arithmetic in TENSOR_CORES else 768
     yield _sized("one-row", "One row, as in decoding a token, over several segments.", 1, 37, width)
     yield _sized("few-rows", "A small batch.", 5, 19, 256)

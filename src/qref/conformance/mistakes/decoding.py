@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from qref import numerics
-from qref.conformance.blocks import scales_of
+from qref.conformance.blocks import by_scale, scales_of
 from qref.conformance.case import Kernel, Mistake
 from qref.formats import BlockFormat, QTensor, RowFormat, ScaledCodes, row_formats
 from qref.formats.bits import centred, unpack, widen
@@ -18,14 +18,14 @@ from qref.ops.dequantize import dequantize
 _FREETOKEN = "https://github.com/FlashML-org/FreeToken/pull/131"
 
 
-def _kernels(wrong_dequantize: Callable[[QTensor, object], Array]) -> dict[str, Kernel]:
+def kernels_around(wrong_dequantize: Callable[[QTensor, object], Array]) -> dict[str, Kernel]:
     def gather(w: QTensor, ids: Array, dtype: object) -> Array:
         return wrong_dequantize(w, dtype).take(ids, axis=0)
 
     return {"dequantize": wrong_dequantize, "gather": gather}
 
 
-def _decoding(spoil: Callable[[Array, ScaledCodes], ScaledCodes]) -> dict[str, Kernel]:
+def decoding_kernels(spoil: Callable[[Array, ScaledCodes], ScaledCodes]) -> dict[str, Kernel]:
     """Kernels that decode by `spoil(blocks, what they rightly decode to)`."""
 
     def wrong_dequantize(w: QTensor, dtype: object) -> Array:
@@ -33,19 +33,19 @@ def _decoding(spoil: Callable[[Array, ScaledCodes], ScaledCodes]) -> dict[str, K
         wrong = replace(right, decode=lambda blocks: spoil(blocks, right.decode(blocks)))
         return dequantize(QTensor(wrong, w.shape, w.parts), dtype)
 
-    return _kernels(wrong_dequantize)
+    return kernels_around(wrong_dequantize)
 
 
 def _reading(misread: Callable[[RowFormat, Array], Array]) -> dict[str, Kernel]:
     """Kernels that rightly decode `misread(format, a copy of the blocks)`."""
 
     def wrong_dequantize(w: QTensor, dtype: object) -> Array:
-        blocks = w.parts["data"].copy().reshape(-1, w.row_format.block_bytes)
+        blocks = by_scale(w.row_format, w.parts["data"].copy())
         return dequantize(
             QTensor(w.format, w.shape, {"data": misread(w.row_format, blocks)}), dtype
         )
 
-    return _kernels(wrong_dequantize)
+    return kernels_around(wrong_dequantize)
 
 
 def _centred_codes(blocks: Array, right: ScaledCodes) -> ScaledCodes:
@@ -118,7 +118,7 @@ MISTAKES = (
         fix="Q4_K codes are unsigned, 0 to 15: value = (d * scale) * code - (dmin * minimum).",
         source=_FREETOKEN,
         subjects=("q4_k",),
-        kernels=_decoding(_centred_codes),
+        kernels=decoding_kernels(_centred_codes),
     ),
     Mistake(
         "q4k-nibbles-adjacent",
@@ -128,7 +128,7 @@ MISTAKES = (
         "element i + 32, which belongs to the next group and its scale, in its high nibble.",
         source=_FREETOKEN,
         subjects=("q4_k",),
-        kernels=_decoding(_adjacent_nibbles),
+        kernels=decoding_kernels(_adjacent_nibbles),
     ),
     Mistake(
         "q4k-scales-sequential",
@@ -139,7 +139,7 @@ MISTAKES = (
         "the top 2 bits of bytes j - 4 and j.",
         source="https://github.com/paiml/trueno/issues/182",
         subjects=("q4_k", "q5_k"),
-        kernels=_decoding(_sequential_scales),
+        kernels=decoding_kernels(_sequential_scales),
     ),
     Mistake(
         "q5-adjacent-order",
@@ -149,7 +149,7 @@ MISTAKES = (
         "j + 16, with bit j + 16.",
         source="https://github.com/paiml/aprender/pull/1656",
         subjects=("q5_0", "q5_1"),
-        kernels=_decoding(_adjacent_five_bits),
+        kernels=decoding_kernels(_adjacent_five_bits),
     ),
     Mistake(
         # The source has a stray term in the index into qh. This is the simplest of its kind.
@@ -178,7 +178,7 @@ MISTAKES = (
         fix="In GGUF the low nibble of byte j is element j, and the high nibble element j + 16.",
         source="https://github.com/kekzl/imp/pull/567",
         subjects=("ggml.mxfp4",),
-        kernels=_decoding(_adjacent_fp4),
+        kernels=decoding_kernels(_adjacent_fp4),
     ),
     Mistake(
         "mxfp4-half-magnitude",
@@ -187,7 +187,7 @@ MISTAKES = (
         fix="Use values 0 to 6 with 2^(e - 127), or doubled values 0 to 12 with 2^(e - 128).",
         source="https://github.com/tinygrad/tinygrad/pull/14866",
         subjects=("ggml.mxfp4",),
-        kernels=_decoding(_halved),
+        kernels=decoding_kernels(_halved),
     ),
     Mistake(
         "f16-subnormal-scale-zeroed",
@@ -205,6 +205,6 @@ MISTAKES = (
         fix="View the bytes as the stored float type first.",
         source=_FREETOKEN,
         subjects=("f32", "f16", "bf16"),
-        kernels=_kernels(_a_value_for_each_byte),
+        kernels=kernels_around(_a_value_for_each_byte),
     ),
 )

@@ -1,0 +1,105 @@
+"""ik_llama.cpp's types against its own library, and rows that start with a header."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import assert_same_bytes, weights
+from oracles import ik
+
+import qref
+from qref.conformance.mistakes.ik import MISTAKES
+from qref.conformance.provenance import explain_element
+from qref.formats.codebooks import codebook
+from qref.formats.tensor import select
+
+RECORDED = json.loads(ik.DIGESTS.read_text())["types"]
+GAIN, CUBIC = MISTAKES
+
+
+def bare(format):
+    return format.name.removeprefix("ik.")
+
+
+@pytest.fixture(scope="module")
+def model():
+    return qref.load(ik.MODEL)
+
+
+def test_each_type_id_has_upstreams_name(model):
+    assert len(model) == 17
+    assert {name: bare(w.format) for name, w in model.items()} == {name: name for name in RECORDED}
+
+
+@pytest.mark.parametrize("format", ik.FORMATS, ids=str)
+def test_the_bytes_are_those_of_upstreams_row_decoder(format, model):
+    # For IQ6_K that takes the same scales, indices and shifts through upstream's cubic.
+    decode = CUBIC.kernels["dequantize"] if format.name in CUBIC.subjects else qref.dequantize
+    for name, w in (("model", model[bare(format)]), ("any_bits", ik.any_bits(format))):
+        assert ik.digest(decode(w, np.float32)) == RECORDED[bare(format)][name], name
+
+
+def test_iq6_k_has_the_cubic_rounded_to_integers():
+    w = ik.any_bits(qref.formats.find_format("iq6_k"))
+    blocks = w.format.parse(w.parts["data"])
+    blocks["d"], blocks["scales"] = 1, 1
+    levels = qref.dequantize(w)
+    assert np.array_equal(levels, np.rint(CUBIC.kernels["dequantize"](w, np.float32)))
+    assert set(codebook("ik_iq6").ravel()) <= set(levels.ravel())
+
+
+@pytest.mark.parametrize("format", ik.FORMATS, ids=str)
+def test_what_upstream_quantized_comes_back(format, model):
+    x = ik.originals()
+    error = np.linalg.norm(qref.dequantize(model[bare(format)]) - x, axis=1)
+    # No code of b bits beats 2^-b on normal values, and these lose under one more bit.
+    assert (error / np.linalg.norm(x, axis=1) < 2 * 2**-format.bits_per_weight).all()
+
+
+def test_a_cut_between_blocks_keeps_the_header(model):
+    w = model["iq4_ks"]
+    cut = select(w, np.array([2, 0]), slice(256, 768))
+    assert_same_bytes(qref.dequantize(cut), qref.dequantize(w)[[2, 0], 256:])
+
+
+def test_rows_without_their_headers_are_refused():
+    with pytest.raises(qref.QrefError, match="takes 552 bytes, but the data has 544"):
+        qref.QTensor("iq4_ks", (2, 512), {"data": bytes(4 * 136)})
+
+
+def test_an_element_is_traced_to_its_rows_header():
+    w = weights("iq4_ks", (2, 512))
+    w.parts["data"][1, :4] = np.float32([0.75]).view(np.uint8)
+    block, fed_by = explain_element(w, 1, 256 + 48)
+    assert "block 1, which is bytes 140-275 of row 1" in block.text
+    d, *others = [" ".join(line.split()) for line in fed_by.text.splitlines()]
+    assert d.startswith("d = 0.75")
+    assert [line.partition(" =")[0] for line in others] == ["scales[1]", "qs[16] bits 4-7"]
+
+
+def test_a_kernel_that_reads_only_the_first_header_fails():
+    def kernel(w, dtype):
+        data = w.parts["data"].copy()
+        data[:, :2] = data[:1, :2]
+        return qref.dequantize(qref.QTensor(w.format, w.shape, {"data": data}), dtype)
+
+    for name in ("field-d", "d-edges", "ragged"):
+        assert not qref.check(kernel, f"dequantize/iq2_ks/float32/{name}").ok
+
+
+@pytest.mark.parametrize("operation", ["dequantize", "gather"])
+@pytest.mark.parametrize("mistake", MISTAKES, ids=lambda mistake: mistake.name)
+def test_upstreams_other_readings_are_named(mistake, operation):
+    patterns = [f"{operation}/{subject}" for subject in mistake.subjects]
+    (finding,) = qref.check(mistake.kernels[operation], *patterns).findings
+    assert finding.lead.mistake is mistake
+    assert {failure.case.subject for failure in finding.failures} == set(mistake.subjects)
+
+
+@pytest.mark.parametrize(("name", "gain"), [("iq2_kt", 1.05), ("iq3_kt", 1.01)])
+def test_the_gain_is_what_it_says(name, gain, model):
+    ratio = (
+        GAIN.kernels["dequantize"](model[name], np.float32).std()
+        / qref.dequantize(model[name]).std()
+    )
+    assert ratio == pytest.approx(gain, rel=1e-5)

@@ -1,0 +1,90 @@
+"""ik_llama.cpp's own answers for its types, and how to record them again:
+
+    PYTHONPATH=tests python -m oracles.ik path/to/libggml.so
+
+The library is to be built from `COMMIT` with -ffp-contract=off. Only IQ6_K's cubic depends on that.
+`MODEL` is quantized and written by the library. `DIGESTS` pins what its row decoders give, for that
+file and for `any_bits`.
+"""
+
+import ctypes
+import hashlib
+import json
+import sys
+from ctypes import c_bool, c_char_p, c_int64, c_size_t, c_void_p
+from pathlib import Path
+
+import numpy as np
+
+import qref
+from qref.conformance import numbers
+from qref.conformance.generator import Generator
+from qref.formats import row_formats
+from qref.numerics import unify_nans
+
+COMMIT = "8337e4cd3861406fc04e0854b1409cd1b027fbc9"
+MODEL = Path(__file__).parent / "recorded" / "ik.gguf"
+DIGESTS = MODEL.with_suffix(".json")
+FORMATS = [format for format in row_formats() if format.name.startswith("ik.")]
+
+
+def originals():
+    """The float32 [3, 768] that each tensor of `MODEL` was made from. Its rows differ in size."""
+    bell = Generator("ik").integers(-1000, 1001, 3, 768, 4).sum(axis=2)
+    return np.ldexp(bell, [[-14], [-12], [-16]]).astype(np.float32)
+
+
+def any_bits(format):
+    """Random bytes. Every row starts with a d, and the first rows have the awkward ones."""
+    data = Generator(format.name).bytes(128, format.row_bytes(768))
+    dtype = np.dtype((format.header + format.fields)[0].type)
+    awkward = np.append(numbers.edges(dtype), numbers.non_finite(dtype))
+    data[: len(awkward), : dtype.itemsize] = awkward[:, None].view(np.uint8)
+    return qref.QTensor(format, (128, 768), {"data": data})
+
+
+def digest(values):
+    return hashlib.sha256(unify_nans(values).tobytes()).hexdigest()
+
+
+class _InitParams(ctypes.Structure):
+    _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
+
+
+def record(path):
+    library = ctypes.CDLL(path)
+
+    def call(name, *arguments, returns=c_void_p):
+        function = getattr(library, name)
+        function.restype = returns
+        result = function(*(a.ctypes if isinstance(a, np.ndarray) else a for a in arguments))
+        return c_void_p(result) if returns is c_void_p else result
+
+    def decoded(name, rows):
+        values = np.empty((len(rows), 768), np.float32)
+        for row, out in zip(rows, values, strict=True):
+            call(f"dequantize_row_{name}", row.copy(), out, c_int64(768))
+        return digest(values)
+
+    context, model = call("ggml_init", _InitParams(2**20)), call("gguf_init_empty")
+    x, types = originals(), {}
+    height, width = map(c_int64, x.shape)
+    for format in FORMATS:
+        name = call("ggml_type_name", format.ggml_type, returns=c_char_p).decode()
+        row_bytes = call("ggml_row_size", format.ggml_type, width, returns=c_size_t)
+        data = np.zeros((len(x), row_bytes), np.uint8)
+        call(
+            "ggml_quantize_chunk", format.ggml_type, x, data, c_int64(0), height, width, None, None
+        )
+        tensor = call("ggml_new_tensor_2d", context, format.ggml_type, width, height)
+        ctypes.memmove(call("ggml_get_data", tensor), data.ctypes, data.nbytes)
+        call("ggml_set_name", tensor, name.lower().encode())
+        call("gguf_add_tensor", model, tensor)
+        random = any_bits(format).parts["data"]
+        types[name.lower()] = {"model": decoded(name, data), "any_bits": decoded(name, random)}
+    call("gguf_write_to_file", model, bytes(MODEL), False)
+    DIGESTS.write_text(json.dumps({"commit": COMMIT, "types": types}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    record(sys.argv[1])
