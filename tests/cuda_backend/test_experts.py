@@ -1,5 +1,6 @@
 """The expert layer's schedule and kernels without a GPU, and each of its rungs on one."""
 
+import importlib
 import itertools
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from on_device import OnDevice
 import qref
 import qref_cuda
 from qref.arguments.experts import plan_experts
+from qref.conformance import experts_inputs
+from qref.conformance.generator import Generator
 from qref.launch import Device
 from qref.launch.ladder import force_rung
 from qref.numerics import FLOAT16
@@ -44,6 +47,12 @@ def test_a_launch_of_pairs_ends_where_a_token_does(limit):
     with force_rung("pairs"):
         chosen = schedule(outline(Q4_K, 20_000, hidden=256, inner=256), device)
     assert (chosen.grouped, chosen.tokens) == (False, limit // 8)
+
+
+def test_the_hardware_limit_cuts_the_gpu_tests_forced_pairs():
+    plan = outline(qref.formats.find_format("q8_0"), 20_000, experts=12, hidden=160, inner=96)
+    with force_rung("pairs"):
+        assert schedule(plan, HOPPER).tokens == 8191
 
 
 def test_no_routing_needs_more_tiles_than_are_launched():
@@ -90,13 +99,13 @@ def test_kernels_compile(arch):
 def test_a_token_is_the_same_on_every_tile(arithmetic, name):
     """The experts' loads climb the ladder, and the layer is wide enough for stacked warps."""
     arithmetic = qref_cuda.native_arithmetic() if arithmetic == "native" else arithmetic
-    experts, hidden, inner = 40, 512, 256
+    experts, hidden, inner = 40, 1280, 256
     first, down = (
         weights(name, (experts, 2 * inner, hidden)),
         weights(name, (experts, hidden, inner)),
     )
     bank = qref.ExpertBank(gate_up=first, down=down, down_bias=activations((experts, hidden)))
-    x = activations((1500, hidden), FLOAT16) / 256
+    x = activations((1500, hidden), FLOAT16) / 1024
     ids = np.random.default_rng(0).integers(0, experts, (len(x), 2))
     factors, options = activations(ids.shape, seed=1), {"arithmetic": arithmetic, "dtype": "f4"}
 
@@ -104,6 +113,11 @@ def test_a_token_is_the_same_on_every_tile(arithmetic, name):
         inputs = (x[:count], ids[:count], factors[:count], bank)
         return OnDevice(qref_cuda).experts(*inputs, **options)
 
+    def rung(count):
+        plan = plan_experts(x[:count], ids[:count], factors[:count], bank, **options)
+        return schedule(plan, qref_cuda.device()).rungs["gate_up"]
+
+    assert len({rung(3), rung(300), rung(len(x))}) == 3
     whole = first_tokens(len(x))
     assert np.isfinite(whole).all()
     assert_same_bytes(
@@ -111,3 +125,16 @@ def test_a_token_is_the_same_on_every_tile(arithmetic, name):
     )
     for count in (3, 70, 300):
         assert_same_bytes(first_tokens(count), whole[:count])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tiling", ["pairs", "grouped"])
+def test_slices_change_no_byte(tiling, monkeypatch):
+    module = importlib.import_module("qref_cuda.ops.experts.schedule")
+    monkeypatch.setattr(module, "_MOST_PAIRS", 100)
+    sizes, options = experts_inputs.Sizes(130), {"gated": True, "weight_input": True}
+    arguments = experts_inputs.shared(Q4_K, Generator("slices"), sizes, **options)
+    arguments["arithmetic"] = "int8"
+    with force_rung(tiling):
+        assert schedule(plan_experts(**arguments), qref_cuda.device()).tokens == 50
+        assert_same_bytes(OnDevice(qref_cuda).experts(**arguments), qref.experts(**arguments))

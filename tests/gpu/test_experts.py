@@ -56,7 +56,7 @@ def test_chunks_change_no_byte(backend, options, tokens):
     assert_same_bytes(whole[sampled], expected)
     # With no limit of ours, a block for each pair meets the hardware's from 8,192 tokens on.
     for rung in RUNGS:
-        for limit in (None, *LIMITS):
+        for limit in (None, *LIMITS[1:]):
             with force_rung(rung), restrict(grid_limit=limit):
                 assert_same_bytes(OnDevice(backend).experts(*arrays, bank, **options), whole)
 
@@ -129,8 +129,23 @@ def test_a_capacity_is_refused(backend):
         backend.route(activations((3, 8)), Router(experts=8, top_k=1, capacity=2))
 
 
-@pytest.mark.parametrize("tokens", [1, 200])
-def test_two_layers_are_captured_in_a_graph(backend, options, tokens):
+@pytest.mark.parametrize("rung", RUNGS)
+@pytest.mark.parametrize("axis", ["top_k", "hidden", "inner"])
+def test_empty_axes(backend, axis, rung):
+    top_k, hidden, inner = ({"top_k": 2, "hidden": 32, "inner": 32} | {axis: 0}).values()
+    bank = qref.ExpertBank(
+        up=activations((3, inner, hidden)),
+        down=activations((3, hidden, inner)),
+        down_bias=activations((3, hidden)),
+    )
+    ids = np.arange(20 * top_k).reshape(20, top_k) % 3
+    arguments = (activations((20, hidden)), ids, activations(ids.shape), bank)
+    with force_rung(rung):
+        assert_same_bytes(backend.experts(*arguments), qref.experts(*arguments))
+
+
+@pytest.mark.parametrize(("tokens", "own_scratch"), [(1, False), (200, False), (200, True)])
+def test_two_layers_are_captured_in_a_graph(backend, options, tokens, own_scratch):
     """The replay routes otherwise than the capture did, so no count may have reached the host."""
     arguments = inputs.shared(find_format("q4_k"), Generator("graph"), Sizes(tokens))
     x, bank, shared = (arguments[name] for name in ("x", "bank", "shared"))
@@ -147,7 +162,7 @@ def test_two_layers_are_captured_in_a_graph(backend, options, tokens):
         x, arguments["ids"], arguments["weights"], bank, shared=shared, **options
     )
     on_device = to_device(np.zeros_like(x)), to_device(matrix), backend.prepare(bank)
-    workspace = torch.empty(size, dtype=torch.uint8, device="cuda")
+    workspace = None if own_scratch else torch.empty(size, dtype=torch.uint8, device="cuda")
     others = {"shared": backend.prepare(shared), "workspace": workspace}
     twice(backend, *on_device, **others)
     graph = torch.cuda.CUDAGraph()

@@ -71,6 +71,12 @@ class ExpertBank:
         """A weight and its bias."""
         return getattr(self, name), getattr(self, f"{name}_bias")
 
+    def arrays(self) -> list[Any]:
+        """Everything that it stores: plain weights, the parts of packed ones, and biases."""
+        stored = [each for name in self.names for each in self.projection(name) if each is not None]
+        parts = (each.parts.values() if isinstance(each, QTensor) else [each] for each in stored)
+        return [array for each in parts for array in each]
+
     def map(self, function: Callable[[Any], Any]) -> Self:
         """The bank with `function` applied to each weight and bias that it has."""
         names = (each for name in self.names for each in (name, f"{name}_bias"))

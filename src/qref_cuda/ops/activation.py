@@ -18,6 +18,7 @@ from qref.launch.steps import GluSteps, glu_numbers
 from qref.numerics import FLOAT32
 from qref_cuda.ops.rows import (
     RowCall,
+    Rows,
     is_regular,
     number_words,
     octets_per_thread,
@@ -25,6 +26,7 @@ from qref_cuda.ops.rows import (
     steps_literal,
     team_shape,
 )
+from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
 
 _MOST_THREADS = 128
@@ -49,9 +51,17 @@ def glu(
 ) -> Any:
     """See `qref.glu` and `qref.backend.Backend`."""
     plan = plan_glu(gate, up, glu, dtype=dtype)
+    return _map(_glu_formula(plan), plan, {"gate": gate, "up": up}, out, stream)
+
+
+def launch_glu(call: Call, plan: GluPlan, rows: int, gate: Rows, up: Rows, out: Rows) -> None:
+    """`glu` as a step of another call, on `rows` rows of `plan`'s width."""
+    _launch(call, _glu_formula(plan), rows, plan.shape[-1], [gate, up, out])
+
+
+def _glu_formula(plan: GluPlan) -> _Formula:
     steps = GluSteps.of(plan)
-    formula = _Formula(f"Glu<{steps_literal(steps)}>", glu_numbers(plan), steps.sparse)
-    return _map(formula, plan, {"gate": gate, "up": up}, out, stream)
+    return _Formula(f"Glu<{steps_literal(steps)}>", glu_numbers(plan), steps.sparse)
 
 
 def softcap(
@@ -95,6 +105,11 @@ def _map(
     count, width = math.prod(plan.shape[:-1]), plan.shape[-1]
     operands = [call.source(array, what, width) for what, array in inputs.items()]
     operands.append(call.target(out, plan.shape, plan.dtype, width))
+    _launch(call, formula, count, width, operands)
+    return call.results()[0]
+
+
+def _launch(call: Call, formula: _Formula, count: int, width: int, operands: list[Rows]) -> None:
     dense = all(rows.dtype is None or rows.layout == RowLayout(width) for rows in operands)
     if dense and not formula.sparse:  # one long row keeps every warp full
         count, width = 1, count * width
@@ -118,4 +133,3 @@ def _map(
         (count, width, *row_words(operands), *number_words(*formula.numbers)),
         early=True,
     )
-    return call.results()[0]

@@ -45,10 +45,6 @@ class Call:
             stream = sys.modules["torch"].cuda.current_stream()
         self._stream = arrays.producers_stream(on_device) if stream is None else Stream.of(stream)
 
-    @property
-    def stream(self) -> int:
-        return self._stream.handle
-
     def read(self, array: Any, what: str) -> DeviceArray:
         on_host = isinstance(array, np.ndarray)
         self._held.append(arrays.upload(array) if on_host else arrays.view(array, what))

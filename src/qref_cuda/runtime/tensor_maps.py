@@ -12,7 +12,7 @@ _SWIZZLE_128, _PROMOTE_128, _PROMOTE_256 = 3, 2, 3
 
 def can_map(matrix: Matrix, row_bytes: int) -> bool:
     aligned = matrix.address % 16 == matrix.pitch % 16 == 0
-    return aligned and 0 < row_bytes <= matrix.pitch < 2**31 and matrix.rows < 2**31
+    return aligned and 0 < row_bytes <= matrix.pitch < 2**31 and 0 < matrix.rows < 2**31
 
 
 def tensor_map(

@@ -65,7 +65,28 @@ def experts_workspace(
     weights: Any,
     bank: ExpertBank,
     glu: Glu | None = None,
-    **options: Any,
+    *,
+    weight_input: bool = False,
+    shared: ExpertBank | None = None,
+    shared_glu: Glu | None = None,
+    shared_logits: Any = None,
+    arithmetic: Arithmetic = "ieee",
+    compute_dtype: object = None,
+    dtype: object = None,
 ) -> int:
     """How many bytes of `workspace` are enough for that call of `experts`."""
-    return schedule(plan_experts(x, ids, weights, bank, glu, **options), device()).scratch_bytes
+    plan = plan_experts(
+        x,
+        ids,
+        weights,
+        bank,
+        glu,
+        weight_input=weight_input,
+        shared=shared,
+        shared_glu=shared_glu,
+        shared_logits=shared_logits,
+        arithmetic=arithmetic,
+        compute_dtype=compute_dtype,
+        dtype=dtype,
+    )
+    return schedule(plan, device()).scratch_bytes

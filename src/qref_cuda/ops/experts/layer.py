@@ -11,13 +11,15 @@ from typing import Any
 from qref.arguments.experts import BankPlan
 from qref.config.router import MAX_EXPERTS
 from qref.launch import ceil_div
+from qref.launch.rows import RowLayout
 from qref.numerics import FLOAT32, FLOATS
 from qref.numerics.dtypes import DType
 from qref_cuda.formats import element_type, is_settled, packed_rows
-from qref_cuda.ops.activation import glu
+from qref_cuda.ops.activation import launch_glu
 from qref_cuda.ops.experts.schedule import Schedule, format_of, pitch
 from qref_cuda.ops.matmul.operands import Operands, Routing, read_bias
-from qref_cuda.runtime.arrays import DeviceArray, Matrix
+from qref_cuda.ops.rows import Rows
+from qref_cuda.runtime.arrays import Matrix
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
 
@@ -46,7 +48,7 @@ class Layer:
     ) -> None:
         self.schedule, self.plan = schedule, (plan := schedule.plan)
         banks = [plan.routed] if plan.shared is None else [plan.routed, plan.shared]
-        stored = [array for bank in banks for array in _arrays(bank)]
+        stored = [array for bank in banks for array in bank.bank.arrays()]
         self.call = call = Call([x, ids, weights, shared_logits, *stored], out, stream)
         self.x, self.x_dtype = self._read(x, "x")
         self.ids, self.ids_dtype = self._read(ids, "ids")
@@ -60,19 +62,21 @@ class Layer:
     def run(self, tokens: range) -> None:
         plan, x = self.plan, self.x.take(tokens)
         routing = Routing(self.ids.take(tokens), self.ids_dtype.itemsize == 8, plan.experts)
-        weights = (*self.weights.take(tokens), FLOATS.index(self.weights_dtype))
+        weights = _float_matrix(self.weights.take(tokens), self.weights_dtype)
         routed = self._rows("routed", len(tokens) * plan.top_k, FLOAT32)
         if plan.top_k:
             inputs = self._weighted(x, weights) if plan.weight_input else x
-            self._mlp(plan.routed, self.products[0], inputs, routed, self._routed_by(routing))
+            tiles = _Tiles(self.call, self.schedule, self.scratch, routing)
+            self._mlp(plan.routed, self.products[0], inputs, routed, tiles.multiply)
         shared = _ABSENT
         if plan.shared is not None:
             shared = self._rows("shared", len(tokens), FLOAT32)
             self._mlp(plan.shared, self.products[1], x, shared, self._multiply_shared)
 
-        output_weights = (*_ABSENT, 0) if plan.weight_input else weights
-        logits = (*self.logits.take(tokens), FLOATS.index(self.logits_dtype))
-        result = (*self.out.take(tokens), FLOATS.index(plan.dtype), 0, 0)
+        output_weights = _float_matrix(_ABSENT) if plan.weight_input else weights
+        logits = _float_matrix(self.logits.take(tokens), self.logits_dtype)
+        no_bias = (0, 0)
+        result = (*_float_matrix(self.out.take(tokens), plan.dtype), *no_bias)
         arguments = (*routing.ids_argument(), *output_weights, *routed, *shared, *logits, *result)
         blocks = (ceil_div(plan.hidden, 4 * _THREADS), len(tokens))
         self.call.launch(ADD_RESULTS, blocks, (_THREADS, 1), arguments, early=True)
@@ -94,44 +98,19 @@ class Layer:
             address += side.rows * side.pitch
         inner = _dense(address, out.rows, products["down"].plan.width, self.x_dtype)
 
-        def view(rows: Matrix, first: int = 0, step: int = 1) -> DeviceArray:
-            size, shape = self.x_dtype.itemsize, (inner.rows, inner.width)
-            start = rows.address + first * size
-            return DeviceArray(start, shape, self.x_dtype, (rows.pitch, step * size))
+        def view(side: Matrix, first: int = 0, step: int = 1) -> Rows:
+            size = self.x_dtype.itemsize
+            layout = RowLayout(side.pitch // size, step)
+            return Rows(side.address + first * size, layout, self.x_dtype)
 
         if bank.bank.gate_up is None:
-            gate, up = view(sides[0]), view(sides[1]) if len(sides) == 2 else None
+            gate, up = view(sides[0]), view(sides[1]) if len(sides) == 2 else Rows()
         elif bank.bank.interleaved:
             gate, up = view(sides[0], 0, step=2), view(sides[0], 1, step=2)
         else:
             gate, up = view(sides[0]), view(sides[0], inner.width)
-        glu(gate, up, bank.glu.glu, out=view(inner), stream=self.call.stream)
+        launch_glu(self.call, bank.glu, inner.rows, gate, up, view(inner))
         multiply("down", replace(products["down"], x=inner, out=out))
-
-    def _routed_by(self, routing: Routing) -> Callable[[str, Operands], None]:
-        """A way to multiply that keeps the last product's tiles wherever they will do."""
-        tile_size, arranged = 0, None
-        if self.schedule.grouped:
-            routing = routing._replace(
-                expert_of_tile=self.scratch["expert_of_tile"],
-                pair_of_slot=self.scratch["pair_of_slot"],
-            )
-
-        def multiply(name: str, operands: Operands) -> None:
-            nonlocal tile_size, arranged
-            rung, operands = self.schedule.rungs[name], replace(operands, routing=routing)
-            tiles, scratch = self.schedule.tiles(rung, operands.out.rows), self.scratch["arranged"]
-            is_new_tiling, tile_size = rung.tokens != tile_size, rung.tokens
-            if is_new_tiling and self.schedule.grouped:
-                arguments = (*routing.argument(), tiles, tile_size)
-                self.call.launch(GROUP_PAIRS, (1, 1), (MAX_EXPERTS, 1), arguments)
-            wanted = (rung.arranging_kernel(operands.plan, operands.format, True), operands.x)
-            if wanted != arranged:
-                rung.arrange(self.call, operands, tiles, scratch, early=not is_new_tiling)
-                arranged = wanted
-            rung.multiply(self.call, operands, tiles, scratch)
-
-        return multiply
 
     def _multiply_shared(self, name: str, operands: Operands) -> None:
         self.schedule.shared_rungs[name].run(self.call, operands, self.scratch["arranged"])
@@ -163,11 +142,39 @@ class Layer:
         return products
 
 
+class _Tiles:
+    """One slice's pairs in tiles. Each product keeps the last one's wherever they will do."""
+
+    def __init__(
+        self, call: Call, schedule: Schedule, scratch: dict[str, int], routing: Routing
+    ) -> None:
+        self.call, self.schedule, self.address = call, schedule, scratch["arranged"]
+        tables = (
+            (scratch["expert_of_tile"], scratch["pair_of_slot"]) if schedule.grouped else (0, 0)
+        )
+        self.routing = routing._replace(expert_of_tile=tables[0], pair_of_slot=tables[1])
+        self.tile_size = 0
+        self.contents: tuple[Kernel, Matrix] | None = None
+
+    def multiply(self, name: str, operands: Operands) -> None:
+        rung, operands = self.schedule.rungs[name], replace(operands, routing=self.routing)
+        count = self.schedule.tiles(rung, operands.out.rows)
+        is_new, self.tile_size = rung.tokens != self.tile_size, rung.tokens
+        if is_new and self.schedule.grouped:
+            arguments = (*self.routing.argument(), count, self.tile_size)
+            self.call.launch(GROUP_PAIRS, (1, 1), (MAX_EXPERTS, 1), arguments)
+        contents = (rung.arranging_kernel(operands.plan, operands.format, True), operands.x)
+        if contents != self.contents:
+            # Not early after a new routing: the kernels from here on read it before they wait.
+            rung.arrange(self.call, operands, count, self.address, early=not is_new)
+            self.contents = contents
+        rung.multiply(self.call, operands, count, self.address)
+
+
+def _float_matrix(values: Matrix, dtype: DType = FLOAT32) -> tuple[int, ...]:
+    """A kernel's FloatMatrix."""
+    return (*values, FLOATS.index(dtype))
+
+
 def _dense(address: int, rows: int, width: int, dtype: DType) -> Matrix:
     return Matrix(address, rows, width, pitch(width, dtype.itemsize))
-
-
-def _arrays(bank: BankPlan) -> list[Any]:
-    tensors = [plan.parts[0].tensor for plan in bank.products.values()]
-    biases = [bank.bank.projection(name)[1] for name in bank.products]
-    return [*(data for tensor in tensors for data in tensor.parts.values()), *biases]

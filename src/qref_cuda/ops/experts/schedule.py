@@ -124,9 +124,9 @@ def _between_bytes(bank: BankPlan) -> int:
 
 
 def _pair_bytes(plan: ExpertsPlan, grouped: bool) -> int:
-    """At least the scratch that one more pair takes. Alone in a tile, it may have 8 slots."""
+    """About the scratch that one more pair takes. Alone in a tile, it may have 8 slots."""
     banks = [plan.routed] if plan.shared is None else [plan.routed, plan.shared]
-    widest = max(256, plan.hidden, plan.routed.products["down"].width)
+    widest = max(256, plan.hidden, *(bank.products["down"].width for bank in banks))
     arranged = widest * (4 if grouped else 16)
     results = pitch(plan.hidden, 4) * (len(banks) + plan.weight_input)
     return arranged + results + max(map(_between_bytes, banks))

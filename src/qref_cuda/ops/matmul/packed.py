@@ -98,7 +98,8 @@ class PackedRung:
         needed = self.shared_bytes(plan, format, alignment)
         reserved = max(needed, _fair_share(math.prod(blocks), call.device))
         arguments = (*inputs, *outputs, operands.settled, *boxes)
-        call.launch(kernel, blocks, (32 * self.split, self.stack), arguments, reserved, early=True)
+        early = plan.width > 0  # or else no `arrange` stands between it and the routing's writer
+        call.launch(kernel, blocks, (32 * self.split, self.stack), arguments, reserved, early)
 
     def kernels(
         self, plan: MatmulPlan, format: RowFormat, alignment: int, bulk: bool, routed: bool = False

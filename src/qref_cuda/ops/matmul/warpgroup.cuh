@@ -8,6 +8,7 @@
 
 template <class Half, int tokens> struct WarpgroupMma : RowPerQuad<1, tokens> {
   static constexpr int segment = 1024;
+  static_assert(tokens == 64, "the width of the instruction");
   using Tile = SwizzledTile<Half, tokens>;
   static constexpr int steps = Tile::values / 16;
 
@@ -28,10 +29,7 @@ template <class Half, int tokens> struct WarpgroupMma : RowPerQuad<1, tokens> {
       begin_wgmma_group();
 #pragma unroll
       for (u32 step = 0; step < steps; ++step)
-#pragma unroll
-        for (int token = 0; token < tokens; token += 64)
-          wgmma<Half>(chain + token / 2, upper[step], lower[step],
-                      swizzled_operand(x[tile].of[token]) + 2 * step);
+        wgmma<Half>(chain, upper[step], lower[step], swizzled_operand(x + tile) + 2 * step);
       end_wgmma_group();
       wait_for_wgmma_groups<1>();
     }

@@ -1,6 +1,5 @@
 """`experts` as callers see it: checks, transfers, and the cut into chunks of whole tokens."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import torch
 from qref.arguments.experts import ExpertsPlan, plan_experts
 from qref.arguments.routing import check_indices
 from qref.config import Glu
-from qref.formats import QTensor
 from qref.formats.bank import ExpertBank
 from qref.numerics.dots import Arithmetic
 from qref_triton.ops.experts.ladders import rung_for
@@ -89,9 +87,5 @@ def _run(plan: ExpertsPlan, tokens: Tokens, workspace: Any) -> None:
         layer.run(chunk, carved(chunk_layout(plan, is_few, len(chunk.x)), memory["all"]))
 
 
-def _arrays(bank: ExpertBank | None) -> Iterator[Any]:
-    if bank is not None:
-        for name in bank.names:
-            weight, bias = bank.projection(name)
-            yield from weight.parts.values() if isinstance(weight, QTensor) else [weight]
-            yield bias
+def _arrays(bank: ExpertBank | None) -> list[Any]:
+    return [] if bank is None else bank.arrays()
