@@ -60,7 +60,7 @@ def dyadic(part: Part, generator: Generator, exponent: int = -4) -> Array:
     if part.word_bits == 8:
         return holding(part, _one(part))
     powers = np.ldexp(1.0, exponent + generator.integers(0, 2, math.prod(part.shape)))
-    return holding(part, powers.astype(part.dtype))
+    return holding(part, (powers * part.neutral).astype(part.dtype))
 
 
 def still(part: Part) -> Array:

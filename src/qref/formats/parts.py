@@ -39,6 +39,7 @@ class Part:
     extent: the shape of the numbers as a decoder indexes them, if not that of the slots.
     place: from an index into the numbers to the index of its slot, if they differ.
     is_scale: they are floats that scale or shift codes. A uint8 scale is an exponent plus 127.
+    neutral: the scale that leaves codes as they are.
     example: makes valid numbers, for a part in which not every bit pattern is valid.
     """
 
@@ -54,6 +55,7 @@ class Part:
     extent: tuple[int, ...] | None = None
     place: Callable[..., Index] | None = None
     is_scale: bool = False
+    neutral: float = 1
     example: Callable[[Randomness], Array] | None = None
 
     @property

@@ -16,6 +16,14 @@ def codebook(name: str) -> Array:
     return table
 
 
+@cache
+def float_codebook(name: str) -> Array:
+    """The same for a table of floats: float32 [entries, values per entry], read-only."""
+    table = np.loadtxt(Path(__file__).with_name(f"{name}.txt"), dtype=np.float32, ndmin=2)
+    table.flags.writeable = False
+    return table
+
+
 def look_up(name: str, indices: Array) -> Array:
     """Lay the entries end to end: [blocks, count] -> int8 [blocks, count * values per entry]."""
     table = codebook(name)

@@ -1,0 +1,77 @@
+"""MLX's affine mode: a stream of unsigned codes for each output, and two floats for each group.
+
+value = code * scale + bias
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qref.formats.grouping import extremes, in_groups
+from qref.formats.layers import Layer, LayerFormat
+from qref.formats.options import DTYPE_NAMES, option
+from qref.formats.parts import Part
+from qref.formats.terms import Terms
+from qref.numerics import FLOAT32, Array, cast
+from qref.numerics.dtypes import DType
+
+_LEAST_SCALE = np.float32(1e-7)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Mlx(LayerFormat):
+    family = "mlx"
+    page = "mlx"
+
+    bits: int = option("{}bit", (1, 2, 3, 4, 5, 6, 8))
+    group_size: int = option("g{}", (32, 64, 128), default=64)
+    scale_type: str = option("{}", tuple(DTYPE_NAMES), default="f16")
+
+    @property
+    def multiples(self) -> tuple[int, int]:
+        return 1, self.group_size
+
+    @property
+    def int8_group(self) -> int:
+        return 32
+
+    def parts(self, outputs: int, inputs: int) -> tuple[Part, ...]:
+        floats, groups = DTYPE_NAMES[self.scale_type], (outputs, inputs // self.group_size)
+        codes = Part(
+            "weight", "uint32", (outputs, inputs * self.bits // 32),
+            "a stream of codes for each output", holds="codes", bits=self.bits,
+        )  # fmt: skip
+        return (
+            codes,
+            Part("scales", floats, groups, "by output and group", holds="scales", is_scale=True),
+            Part("biases", floats, groups, "the value of code 0", holds="offsets", is_scale=True),
+        )
+
+    def decode(self, w: Layer, n: Array, k: Array) -> Terms:
+        scales, biases = (w.read(name, n, k // self.group_size) for name in ("scales", "offsets"))
+        return Terms(w.read("codes", n, k), scales, offsets=biases, centre=128 * (self.bits == 8))
+
+    def working_dtype(self, dtype: DType) -> DType:
+        return dtype if dtype == DTYPE_NAMES[self.scale_type] else FLOAT32
+
+    def encode(self, values: Array) -> dict[str, Array]:
+        groups, top = in_groups(values, self.group_size), 2**self.bits - 1
+        least, largest = extremes(groups)
+        scales, biases = np.maximum((largest - least) / top, _LEAST_SCALE), least
+        if self.bits > 1:
+            scales, biases = _anchored(scales, least, largest)
+        # The codes are chosen before the scale and the bias are rounded to their type.
+        codes = np.rint((groups - biases) / scales).clip(0, top).astype(np.uint8)
+        scales, biases = (cast(a[..., 0], DTYPE_NAMES[self.scale_type]) for a in (scales, biases))
+        return {"codes": codes.reshape(values.shape), "scales": scales, "offsets": biases}
+
+
+def _anchored(scales: Array, least: Array, largest: Array) -> tuple[Array, Array]:
+    """Put code 0 on the extreme of larger magnitude, and fit a whole number of steps up to zero."""
+    from_below = np.abs(least) > np.abs(largest)
+    scales, edges = np.where(from_below, scales, -scales), np.where(from_below, least, largest)
+    steps = np.rint(edges / scales)
+    return np.where(steps == 0, scales, edges / steps), np.where(steps == 0, 0, edges)
+
+
+LISTED = (Mlx(bits=4, scale_type="bf16"), Mlx(bits=3, group_size=32), Mlx(bits=8, group_size=128))
