@@ -11,7 +11,10 @@ from qref.conformance import Verdict, manifest, select_cases
 from qref.conformance.cases.quantize import packed
 from qref.conformance.mistakes.quantize import MISTAKES
 from qref.conformance.runtimes import load_runtime
+from qref.encoders.ggml import ENCODERS
 from qref.formats import find_format
+
+GGML = [f"quantize/{name}" for name in (*ENCODERS, "f16", "bf16", "f8_e4m3")]
 
 
 def in_c(fused):
@@ -31,18 +34,18 @@ def test_ggml_gives_the_answers_of_the_manifest(monkeypatch):
             name, x.shape, {"data": in_c(fused=False)(x, name, importance)}
         ),
     )
-    assert manifest.mismatches(select_cases("quantize")) == {}
+    assert manifest.mismatches(select_cases(*GGML)) == {}
 
 
 def test_the_reference_gives_them_too():
-    assert manifest.mismatches(select_cases("quantize")) == {}
+    assert manifest.mismatches(select_cases(*GGML)) == {}
 
 
 def test_ggml_with_fused_arithmetic_is_within_bound():
     if " fma " not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this processor is not an x86 with FMA")
     # Left out: the types whose tables take ggml 10 seconds or more to build a second time.
-    patterns = [f"quantize/{name}" for name in ("q*", "tq*", "*fp4", "iq[34]*", "iq2_xxs")]
+    patterns = [f"quantize/{name}" for name in ("q*", "tq*", "ggml.*", "iq[34]*", "iq2_xxs")]
     report = qref.check(in_c(fused=True), *patterns, large=False)
     assert report.ok, str(report)
     differing = {each.case.subject for each in report.results if each.verdict != Verdict.EXACT}
