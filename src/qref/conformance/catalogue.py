@@ -49,7 +49,8 @@ def select_cases(*patterns: str, large: bool = True) -> list[Case]:
 def _matching(pattern: str, cases: Sequence[Case]) -> list[Case]:
     if not isinstance(pattern, str):
         raise QrefError(f"a pattern is a string such as 'dequantize/q4_k', not {pattern!r}")
-    parts = [_full_name(part) for part in pattern.lower().strip("/").split("/")]
+    parts = pattern.lower().strip("/").split("/")
+    parts[:2] = map(_full_name, parts[:2])  # further on, "int8" is an arithmetic and not a format
     matching = [
         case
         for case in cases
