@@ -1,12 +1,13 @@
 """Other ways to read ExLlama's layouts, for a diagnosis to try."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from qref.formats import QTensor
 from qref.formats.exl2 import Exl2
-from qref.formats.exl3 import Exl3
+from qref.formats.exl3 import BLOCK, Exl3
 from qref.formats.exl3_trellis import Trellis
 from qref.numerics import Array
 
@@ -29,3 +30,7 @@ def exllama_readings(w: QTensor) -> Iterator[tuple[str, QTensor]]:
         *stack, rows, columns, length = rings.shape
         by_output = rings.reshape(*stack, columns, rows, length).swapaxes(-3, -2)
         yield "the trellis with its tiles by output, not by input", having("trellis", by_output)
+    # The other full weight takes 256 FMAs an element, so only a single block is tried.
+    if isinstance(w.format, Exl3) and max(w.shape) <= BLOCK:
+        unfused = QTensor(replace(w.format, rounding="unfused"), w.shape, w.parts)
+        yield "exl3 with the rounding of get_weight_tensor", unfused

@@ -35,7 +35,7 @@ class Exl3(LayerFormat):
     codebook: str = option("{}", tuple(MULTIPLIERS))
     signs: bool = option("signs", default=False)  # early checkpoints have signs and no scales
     # ExLlamaV3 has two ways to the full weight. Matmul uses neither.
-    rounding: str = option("{}", ("fused", "unfused"), default="fused", convention=True)
+    rounding: str = option("{}", ("fused", "unfused"), default="fused")
 
     def __post_init__(self) -> None:
         super().__post_init__()

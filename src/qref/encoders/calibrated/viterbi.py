@@ -38,8 +38,8 @@ def _forward(targets: Array, bits: Array, codebook: str, first_costs: Array) -> 
     levels, level_of_state = _distinct_values(codebook)
     costs = [first_costs]
     for target, own, following in zip(targets, bits, np.roll(bits, -1), strict=True):
-        # float64 holds each sum well enough to round it once, as a float16 FMA does.
-        paths = _squared_errors(levels, target).take(level_of_state[own], mode="wrap")
+        # In float64 each sum is rounded only once, as by a float16 FMA. Clipping spares a check.
+        paths = _squared_errors(levels, target).take(level_of_state[own], mode="clip")
         paths += costs[-1]  # [new bits, source node]
         # Rounding keeps order, so it can wait until only the least is left.
         least = paths.reshape(2**own, 2**following, -1).min(axis=1)
