@@ -49,7 +49,10 @@ def _origin(error: BaseException) -> str:
 
 def _on_the_host(output: object) -> Array:
     if isinstance(output, QTensor):
-        output = output.parts.get("data", output)
+        if "data" not in output.parts:  # the bytes of its parts, end to end
+            parts = (_on_the_host(part).tobytes() for part in output.parts.values())
+            return np.frombuffer(b"".join(parts), np.uint8)
+        output = output.parts["data"]
     if isinstance(output, np.ndarray):
         return np.asarray(output)
     kind = "None" if output is None else f"a {type(output).__name__}"

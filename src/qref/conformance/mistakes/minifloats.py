@@ -13,6 +13,7 @@ from qref.formats.mx import Mx, Mxfp4
 from qref.formats.nvfp4 import CtNvfp4, Nvfp4
 from qref.formats.parts import Index, Part
 from qref.numerics import Array
+from qref.ops.quantize import quantize
 
 
 def _having(w: QTensor, **parts: Array) -> QTensor:
@@ -63,6 +64,12 @@ def _twos_complement(w: QTensor) -> QTensor:
     return _having(w, weight_packed=w.parts["weight_packed"] ^ np.uint32(0x88888888).view(np.int32))
 
 
+def _scale_rounded_last(x: Array, format: str, rule: str | None = None) -> QTensor:
+    w = quantize(x, format, rule=rule)
+    assert isinstance(w.format, Fp8)
+    return _having(w, weight=quantize(x, replace(w.format, scale_type="f32")).parts["weight"])
+
+
 MISTAKES = (
     Mistake(
         "fp8-scale-ignored",
@@ -90,6 +97,15 @@ MISTAKES = (
         source="https://github.com/vllm-project/vllm/pull/45720",
         subjects=members(Fp8, lambda format: format.element == "e4m3fnuz"),
         kernels=misreading(_as_fn),
+    ),
+    Mistake(
+        "ue8m0-rounded-after-quantizing",
+        wrong="The codes are found with the exact scale, and only the stored one is rounded up.",
+        symptom="Each tile is too large, by its own factor between 1 and 2.",
+        fix="Round the scale up to a power of two first, and quantize with that.",
+        source="https://github.com/huggingface/transformers/pull/46763",
+        subjects=members(Fp8, lambda format: format.scale_type == "ue8m0"),
+        kernels={"quantize": _scale_rounded_last},
     ),
     Mistake(
         "mxfp4-nibbles-split",

@@ -56,6 +56,6 @@ def _rules(format: LayerFormat) -> _Rules:
                 rules["autogptq-asymmetric"] = partial(grouped.autogptq, symmetric=False)
         case Awq():
             rules["autoawq"] = grouped.autoawq
-        case _ if type(format).encode is not LayerFormat.encode:
+        case _ if format.has_encoder:
             rules["nearest"] = lambda format, x: format.encode(cast(x, FLOAT32))
     return rules

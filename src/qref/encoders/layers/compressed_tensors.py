@@ -20,6 +20,7 @@ from qref.encoders.layers.arithmetic import (
     top,
     top_exponent,
 )
+from qref.errors import QrefError
 from qref.formats import mx, nvfp4
 from qref.formats.compressed_tensors import CtInt8, CtPacked
 from qref.formats.fp8 import Fp8
@@ -73,6 +74,8 @@ def microscaled(format: mx.Mx, x: Array) -> Numbers:
     values, rounded, tile = cast(x, FLOAT32), rounding_to(x.dtype), (1, mx.BLOCK)
     peaks, mantissa_bits = largest(values, tile), 3 if format.element == "e2m3" else 1
     leading = exponent_when_rounded(peaks, mantissa_bits)
+    if np.isinf(rounded(power_of_two(leading))).any():
+        raise QrefError(f"compressed-tensors would round {peaks.max()} up to infinity in {x.dtype}")
     # It works on the bits of the model's type, where a subnormal has no exponent to keep.
     normal = float(float_info(x.dtype).smallest_normal)
     is_subnormal = peaks < normal * (1 - 2.0 ** -(mantissa_bits + 1))
@@ -81,8 +84,6 @@ def microscaled(format: mx.Mx, x: Array) -> Numbers:
     exponents[rounded(power_of_two(exponents)) == 0] = 0
     scaled = rounded(values / spread(power_of_two(exponents), tile, x.shape))
     scaled = scaled if format.element == "e2m3" else scaled + 0  # FP6 alone keeps an exact -0
-    # A largest magnitude that rounds up to infinity gets the NaN scale.
-    exponents[np.isinf(rounded(power_of_two(leading)))] = 128
     return {"codes": nearest(scaled, format.element), "scales": e8m0(exponents)}
 
 

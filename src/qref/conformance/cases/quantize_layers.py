@@ -1,0 +1,123 @@
+"""Cases for `quantize` into formats of several parts. The variant is the rule."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from qref.conformance import numbers
+from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Remark
+from qref.conformance.generator import Generator
+from qref.encoders.layers import rules_of
+from qref.formats import LayerFormat, find_format, layer_formats
+from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, bits_of, cast
+from qref.ops.quantize import quantize
+
+_Draw = Callable[[Generator, tuple[int, ...]], Array]
+
+
+def part_bytes(x: Array, format: str, rule: str | None = None) -> Array:
+    """uint8: the parts end to end, in the spec's order. A kernel may return a `QTensor` instead."""
+    parts = quantize(x, format, rule=rule).parts.values()
+    return np.frombuffer(b"".join(part.tobytes() for part in parts), np.uint8)
+
+
+def _format(call: Call) -> LayerFormat:
+    format = find_format(call.inputs["format"])
+    assert isinstance(format, LayerFormat)
+    return format
+
+
+def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
+    shape, byte = call.inputs["x"].shape, at[0]
+    for part in _format(call).checked_parts(shape):
+        stored, size = (*shape[:-2], *part.shape), part.word_bits // 8
+        if byte < size * np.prod(stored):
+            index = [int(each) for each in np.unravel_index(byte // size, stored)]
+            return [Remark("Where", f"byte {byte % size} of {part.name}{index}")]
+        byte -= size * int(np.prod(stored))
+    return []
+
+
+def _other_rules(call: Call) -> Iterator[Alternative]:
+    for rule in rules_of(_format(call)):
+        if rule != call.options.get("rule", rule):
+            yield Alternative(f"the rule {rule!r}", Call(call.inputs, {"rule": rule}))
+
+
+QUANTIZE = Operation("quantize", part_bytes, explain=_explain, alternatives=_other_rules)
+
+
+def _ordinary(generator: Generator, shape: tuple[int, ...]) -> Array:
+    return numbers.ordinary(generator, FLOAT32, *shape) / 64
+
+
+def _narrowed(dtype: object, generator: Generator, shape: tuple[int, ...]) -> Array:
+    return cast(_ordinary(generator, shape), dtype)
+
+
+def _zeros(generator: Generator, shape: tuple[int, ...]) -> Array:
+    x = _ordinary(generator, shape)
+    x[0], x[1], x[2] = 0, -0.0, x[2] * 0
+    x[3:] *= generator.integers(0, 2, len(x) - 3, shape[1])
+    return x
+
+
+def _ties(generator: Generator, shape: tuple[int, ...]) -> Array:
+    """Sixteenths, with each row's extreme in every 16 and in both signs."""
+    tops = np.resize([6, 7.5, 8, 1.75, 3.5, 7, 15, 4], shape[0])[:, None]
+    x: Array = (generator.integers(0, 2**20, *shape) % (32 * tops + 1) / 16 - tops).astype(FLOAT32)
+    x[:, 3::16], x[:, 9::16] = tops, -tops
+    return x
+
+
+def _scale_edges(generator: Generator, shape: tuple[int, ...]) -> Array:
+    """Each 32 have an extreme that is 0 to 2 float32 steps from where some rule changes scale."""
+    edges = np.array([1, 1.5, 1.75, 1.875, 1.9375], np.float32)
+    blocks = (shape[0], -(-shape[1] // 32))
+    near = bits_of(edges[generator.integers(0, 5, *blocks)]) + generator.integers(-2, 3, *blocks)
+    peaks = np.ldexp(numbers.from_bits(near, FLOAT32), generator.integers(-8, 3, *blocks))
+    fractions = generator.integers(-256, 256, *shape).astype(FLOAT32) / 256
+    fractions[:, ::32] = 1
+    return np.asarray(fractions * peaks.repeat(32, axis=1)[:, : shape[1]])
+
+
+def _uneven(generator: Generator, shape: tuple[int, ...]) -> Array:
+    x: Array = np.ldexp(_ordinary(generator, shape), generator.integers(-14, 6, shape[0], 1))
+    x[0, 5] = -1000
+    return x
+
+
+RECIPES: dict[str, tuple[str, _Draw]] = {
+    "ordinary": ("Values of ordinary size.", _ordinary),
+    "bfloat16": ("Values of 8 bits, which often tie.", partial(_narrowed, BFLOAT16)),
+    "float16": ("Values of 11 bits.", partial(_narrowed, FLOAT16)),
+    "zeros": ("Rows and single zeros, of both signs.", _zeros),
+    "ties": ("Values midway between codes.", _ties),
+    "scale-edges": ("Extremes on either side of where the scale changes.", _scale_edges),
+    "uneven": ("Rows of very different sizes, and an outlier.", _uneven),
+}
+
+
+def _call(
+    draw: _Draw, shape: tuple[int, ...], format: LayerFormat, rule: str, generator: Generator
+) -> Call:
+    x = draw(generator, (*shape[:-2], *format.fitted(*shape[-2:])))
+    return Call({"x": x, "format": format.name}, {"rule": rule})
+
+
+def cases() -> Iterator[Case]:
+    shaped: list[tuple[str, str, _Draw, tuple[int, ...]]] = [
+        (name, purpose, draw, (8, 256)) for name, (purpose, draw) in RECIPES.items()
+    ]
+    shaped += [
+        ("ragged", "Sizes that fill no tile.", _ordinary, (133, 333)),
+        ("three-axes", "A stack, in which each matrix has its own scales.", _ordinary, (2, 8, 128)),
+    ]
+    for format in layer_formats():
+        for rule in rules_of(format):
+            # Version 1 of GPTQ cannot store every zero of an asymmetric grid.
+            if rule != "autogptq-asymmetric" or getattr(format, "version", "") != "v1":
+                for name, purpose, draw, shape in shaped:
+                    make = partial(_call, draw, shape, format, rule)
+                    yield Case(QUANTIZE, format.name, rule, name, purpose, make)
