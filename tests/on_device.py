@@ -43,7 +43,7 @@ def to_device(value):
 def to_device_view(array, device="cuda"):
     """An array with the strides and the alignment that it has in the array it was cut from."""
     whole = array.base if isinstance(array.base, np.ndarray) else array
-    if not array.size or not whole.flags.c_contiguous or min(array.strides) < 0:
+    if not array.size or not whole.flags.c_contiguous or min(array.strides, default=0) < 0:
         whole = array = np.array(array, order="C")
     if not array.size:
         return torch.empty(array.shape, dtype=torch_dtype(array.dtype), device=device)

@@ -73,7 +73,7 @@ def test_another_generation_is_refused():
 )
 def test_scales_that_cannot_be_fused_with_the_conversion(name, scale):
     """One is infinite, one overflows and one is too long; see `Run::can_fuse`."""
-    x, w = activations((16, 256)) / 2**20, weights(name, (40, 256))
+    x, w = activations((16, 256), np.float32) / 2**20, weights(name, (40, 256))
     w.parts["data"][::7, : scale.nbytes] = np.frombuffer(scale.tobytes(), np.uint8)
     expected = qref.matmul(x, w, arithmetic="int8")
     assert_same_bytes(qref_cuda.matmul(x, w, arithmetic="int8"), expected)
