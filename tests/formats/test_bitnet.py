@@ -61,3 +61,8 @@ def test_a_bad_layer_is_named_with_its_cause(tmp_path):
         load(tmp_path, codes)
     with pytest.raises(qref.QrefError, match=r"'a\.weight': linear_class 'other'"):
         load(tmp_path, codes | {"weight_scale": torch.ones(1)}, linear_class="other")
+
+
+def test_a_scale_that_vanishes_is_refused():
+    with pytest.raises(qref.QrefError, match="is 0 in float16"):
+        qref.quantize(np.full((4, 4), 1e9, np.float32), "bitnet-div-f16")

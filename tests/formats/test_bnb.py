@@ -44,9 +44,7 @@ def test_4_bits_both_ways(kind, size, shape):
     options = {"kind": "fp4pz" if kind == "fp4" else kind, "group_size": size}
     w = qref.quantize(hard_weights(shape), Bnb(**options))
     numbers = unpack(w)
-    # Only the spare nibble after an odd count differs: the producer encodes a zero into it.
-    codes = w.parts["weight"].copy()
-    codes[-1] |= 7 * (kind == "nf4") * (numbers["codes"].size % 2)
+    codes = w.parts["weight"]
     assert (digest(codes), digest(numbers["scales"])) == (expected["codes"], expected["scales"])
 
     nested = encode_nested(numbers["scales"], np.array(expected["offset"], np.float32))
@@ -124,3 +122,17 @@ def test_a_layer_needs_no_config(folder, tmp_path):
 def test_a_bad_layer_is_named_with_its_cause(folder, change, cause, tmp_path):
     with pytest.raises(qref.QrefError, match=f"'a.weight': .*{cause}"):
         saved_layer(folder, tmp_path, change)["a.weight"]
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (np.nan, r"x\[1, 2, 3\] is nan"),
+        (1e5, "rounds weights to float16, which 100000.0 overflows"),
+    ],
+)
+def test_what_cannot_be_encoded_is_named(value, cause):
+    x = np.ones((2, 4, 8), np.float32)
+    x[1, 2, 3] = value
+    with pytest.raises(qref.QrefError, match=cause):
+        qref.quantize(x, "bnb_int8")

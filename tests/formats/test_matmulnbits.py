@@ -9,6 +9,7 @@ from onnxruntime.capi import _pybind_state as kernels
 from oracles.layer_vectors import TYPE_WORDS, hard_weights
 
 import qref
+from qref.conformance import Verdict
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import layer_tensor
 from qref.formats.matmulnbits import MatMulNBits
@@ -67,3 +68,14 @@ def test_encoding(bits, size, zeros, dtype):
 def test_float_zeros_have_no_encoder():
     with pytest.raises(qref.QrefError, match="has no encoder"):
         qref.quantize(np.ones((1, 32), np.float32), "matmulnbits-4bit-g32-fzp")
+
+
+@pytest.mark.parametrize(("flipped", "verdict"), [(0xF0, Verdict.WITHIN_BOUND), (1, Verdict.FAIL)])
+def test_an_encoder_is_free_only_in_the_padding(flipped, verdict):
+    def kernel(x, format, rule):
+        w = qref.quantize(x, format)
+        w.parts["B"][:, -1, 6] ^= flipped  # the low half holds the last of 333 inputs
+        return w
+
+    (result,) = qref.check(kernel, "quantize/matmulnbits-4bit-g32/nearest/ragged").results
+    assert result.verdict == verdict

@@ -11,7 +11,9 @@ from oracles.layer_vectors import RECORDED, TYPE_WORDS, decoded_digests, hard_we
 import qref
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import layer_tensor
+from qref.formats import find_format
 from qref.formats.mlx import Mlx
+from qref.formats.options import DTYPE_NAMES
 from qref.numerics import bits_of, cast
 
 PARTS = ("weight", "scales", "biases")
@@ -42,6 +44,19 @@ def test_encoding(bits, size, dtype):
     w = qref.quantize(x, Mlx(bits=bits, group_size=size, scale_type=TYPE_WORDS[dtype]))
     for name, expected in zip(PARTS, mx.quantize(to_mlx(x), size, bits), strict=True):
         assert_same_bytes(w.parts[name], from_mlx(expected))
+
+
+def test_it_passes_the_quantize_cases():
+    def kernel(x, format, rule):
+        format = find_format(format)
+        # MLX gives its scales the type of x, and works in float32 whatever that is.
+        codes, *floats = mx.quantize(to_mlx(cast(x, "float32")), format.group_size, format.bits)
+        dtype = getattr(mx, DTYPE_NAMES[format.scale_type])
+        parts = map(from_mlx, (codes, *(each.astype(dtype) for each in floats)))
+        return qref.QTensor(format, x.shape, dict(zip(PARTS, parts, strict=True)))
+
+    report = qref.check(kernel, "quantize/mlx-*", strict=True)
+    assert report.ok, str(report)
 
 
 def test_a_model_of_mixed_widths_that_mlx_lm_saved():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qref.errors import QrefError
 from qref.formats.layers import Layer, LayerFormat
 from qref.formats.options import DTYPE_NAMES, option
 from qref.formats.parts import Index, Part
@@ -57,8 +58,11 @@ class BitNet(LayerFormat):
         mean = pairwise_sum(np.abs(values).reshape(1, -1)) / np.float32(values.size)
         inverse = 1 / np.maximum(mean, _LEAST_MEAN)
         codes = (np.rint(values * inverse).clip(-1, 1) + 1).astype(np.uint8)
-        scale = inverse if self.scaling == "div" else 1 / inverse
-        return {"codes": codes, "scales": cast(scale, DTYPE_NAMES[self.scale_type])}
+        floats = DTYPE_NAMES[self.scale_type]
+        scale = cast(inverse if self.scaling == "div" else 1 / inverse, floats)
+        if scale[0] == 0:
+            raise QrefError(f"{self} cannot hold x: 1 / its mean magnitude is 0 in {floats}")
+        return {"codes": codes, "scales": scale}
 
 
 LISTED = (BitNet(scaling="div"), BitNet(scaling="mul"))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qref.errors import QrefError
 from qref.formats.codebooks import float_codebook
 from qref.formats.grouping import in_groups
 from qref.formats.layers import Layer, LayerFormat
@@ -48,6 +49,7 @@ class Bnb(LayerFormat):
         codes = Part(
             "weight", "uint8", (-(-count // 2), 1), "two codes, the first in the high nibble",
             holds="codes", bits=4, axis=0, extent=(outputs, inputs), place=place,
+            padding=7 if self.kind == "nf4" else 0,  # the code of zero
         )  # fmt: skip
         if self.nested:
             return codes, *_nested_parts(blocks)
@@ -138,7 +140,10 @@ class BnbInt8(LayerFormat):
         return np.asarray(w.read("codes", n, k) * w.read("scales", n) * _ONE_127TH)
 
     def encode(self, values: Array) -> dict[str, Array]:
-        values = cast(cast(values, FLOAT16), FLOAT32)  # as Linear8bitLt does, whatever it is given
+        given, values = values, cast(cast(values, FLOAT16), FLOAT32)  # as Linear8bitLt does
+        if not np.isfinite(values).all():
+            largest = np.abs(given).max()
+            raise QrefError(f"{self} rounds weights to float16, which {largest!s} overflows")
         absmax = np.abs(values).max(axis=1, keepdims=True)
         codes = np.rint(values * np.where(absmax == 0, 0, 1 / absmax * 127))
         return {"codes": codes.astype(np.int8), "scales": absmax[:, 0]}

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qref.errors import QrefError
 from qref.formats.grouping import extremes, in_groups
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import DTYPE_NAMES, option
@@ -30,6 +29,11 @@ class MatMulNBits(LayerFormat):
     @property
     def int8_group(self) -> int | None:
         return int8_group_of(self.group_size)
+
+    @property
+    def has_encoder(self) -> bool:
+        """ONNX Runtime's quantizer writes no float zeros."""
+        return self.zeros != "fzp"
 
     @property
     def middle(self) -> int:
@@ -73,8 +77,6 @@ class MatMulNBits(LayerFormat):
         return Terms(codes, scales, zeros, centre=centre)
 
     def encode(self, values: Array) -> dict[str, Array]:
-        if self.zeros == "fzp":
-            raise QrefError(f"{self} has no encoder: ONNX Runtime writes only packed zeros")
         groups, top = in_groups(values, self.group_size), 2**self.bits - 1
         least, largest = extremes(groups)
         zeros: Array | int = self.middle

@@ -38,6 +38,7 @@ class Part:
 
     extent: the shape of the numbers as a decoder indexes them, if not that of the slots.
     place: from an index into the numbers to the index of its slot, if they differ.
+    padding: what `pack` puts in the slots that hold no number.
     is_scale: they are floats that scale or shift codes. A uint8 scale is an exponent plus 127.
     neutral: the scale that leaves codes as they are.
     example: makes valid numbers, for a part in which not every bit pattern is valid.
@@ -54,6 +55,7 @@ class Part:
     per_word: int = 0
     extent: tuple[int, ...] | None = None
     place: Callable[..., Index] | None = None
+    padding: int = 0
     is_scale: bool = False
     neutral: float = 1
     example: Callable[[Randomness], Array] | None = None
@@ -122,10 +124,12 @@ class Part:
         return numbers
 
     def pack(self, numbers: Array) -> Array:
-        """The inverse of `unpack`. Bits that hold no number are zero."""
+        """The inverse of `unpack`. Bits outside every slot are zero."""
         self._check_fit(numbers)
         dtype = np.min_scalar_type(2**self.bits - 1) if self.bits else np.dtype(self.dtype)
         slots = np.zeros(self.slots, dtype)
+        if self.padding:
+            slots[...] = self.padding
         for span, index in _sweep(numbers.shape):
             slots[self.slot_of(index)] = numbers[span]
         return self._stream(slots) if self.bits else slots

@@ -39,7 +39,7 @@ def _read_floats(layer: StoredLayer, mode: str) -> QTensor:
         raise QrefError(f"MLX's mode {mode!r} is not one that qref reads")
     if "global_scale" in layer:
         raise QrefError("it has a global_scale, and qref reads MLX's nvfp4 only without one")
-    if (layer["weight"].dtype, layer["scales"].dtype) != (np.uint32, np.uint8):
+    if layer["weight"].dtype != np.uint32 or layer["scales"].dtype != np.uint8:
         raise QrefError(f"in the mode {mode}, weight must be uint32 and scales uint8")
     format, per_word = _FLOAT_MODES[mode]
     *leading, words = layer["weight"].shape

@@ -115,7 +115,8 @@ def cases() -> Iterator[Case]:
         ("three-axes", "A stack, in which each matrix has its own scales.", _ordinary, (2, 8, 128)),
     ]
     for format in layer_formats():
-        for rule in rules_of(format):
+        # "nearest" is a format's own `encode`, whose cases are in `quantize_nearest.py`.
+        for rule in (rule for rule in rules_of(format) if rule != "nearest"):
             # Version 1 of GPTQ cannot store every zero of an asymmetric grid.
             if rule != "autogptq-asymmetric" or getattr(format, "version", "") != "v1":
                 for name, purpose, draw, shape in shaped:
