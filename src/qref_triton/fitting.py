@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource, make_backend
+from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature
 
 from qref.errors import QrefError
 from qref.launch import Device
+from qref_triton.runtime.allocation import shared_bytes_of
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Fit:
 
 
 def fits(kernel: JITFunction, arch: str, /, *arguments: Any, **options: Any) -> Fit:
-    """Compile `kernel[grid](*arguments, **options)` for an `arch` such as "sm_75", with no GPU.
+    """Whether `kernel[grid](*arguments, **options)` fits an `arch` such as "sm_75", with no GPU.
 
     A tensor may be on any device, or be just its torch dtype. Give integers their real values:
     as in a launch, Triton specializes on those that are 1 or a multiple of 16.
@@ -53,8 +53,19 @@ def fits(kernel: JITFunction, arch: str, /, *arguments: Any, **options: Any) -> 
     try:
         bound = bind(*map(MockTensor.wrap_dtype, arguments), **options)
         parsed, *signature = kernel._pack_args(backend, options, *bound)
-    except (TypeError, KeyError) as error:
+    except (TypeError, KeyError, AssertionError) as error:
         cause = str(error.args[0]).removeprefix("dynamic_func() ")
         raise QrefError(f"{kernel.__name__} cannot take these arguments: {cause}") from None
-    binary = triton.compile(ASTSource(kernel, *signature), target, vars(parsed))
-    return Fit(kernel.__name__, arch, binary.metadata.shared, device.shared_bytes)
+    try:
+        need = shared_bytes_of(ASTSource(kernel, *signature), target, vars(parsed))
+    except CompilationError as error:
+        cause = _first_cause(error)
+        raise QrefError(f"{kernel.__name__} does not compile for {arch}: {cause}") from error
+    return Fit(kernel.__name__, arch, need, device.shared_bytes)
+
+
+def _first_cause(error: BaseException) -> str:
+    """Triton wraps an error once for each call on the way to it, and quotes the source."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error).strip().rpartition("\n")[2]

@@ -1,9 +1,12 @@
 """The attention ladders, without a GPU: a rung always fits, and the compiler agrees on its size."""
 
 import itertools
+import re
+import subprocess
 
 import numpy as np
 import pytest
+import triton
 from helpers import random_tensor
 
 import qref
@@ -31,16 +34,33 @@ def chosen(plan, arch):
     return report
 
 
+def static_shared_bytes(cubin, arch):
+    """By cuobjdump. From sm_90 on it counts the driver's own KiB, which no limit includes."""
+    command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin]
+    (size,) = re.findall(r"SHARED:(\d+)", subprocess.check_output(command, text=True))
+    return int(size) - (1024 if arch >= 90 else 0)
+
+
+@pytest.mark.parametrize("arithmetic", ["ieee", "native"])
 @pytest.mark.parametrize("head", [64, 128, 256, 512])
 @pytest.mark.parametrize("arch", [75, 80, 89, 90])
-def test_the_chosen_rung_compiles_and_fits(arch, head):
-    """Each kernel asserts its size. Only Turing is tight, so only it compiles both arithmetics."""
-    device = Device.of_arch(f"sm_{arch}")
-    for arithmetic in (NATIVE[arch], "ieee") if arch == 75 else (NATIVE[arch],):
-        plan = plan_of(arithmetic, head, dtype=BFLOAT16 if arch == 80 else FLOAT16)
-        kernel = rung_for(plan, device).kernel(plan)
-        assert compile_kernel(kernel, arch).startswith(b"\x7fELF")
-        assert kernel.arguments[-1] == chosen(plan, arch).shared_bytes <= device.shared_bytes
+def test_the_chosen_rung_compiles_and_fits(arch, head, arithmetic, tmp_path):
+    """The kernel asserts that its last argument is its dynamic shared memory, and has no other."""
+    device, cubin = Device.of_arch(f"sm_{arch}"), tmp_path / "attend.cubin"
+    arithmetic = NATIVE[arch] if arithmetic == "native" else arithmetic
+    plan = plan_of(arithmetic, head, dtype=BFLOAT16 if arch == 80 else FLOAT16)
+    kernel = rung_for(plan, device).kernel(plan)
+    cubin.write_bytes(compile_kernel(kernel, arch))
+    assert static_shared_bytes(cubin, arch) == 0
+    assert kernel.arguments[-1] == chosen(plan, arch).shared_bytes <= device.shared_bytes
+
+
+def test_the_compiler_refuses_a_wrong_figure():
+    plan = plan_of("sm75", 64)
+    kernel = rung_for(plan, Device.of_arch("sm_75")).kernel(plan)
+    *others, figure = kernel.arguments
+    with pytest.raises(qref.QrefError, match="the ladder has another size"):
+        compile_kernel(kernel._replace(arguments=(*others, figure - 16)), 75)
 
 
 def test_decoders_irregular_caches_and_the_merge_compile():

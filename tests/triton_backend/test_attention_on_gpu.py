@@ -18,6 +18,7 @@ from helpers import assert_same_bytes
 
 import qref
 import qref_triton
+from qref.launch.device import SHARED_BYTES
 from qref.launch.ladder import force_rung
 from qref.numerics import TENSOR_CORES
 from qref_triton.ops.attention.ladder import ladder
@@ -31,8 +32,14 @@ RUNGS = [(name, rung.name) for name, rungs in LADDERS.items() for rung in rungs]
 def assert_exact(call, arithmetic, rung=None):
     if arithmetic == "native" and (arithmetic := qref_triton.native_arithmetic()) == "ieee":
         pytest.skip("Triton has no tensor-core code for this card")
-    with force_rung(rung):
-        result = qref_triton.attention(**call(), arithmetic=arithmetic, dtype=np.float32)
+    try:
+        with force_rung(rung):
+            result = qref_triton.attention(**call(), arithmetic=arithmetic, dtype=np.float32)
+    except qref.UnsupportedError as error:
+        is_small_card = qref_triton.device().shared_bytes < max(SHARED_BYTES.values())
+        if rung and is_small_card and "no rung fits" in str(error):
+            pytest.skip(str(error))
+        raise
     assert_same_bytes(result, expected(call, arithmetic))
 
 

@@ -21,16 +21,17 @@ from qref_triton.runtime.allocation import allocated_bytes
 from qref_triton.runtime.launch import compiled
 
 
-def assert_chosen_rung_fits(arch, job, head, cache="f16"):
+def need(schedule, device, rung):
+    return allocated_bytes(schedule.attending(rung).variant(), device.arch)
+
+
+def assert_chosen_rung_fits(arch, job, head, cache="f16", arithmetic=None):
     device = Device.of_arch(arch)
-    plan = example_plan(job, head, head, cache, dot_arithmetic(device.arch))
+    plan = example_plan(job, head, head, cache, arithmetic or dot_arithmetic(device.arch))
     schedule = Schedule.without_memory(plan, device)
-
-    def need(rung):
-        return allocated_bytes(schedule.attending(rung).variant(), device.arch)
-
-    rung = choose_rung(ladder(plan.arithmetic), partial(suits, plan), need, device)
-    assert schedule.attending(rung).shared_bytes(device) == need(rung)
+    needs = partial(need, schedule, device)
+    rung = choose_rung(ladder(plan.arithmetic), partial(suits, plan), needs, device)
+    assert schedule.attending(rung).shared_bytes(device) == needs(rung)
     for launch in schedule.launches(rung):
         kernel = compiled(launch.variant(), device.arch)
         assert kernel.metadata.shared <= device.shared_bytes
@@ -54,6 +55,21 @@ def test_the_prefill_rung_fits(arch, head):
 )
 def test_the_decode_rung_fits(arch, head, cache):
     assert_chosen_rung_fits(arch, "decode", head, cache)
+
+
+def test_ieee_fits_a_card_with_tensor_cores_too():
+    assert_chosen_rung_fits("sm_89", "prefill", 512, arithmetic="ieee")
+
+
+@pytest.mark.parametrize(
+    ("arch", "arithmetic"),
+    [("sm_75", "ieee"), ("sm_80", "ieee"), ("sm_90", "ieee"), ("sm_89", "sm80")],
+)
+def test_the_last_rung_fits_the_largest_head(arch, arithmetic):
+    """It suits every shape, so no call is left without a rung."""
+    device, plan = Device.of_arch(arch), example_plan("decode", 576, 576, "f32", arithmetic)
+    last = ladder(plan.arithmetic)[-1]
+    assert need(Schedule.without_memory(plan, device), device, last) <= device.shared_bytes
 
 
 def test_small_heads_are_swizzled_like_large_ones():
@@ -86,6 +102,32 @@ def test_a_users_kernel():
     )
 
 
+@triton.jit
+def ordinary_attention(
+    q, k, v, out, length, ROWS: tl.constexpr, KEYS: tl.constexpr, HEAD: tl.constexpr
+):
+    """The two products of flash attention, without its maximum and its division."""
+    channel = tl.arange(0, HEAD)[None, :]
+    rows = tl.arange(0, ROWS)[:, None] * HEAD + channel
+    queries, total = tl.load(q + rows), tl.zeros([ROWS, HEAD], tl.float32)
+    for start in range(0, length, KEYS):
+        at = (start + tl.arange(0, KEYS))[:, None] * HEAD + channel
+        weights = tl.exp(tl.dot(queries, tl.load(k + at).T))
+        total = tl.dot(weights.to(tl.float16), tl.load(v + at), total)
+    tl.store(out + rows, total)
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys", "head", "reported"),
+    [(128, 64, 128, 98304), (128, 64, 256, 196608), (64, 64, 256, 131072), (64, 32, 256, 98304)],
+)
+def test_the_figures_reported_from_turing(rows, keys, head, reported):
+    """Those of https://github.com/FlashML-org/FreeToken/pull/131."""
+    tensors = [torch.float16] * 4
+    fit = qref_triton.fits(ordinary_attention, "sm_75", *tensors, 4096, rows, keys, head)
+    assert not fit and fit.shared_bytes == reported
+
+
 @pytest.mark.gpu
 def test_the_figure_is_that_of_a_real_launch():
     a = torch.zeros(7, 64, 64, dtype=torch.float16, device="cuda")
@@ -100,6 +142,8 @@ def test_the_figure_is_that_of_a_real_launch():
         (product, "turing", {"SIZE": 16}, "unknown architecture 'turing'"),
         (product, "sm_75", {}, "cannot take these arguments: missing .* 'SIZE'"),
         (product, "sm_75", {"SIZE": 16, "warps": 4}, "warps was specified but unrecognised"),
+        (product, "sm_75", {"SIZE": 16, "num_warps": 3}, "num_warps must be a power of 2"),
+        (product, "sm_75", {"SIZE": 17}, "does not compile for sm_75: arange's range must be a"),
         (triton.heuristics({})(product), "sm_75", {}, "pass kernel.fn"),
     ],
 )

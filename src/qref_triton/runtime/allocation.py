@@ -5,10 +5,12 @@ time. These are its own passes up to there, so they lean on the pinned minor ver
 """
 
 from functools import cache
+from typing import Any
 
 from triton._C.libtriton import ir, nvidia, passes
+from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.compiler import get_ptx_version_from_options
-from triton.compiler import make_backend
+from triton.compiler import ASTSource, make_backend
 
 from qref_triton.runtime.launch import Variant, compiler_input
 
@@ -16,8 +18,12 @@ from qref_triton.runtime.launch import Variant, compiler_input
 @cache
 def allocated_bytes(variant: Variant, arch: int) -> int:
     """What `compiled(variant, arch).metadata.shared` will be."""
-    source, target, given = compiler_input(variant, arch)
-    backend, context = make_backend(target), ir.context()
+    return shared_bytes_of(*compiler_input(variant, arch))
+
+
+def shared_bytes_of(source: ASTSource, target: GPUTarget, given: dict[str, Any]) -> int:
+    """What `triton.compile(source, target, given).metadata.shared` will be."""
+    backend, context, arch = make_backend(target), ir.context(), target.arch
     options = backend.parse_options(given)
     ir.load_dialects(context)
     backend.load_dialects(context)

@@ -82,7 +82,7 @@ def attention_workspace(
     compute_dtype: object = None,
     dtype: object = None,
 ) -> int:
-    """The bytes of `workspace` that `attention` needs: at most 128 MiB, and none for a prefill."""
+    """The bytes of `workspace` that `attention` needs: at most 128 MiB, and often none."""
     batch = {"query_starts": query_starts, "key_lengths": key_lengths, "page_table": page_table}
     types = {"arithmetic": arithmetic, "compute_dtype": compute_dtype, "dtype": dtype}
     plan = plan_attention(q, k, v, attention, sinks=sinks, **batch, **types)
