@@ -64,10 +64,11 @@ def _twos_complement(w: QTensor) -> QTensor:
     return _having(w, weight_packed=w.parts["weight_packed"] ^ np.uint32(0x88888888).view(np.int32))
 
 
-def _scale_rounded_last(x: Array, format: str, rule: str | None = None) -> QTensor:
+def _scale_rounded_last(x: Array, format: str, rule: str | None = None) -> Array:
     w = quantize(x, format, rule=rule)
     assert isinstance(w.format, Fp8)
-    return _having(w, weight=quantize(x, replace(w.format, scale_type="f32")).parts["weight"])
+    codes = quantize(x, replace(w.format, scale_type="f32")).parts["weight"]
+    return np.concatenate([codes.view(np.uint8).ravel(), w.parts["weight_scale"].ravel()])
 
 
 MISTAKES = (
