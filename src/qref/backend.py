@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar, cast
 from qref.arguments.attention import AttentionPlan
 from qref.config import Attention, Glu, Norm, Rope, Router, Scale
 from qref.errors import QrefError, UnsupportedError
-from qref.formats import QTensor
+from qref.formats import Format, QTensor
 from qref.formats.bank import ExpertBank
 from qref.launch import Device
 from qref.launch.ladder import RungReport
@@ -40,6 +40,23 @@ class Backend(Protocol):
         self, w: QTensor, ids: Any, dtype: object = None, *, out: Any = None, stream: Any = None
     ) -> Any:
         """See `qref.gather`. A bad id on the device gives a row of NaN, or of the least integer."""
+
+    def quantize(
+        self,
+        x: Any,
+        format: str | Format,
+        importance: Any = None,
+        *,
+        fallback: bool = False,
+        rule: str | None = None,
+        scale: Any = None,
+        out: QTensor | None = None,
+        stream: Any = None,
+    ) -> QTensor:
+        """See `qref.quantize`. Only encoders of one pass are required. `out` is on the device.
+
+        On the device, a block that the reference refuses gets a scale of NaN.
+        """
 
     def matmul(
         self,

@@ -17,6 +17,6 @@ def recorded(name):
         metadata, keys = file.metadata(), file.keys()
         cases = json.loads(metadata["cases"])
         for key in keys:
-            case, suffix = key.split(".")
+            case, suffix = key.split(".", 1)
             cases[case][suffix] = file.get_tensor(key)
     return cases, metadata

@@ -12,8 +12,8 @@ import numpy as np
 from qref.arguments.arrays import constant, convention, float_array, result_dtype, shape_of
 from qref.arguments.matmul import checked_compute_dtype, plain_format
 from qref.config import Attention
-from qref.errors import QrefError
-from qref.formats import QTensor, RowFormat
+from qref.errors import QrefError, UnsupportedError
+from qref.formats import CacheFormat, QTensor, RowFormat
 from qref.numerics import FLOAT32, TENSOR_CORES, Array, TensorCore, as_dtype
 from qref.numerics.dots import Arithmetic, find_arithmetic
 from qref.numerics.dtypes import DType
@@ -40,8 +40,8 @@ class AttentionPlan:
 
     arithmetic: Arithmetic  # "ieee" or a TensorCore
     q_dtype: DType
-    key_format: RowFormat
-    value_format: RowFormat
+    key_format: RowFormat | CacheFormat
+    value_format: RowFormat | CacheFormat
     compute_dtype: DType  # what keys and values are decoded to
     dtype: DType
     tokens: int
@@ -150,7 +150,9 @@ def check_indices(
     if isinstance(query_starts, np.ndarray):
         falls = (query_starts[1:] < query_starts[:-1]).any()
         if query_starts[0] != 0 or query_starts[-1] != plan.tokens or falls:
-            raise QrefError(f"query_starts must rise from 0 to the {plan.tokens} tokens of q")
+            raise QrefError(
+                f"query_starts must go from 0 to the {plan.tokens} tokens of q, and never fall"
+            )
     if isinstance(key_lengths, np.ndarray):
         outside = key_lengths[(key_lengths < 0) | (key_lengths > plan.capacity)]
         if outside.size:
@@ -178,9 +180,11 @@ def _check_pages(plan: AttentionPlan, starts: Array, lengths: Array, page_table:
         )
 
 
-def _cache(name: str, cache: Any) -> tuple[tuple[int, ...], RowFormat]:
+def _cache(name: str, cache: Any) -> tuple[tuple[int, ...], RowFormat | CacheFormat]:
     if isinstance(cache, QTensor):
-        shape, format = cache.shape, cache.row_format
+        if not isinstance(cache.format, RowFormat | CacheFormat):
+            raise UnsupportedError(f"{name} is {cache.format}, and a cache must be rows of blocks")
+        shape, format = cache.shape, cache.format
     else:
         shape, format = shape_of(name, cache), plain_format(name, as_dtype(cache.dtype))
     if len(shape) not in (3, 4):
@@ -225,8 +229,8 @@ def _check_batch(tokens: int, sequences: int, query_starts: Any, key_lengths: An
     ):
         if array is not None and _index_shape(name, array) != (length,):
             raise QrefError(
-                f"{name} must have shape [{length}] for a cache of {sequences} sequences, "
-                f"not {list(array.shape)}"
+                f"{name} must have shape [{length}], not {list(array.shape)}: there is a sequence "
+                "for each row of page_table or, without one, for each page of k"
             )
     if tokens and not sequences:
         raise QrefError(f"q has {tokens} tokens, and the cache has no sequence")

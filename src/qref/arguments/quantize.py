@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from qref.arguments.arrays import float_dtype, shape_of
-from qref.encoders.ggml import ENCODERS
+from qref.config.fields import positive
+from qref.encoders.ggml import CACHE_ENCODERS, CACHE_RULE, ENCODERS
 from qref.encoders.ggml.fallback import fallback_for
 from qref.encoders.layers import rules_of
 from qref.errors import QrefError
-from qref.formats import BlockFormat, Format, LayerFormat, PlainFormat, find_format
+from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, PlainFormat, find_format
 from qref.numerics import as_dtype
 
 
@@ -33,14 +34,39 @@ def quantize_format(x: Any, name: str | Format, importance: Any, fallback: bool)
     return format
 
 
-def quantize_rule(format: Format, rule: str | None) -> str:
-    """The name of the encoder to use. Each of ggml's types has only one."""
-    rules = list(rules_of(format)) if isinstance(format, LayerFormat) else ["ggml"]
+def quantize_rule(format: Format, rule: str | None, importance: Any = None) -> str:
+    """The name of the encoder to use."""
+    if isinstance(format, LayerFormat):
+        rules = list(rules_of(format))
+    elif isinstance(format, CacheFormat):
+        rules = ["vllm" if format.shared else "exllama"]
+    else:
+        rules = ["ggml", CACHE_RULE] if format.name in CACHE_ENCODERS else ["ggml"]
+    if importance is not None and (rule == CACHE_RULE or isinstance(format, CacheFormat)):
+        raise QrefError("a KV cache is written without an importance matrix")
     if not rules:
         raise QrefError(f"{format} has no encoder")
     if rule is not None and rule not in rules:
         raise QrefError(f"{format} has no rule {rule!r}: the choices are {', '.join(rules)}")
     return rule or rules[0]
+
+
+def quantize_scale(format: Format, scale: Any) -> Any:
+    """An FP8 cache's "scale" part: float32 [], on the host unless it was given on a device.
+
+    Other formats find their own scales, and get None.
+    """
+    if not (isinstance(format, CacheFormat) and format.shared):
+        if scale is not None:
+            raise QrefError(f"{format} takes no scale=, which is for FP8 caches such as kv.e4m3")
+        return None
+    if hasattr(scale, "dtype") and not isinstance(scale, np.generic):
+        if (given := f"{as_dtype(scale.dtype)} {list(scale.shape)}") != "float32 []":
+            raise QrefError(f"scale must be a number or a float32 array of no axes, not {given}")
+        if not isinstance(scale, np.ndarray):
+            return scale
+        scale = scale.item()
+    return np.array(1 if scale is None else positive("scale", scale), np.float32)
 
 
 def _fitting(format: BlockFormat, width: int, fallback: bool) -> Format:

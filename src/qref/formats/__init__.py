@@ -1,5 +1,6 @@
 """Every format, each declared once. Read `ggml/q4_k.py` first, and then `gptq.py`."""
 
+from qref.formats.caches import CACHE_FORMATS, CacheFormat
 from qref.formats.declaration import BlockFormat, Field, Format, PlainFormat, RowFormat, ScaledCodes
 from qref.formats.layers import LayerFormat
 from qref.formats.packing import pack, stack, unpack
@@ -15,7 +16,9 @@ from qref.formats.repacking import repack
 from qref.formats.tensor import QTensor
 
 __all__ = [
+    "CACHE_FORMATS",
     "BlockFormat",
+    "CacheFormat",
     "Field",
     "Format",
     "LayerFormat",

@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from qref.errors import QrefError, UnsupportedError
+from qref.formats.caches import CACHE_FORMATS
 from qref.formats.declaration import Format, RowFormat
 from qref.formats.layers import LayerFormat
 from qref.formats.options import parsed
@@ -31,7 +32,7 @@ _RETIRED_GGML_TYPES = {
 
 @cache
 def all_formats() -> tuple[Format, ...]:
-    """ggml's formats in the order of their ids, then the `LISTED` members of each family."""
+    """The formats of weights: ggml's in the order of their ids, then each family's `LISTED`."""
     return (*row_formats(), *layer_formats())
 
 
@@ -63,6 +64,8 @@ def find_format(name: str | Format) -> Format:
     formats, wanted = _formats_by_name(), name.lower()
     if wanted in formats:
         return formats[wanted]
+    if wanted == "kv.exl2_q6":
+        raise QrefError("ExLlamaV2's Q6 cache is keys in kv.exl2_q8 and values in kv.exl2_q4")
     first, *words = wanted.split("-")
     if family := _families_by_name().get(first):
         return family(**parsed(family, words))
@@ -90,8 +93,9 @@ def find_ggml_type(type_id: int) -> RowFormat:
 
 
 @cache
-def _formats_by_name() -> dict[str, RowFormat]:
-    formats = _with_bare_names({format.name: format for format in row_formats()})
+def _formats_by_name() -> dict[str, Format]:
+    formats: dict[str, Format] = _with_bare_names({format.name: format for format in row_formats()})
+    formats |= {format.name: format for format in CACHE_FORMATS}
     of_ggml = (format for format in row_formats() if format.name.startswith("ggml."))
     return formats | {format.name.removeprefix("ggml."): format for format in of_ggml}
 

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from qref.errors import QrefError
+from qref.formats.caches import CacheFormat
 from qref.formats.declaration import Format, PlainFormat, RowFormat
 from qref.formats.layers import Layer, LayerFormat, Window
-from qref.formats.parts import Part
 from qref.formats.registry import find_format, find_row_format
 from qref.numerics import Array, as_dtype
+from qref.numerics.dtypes import DType
 
 # A pointer's range, with room for a float64 per value. An empty tensor's axes must fit it too.
 MAX_ELEMENTS = 2**60 - 1
@@ -83,23 +84,28 @@ class QTensor:
         return QrefError(f"tensor {self.name!r}: {cause}" if self.name else cause)
 
     def _checked(self, parts: Mapping[str, Any]) -> dict[str, Any]:
-        if not isinstance(self.format, LayerFormat):
+        if isinstance(self.format, CacheFormat):
+            declared = self.format.parts(self.shape)
+        elif isinstance(self.format, LayerFormat):
+            declared = {
+                part.name: (np.dtype(part.dtype), (*self.shape[:-2], *part.shape))
+                for part in self.format.checked_parts(self.shape)
+            }
+        else:
             return {"data": self._checked_data(parts)}
-        declared = self.format.checked_parts(self.shape)
-        names = [part.name for part in declared]
+        names = list(declared)
         if not isinstance(parts, Mapping) or set(parts) != set(names):
             given = ", ".join(map(repr, parts)) if isinstance(parts, Mapping) else "no mapping"
             raise QrefError(f"the parts of {self.format} are {', '.join(names)}, not {given}")
-        return {part.name: self._checked_part(part, parts[part.name]) for part in declared}
+        return {name: self._checked_part(name, parts[name], *declared[name]) for name in names}
 
-    def _checked_part(self, part: Part, array: Any) -> Any:
+    def _checked_part(self, name: str, array: Any, dtype: DType, shape: tuple[int, ...]) -> Any:
         if not (hasattr(array, "shape") and hasattr(array, "dtype")):
-            raise QrefError(f"{part.name} must be an array, not {type(array).__name__}")
-        needed = f"{np.dtype(part.dtype)} {[*self.shape[:-2], *part.shape]}"
+            raise QrefError(f"{name} must be an array, not {type(array).__name__}")
+        needed = f"{dtype} {list(shape)}"
         if (given := f"{as_dtype(array.dtype)} {list(array.shape)}") != needed:
             raise QrefError(
-                f"{part.name} is {given}, and {self.format} of shape {list(self.shape)} "
-                f"needs {needed}"
+                f"{name} is {given}, and {self.format} of shape {list(self.shape)} needs {needed}"
             )
         return np.asarray(array, order="C") if isinstance(array, np.ndarray | np.generic) else array
 
@@ -180,17 +186,28 @@ def _on_host(w: QTensor, name: str) -> Array:
 def select(w: QTensor, rows: slice | Array, columns: slice | Array = slice(None)) -> QTensor:
     """Some rows of a host tensor, still packed: [rows, columns].
 
-    A `RowFormat`'s columns are a slice that cuts between blocks. A `LayerFormat`'s rows lie in one
-    matrix, and anything less than that matrix is a `Window`, which only the reference reads.
+    Where there are blocks, columns are a slice that cuts between them. A `LayerFormat`'s rows lie
+    in one matrix, and anything less than that matrix is a `Window`, which only the reference reads.
     """
     if isinstance(w.format, LayerFormat):
         return _window(w, _indices(rows, w.rows), _indices(columns, w.width))
     assert isinstance(columns, slice)
+    if isinstance(w.format, CacheFormat):
+        return _of_cache(w, w.format, rows, columns)
     format, (start, stop, _) = w.row_format, columns.indices(w.width)
     data = host_bytes(w)[rows, format.row_bytes(start) : format.row_bytes(stop)]
     if format.header:
         data = np.hstack([host_bytes(w)[rows, : format.header_bytes], data])
     return QTensor(format, (len(data), stop - start), {"data": data}, w.name)
+
+
+def _of_cache(w: QTensor, format: CacheFormat, rows: slice | Array, columns: slice) -> QTensor:
+    start, stop, _ = columns.indices(w.width)
+    parts, size = {name: _on_host(w, name) for name in w.parts}, format.block_size
+    for field in format.fields:
+        matrix = parts[field.name].reshape(w.rows, w.width // size * field.count)
+        parts[field.name] = matrix[rows, start // size * field.count : stop // size * field.count]
+    return QTensor(format, (len(parts["codes"]), stop - start), parts, w.name)
 
 
 def _indices(chosen: slice | Array, length: int) -> Array:
@@ -212,7 +229,7 @@ def slices(w: QTensor, limit: int) -> Iterator[tuple[slice, slice]]:
     """(rows, columns) that cover `w`, each of at most `limit` values or one block or tile."""
     if w.width == 0 or w.rows == 0:
         return
-    if isinstance(w.format, RowFormat):
+    if isinstance(w.format, RowFormat | CacheFormat):
         height, (tall, wide) = w.rows, (1, w.format.block_size)
     else:
         height, (tall, wide) = w.shape[-2], (_TILE, _TILE)

@@ -17,11 +17,12 @@ from qref.arguments.attention import (
     plan_attention,
 )
 from qref.config import Attention
-from qref.formats import QTensor, RowFormat
+from qref.formats import Format, QTensor
+from qref.formats.tensor import select
 from qref.numerics import FLOAT32, Array, cast, dot, exp2, fma, tanh
 from qref.numerics.dots import Arithmetic
 from qref.numerics.polynomial import single
-from qref.ops.dequantize import dequantize, gather
+from qref.ops.dequantize import dequantize
 from qref.ops.rows import finished, require_host
 
 _SLICE_ROWS = 256  # (token, head) pairs at a time, each with the scores of one segment
@@ -159,7 +160,7 @@ def _quotient(total: Partial) -> Array:
 
 def _read(
     cache: QTensor | Array,
-    format: RowFormat,
+    format: Format,
     plan: AttentionPlan,
     pages: Array,
     kv_head: int,
@@ -168,9 +169,8 @@ def _read(
     """One head of a sequence's keys or values at `positions` [keys] -> operands [keys, size]."""
     page, slot = pages[positions // plan.page_size].astype(np.int64), positions % plan.page_size
     if isinstance(cache, QTensor):
-        matrix = QTensor(format, (cache.rows, cache.width), cache.parts, cache.name)
         rows = (page * plan.page_size + slot) * plan.kv_heads + kv_head
-        decoded = gather(matrix, rows, plan.compute_dtype)
+        decoded = dequantize(select(cache, rows), plan.compute_dtype)
     else:
         stored = cache[slot, kv_head] if cache.ndim == 3 else cache[page, slot, kv_head]
         decoded = dequantize(QTensor(format, stored.shape, {"data": stored}), plan.compute_dtype)

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from qref.arguments.decoding import checked_dtype, checked_row_ids
-from qref.formats import LayerFormat, PlainFormat, QTensor
+from qref.formats import CacheFormat, LayerFormat, PlainFormat, QTensor
 from qref.formats.tensor import host_bytes, layer_of, select, slices
 from qref.numerics import FLOAT16, Array, bits_of, cast
 from qref.numerics.dtypes import DType
@@ -29,6 +29,8 @@ def dequantize(w: QTensor, dtype: object = None) -> Array:
         packed = select(w, rows, columns)
         if isinstance(w.format, LayerFormat):
             out[rows, columns] = layer_of(packed).values(dtype)
+        elif isinstance(w.format, CacheFormat):
+            _cast_into(out[rows, columns], w.format.values(packed.parts).reshape(packed.shape))
         else:
             values = w.row_format.values(packed.parts["data"])
             _cast_into(out[rows, columns], values.reshape(packed.shape))

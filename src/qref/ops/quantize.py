@@ -1,19 +1,22 @@
 """From numbers to packed bytes. The encoders are in `qref.encoders`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from qref.arguments.quantize import quantize_format, quantize_rule
-from qref.encoders.declaration import Blocks, Overflow
-from qref.encoders.ggml import ENCODERS
+from qref.arguments.quantize import quantize_format, quantize_rule, quantize_scale
+from qref.encoders.caches import encode_cache
+from qref.encoders.declaration import Blocks, Encoder, Overflow
+from qref.encoders.ggml import CACHE_ENCODERS, CACHE_RULE, ENCODERS
 from qref.encoders.ggml.arithmetic import row_totals
 from qref.encoders.layers import rules_of
 from qref.encoders.plain import encode_plain
 from qref.errors import QrefError
-from qref.formats import BlockFormat, Format, LayerFormat, PlainFormat, QTensor
+from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, PlainFormat, QTensor
 from qref.formats.tensor import slices
 from qref.numerics import FLOAT32, Array, cast
+from qref.ops.rows import require_host
 
 # Encoding this many values at a time bounds the scratch memory.
 _SLICE = 2**17
@@ -33,6 +36,7 @@ def quantize(
     *,
     fallback: bool = False,
     rule: str | None = None,
+    scale: float | Array | None = None,
 ) -> QTensor:
     """Encode `x`, [..., width] of float32, float16 or bfloat16, in blocks along its last axis.
 
@@ -44,12 +48,16 @@ def quantize(
     the format that llama.cpp would give them.
 
     Where several programs write a format, `rule` names the one whose scales and ties to follow.
+
+    The `kv.*` formats refuse no value. Those in FP8 hold x / `scale`, which is 1 by default.
     """
     for name, array in (("x", x), ("importance", importance)):
         if not isinstance(array, np.ndarray) and (name == "x" or array is not None):
             raise QrefError(f"{name} must be a NumPy array, not {type(array).__name__}")
     format = quantize_format(x, format, importance, fallback)
-    rule = quantize_rule(format, rule)
+    rule, scale = quantize_rule(format, rule, importance), quantize_scale(format, scale)
+    if isinstance(format, CacheFormat):
+        return _quantize_cache(np.asarray(x), format, scale)
     if isinstance(format, LayerFormat):
         return _quantize_layers(np.asarray(x), format, rule)
     if not isinstance(format, BlockFormat | PlainFormat):
@@ -64,7 +72,8 @@ def quantize(
         if isinstance(format, PlainFormat):
             _fill_plain(w, format, matrix)
         else:
-            _fill_blocks(w, format, matrix, importance)
+            encoders = CACHE_ENCODERS if rule == CACHE_RULE else ENCODERS
+            _fill_blocks(w, format, encoders[format.name], matrix, importance)
     return w
 
 
@@ -88,6 +97,18 @@ def _quantize_layers(x: Array, format: LayerFormat, rule: str) -> QTensor:
                 )
             stored[part.name][matrix] = part.pack(numbers[part.holds])
     return QTensor(format, x.shape, stored)
+
+
+def _quantize_cache(x: Array, format: CacheFormat, scale: Any) -> QTensor:
+    require_host(scale=scale)
+    parts = {name: np.empty(shape, dtype) for name, (dtype, shape) in format.parts(x.shape).items()}
+    blocks, step = x.reshape(-1, format.block_size), _SLICE // format.block_size
+    for start in range(0, len(blocks), step):
+        fields = encode_cache(blocks[start : start + step], format, scale)
+        for field in format.fields:
+            stored = parts[field.name].reshape(-1, field.count)
+            stored[start : start + step] = fields[field.name].reshape(-1, field.count)
+    return QTensor(format, x.shape, parts | ({"scale": scale} if format.shared else {}))
 
 
 def _checked_importance(importance: Array) -> Array:
@@ -124,8 +145,10 @@ def _fill_plain(w: QTensor, format: PlainFormat, x: Array) -> None:
         w.parts["data"].view(format.dtype)[rows, columns] = stored
 
 
-def _fill_blocks(w: QTensor, format: BlockFormat, x: Array, importance: Array | None) -> None:
-    encoder, size = ENCODERS[format.name], format.block_size
+def _fill_blocks(
+    w: QTensor, format: BlockFormat, encoder: Encoder, x: Array, importance: Array | None
+) -> None:
+    size = format.block_size
     reads_rows = encoder.reads_rows and importance is not None
     mean_squares = _row_mean_squares(w, x) if reads_rows else None
     for rows, columns in slices(w, _SLICE):

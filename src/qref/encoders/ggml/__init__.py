@@ -34,3 +34,10 @@ ENCODERS = {
     "iq1_m": Encoder(iq1.encode_iq1_m, "optional"),
     "iq1_s": Encoder(iq1.encode_iq1_s, "required"),
 }
+
+# The rule "ggml-cache": how llama.cpp fills a KV cache. Only IQ4_NL differs from a file's bytes.
+CACHE_RULE = "ggml-cache"
+CACHE_ENCODERS = {
+    **{name: ENCODERS[name] for name in ("q8_0", "q4_0", "q4_1", "q5_0", "q5_1")},
+    "iq4_nl": Encoder(iq4.encode_iq4_nl_for_cache, "optional"),
+}

@@ -26,6 +26,17 @@ def encode_iq4_nl(blocks: Blocks) -> Fields:
     return {"d": half(d), "qs": _packed_levels(x, d)}
 
 
+def encode_iq4_nl_for_cache(blocks: Blocks) -> Fields:
+    """No search: the extreme value gets the level -127, and the scale is fitted to the codes."""
+    x, levels = grouped(blocks.values, 32), widen(codebook("iq4")[:, 0])
+    peak = extreme(x)
+    # For a negligible block ggml keeps the codes that its buffer held. They decode to zeros too.
+    codes = _nearest_level(np.where(np.abs(peak) < NEGLIGIBLE, ZERO, 1 / (peak / -127)) * x)
+    fit = BestFit.starting_at(Sums.codes_first(x, x * x, levels.take(codes)))
+    d = np.where(np.abs(peak) < NEGLIGIBLE, ZERO, fit.scale)
+    return {"d": half(d), "qs": pack(as_bytes(codes), 4, run=16)}
+
+
 def encode_iq4_xs(blocks: Blocks) -> Fields:
     x = grouped(blocks.values, 32)
     scales = _search(blocks, x)
