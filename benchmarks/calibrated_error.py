@@ -1,43 +1,46 @@
-"""The output error of each calibrated encoder on a whole layer of SmolLM2, beside AutoGPTQ's.
+"""The output error of each calibrated encoder on a layer of SmolLM2, on held-out activations.
 
-python benchmarks/calibrated_error.py [v_proj | down_proj]
+    python benchmarks/calibrated_error.py [--layer NAME] [--outputs N]
+
+EXL3 takes minutes. It pads both axes to multiples of 128 and makes use of those bits, so the
+default is a shape with no padding.
 """
 
+import argparse
 import sys
 import time
 from pathlib import Path
 
-from safetensors.numpy import load_file
+import numpy as np
 
 import qref
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from oracles.smollm2_activations import CALIBRATION_ROWS, RECORDED, layers, output_error
-
-FORMATS = (
-    "gptq-3bit-g128-act",
-    "gptq-3bit-g32-act",
-    "0.1:4b_128g/0.9:3b_128g s4",
-    "exl3-3bit-mul1",
-    "exl3-2.5bit-mul1",
-)
+from oracles.smollm2_activations import CALIBRATION_ROWS, layers, output_error
 
 
-def main(name="v_proj"):
-    weight, inputs = layers()[name]
-    hessian = qref.Hessian(weight.shape[1])
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layer", default="down_proj", help="a projection of the second block")
+    parser.add_argument("--outputs", type=int, default=128, help="how many of its outputs to take")
+    arguments = parser.parse_args()
+    weight, inputs = layers()[arguments.layer]
+    weight, hessian = weight[: arguments.outputs], qref.Hessian(weight.shape[1])
     hessian.add(inputs[:CALIBRATION_ROWS])
-    print(f"{name} {list(weight.shape)}: squared output error over squared output")
-    for method in ("nearest", "gptq"):
-        error = load_file(RECORDED)[f"{name}.{FORMATS[0]}.{method}"]
-        print(f"AutoGPTQ at 3 bits, groups of 128, {method}: {error:.5f}")
-    for format in FORMATS:
+
+    print(f"{arguments.layer} {list(weight.shape)}: squared output error over squared output")
+    for format, method, calibration in (
+        ("gptq-3bit-g128", "nearest", np.eye(weight.shape[1])),  # no input can help another
+        ("gptq-3bit-g128-act", "calibrated", hessian),
+        ("0.1:4b_128g/0.9:3b_128g s4", "calibrated", hessian),
+        ("exl3-3bit-mul1", "calibrated", hessian),
+    ):
         start = time.process_time()
-        w = qref.quantize_calibrated(weight, format, hessian)
+        w = qref.quantize_calibrated(weight, format, calibration)
         seconds, bits = time.process_time() - start, 8 * w.nbytes / weight.size
         error = output_error(weight, qref.dequantize(w), inputs)
-        print(f"{format:28} {error:.5f}  {bits:.2f} bits as stored  {seconds:.1f} s", flush=True)
+        print(f"{format:28}{method:12}{error:.5f}  {bits:.2f} bits  {seconds:.1f} s", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -71,7 +71,7 @@ def test_exl2_has_exllamav2s_layout_and_its_first_scales():
 
 
 def test_exl3_at_3_bits_beats_gptq_at_3_bits_and_more():
-    """One block of a real layer. benchmarks/calibrated_error.py takes a whole one."""
+    """One block of a real layer. benchmarks/calibrated_error.py takes more."""
     weight, inputs = layers()["v_proj"]
     weight, inputs = weight[:128, :128], inputs[:, :128]
     hessian = hessian_of(inputs[:CALIBRATION_ROWS])

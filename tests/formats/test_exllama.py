@@ -14,6 +14,8 @@ from safetensors.numpy import save_file
 
 import qref
 from qref.conformance import Verdict, select_cases
+from qref.conformance.bounds.matmul import matmul_bounds
+from qref.conformance.case import Call
 from qref.conformance.exllama_readings import exllama_readings
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import layer_tensor
@@ -185,7 +187,7 @@ def test_the_bound_of_a_rotated_matmul_takes_both_ways_and_no_wrong_one():
     def one_in_twenty(x, w, **options):
         return qref.matmul(x, w, **options) * np.float32(1.05)
 
-    pattern = "matmul/exl3-4bit-mul1/*/*-row*"
+    pattern = "matmul/exl3-4bit-mul1/*/few-rows"
     for kernel, verdict in (
         (dense, Verdict.WITHIN_BOUND),
         (rounding_totals, Verdict.WITHIN_BOUND),
@@ -206,6 +208,15 @@ def test_the_reference_keeps_to_the_bound_or_is_exact(case):
         assert np.array_equal(actual, x.astype(np.float64) @ weights.astype(np.float64).T)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("options", [{}, {"arithmetic": "sm90", "compute_dtype": "float16"}])
+def test_a_rotated_matmul_of_other_types_keeps_to_the_bound(dtype, options, tmp_path):
+    inputs = {"x": activations((2, 256), dtype), "w": saved(tmp_path, LINEAR["k3_mul1"])}
+    call = Call(inputs, {"bias": activations((128,), np.float32), **options})
+    ((value, radius),) = matmul_bounds(call)
+    assert (np.abs(call.to(qref.matmul).astype(np.float64) - value) <= radius).all()
+
+
 @pytest.mark.parametrize("name", ["exl2-4b128", "exl3_trellis-3bit-mul1"])
 @pytest.mark.parametrize("which", [0, 1])
 def test_another_reading_is_named(name, which):
@@ -217,6 +228,14 @@ def test_another_reading_is_named(name, which):
     ]
     report = qref.check(kernel, f"dequantize/{name}/float16/groups")
     assert text in " ".join(str(report).split())
+
+
+def test_the_other_full_weight_is_named():
+    def kernel(w, dtype):
+        return qref.dequantize(qref.QTensor(f"{w.format}-unfused", w.shape, w.parts), dtype)
+
+    report = qref.check(kernel, "dequantize/exl3-4bit-mul1/float16/one-block")
+    assert "get_weight_tensor" in str(report)
 
 
 MIX, MUL1 = EXL2["mix_6_3_2"], LINEAR["k3_mul1"]

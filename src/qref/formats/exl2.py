@@ -22,6 +22,7 @@ from qref.formats.terms import Terms
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of, cast
 
 OUTPUT_PADDING = 32
+_MOST_RUNS = 64
 _RUN = "[234568]b[1-9][0-9]{0,5}"
 
 
@@ -47,7 +48,7 @@ class Exl2(LayerFormat):
     page = "exl2"
 
     # "3b64x2_2b32" is two groups of 64 inputs at 3 bits, then groups of 32 at 2 bits to the end.
-    mix: str = option("{}", f"(?:{_RUN}x[1-9][0-9]{{0,5}}_){{0,63}}{_RUN}")
+    mix: str = option("{}", f"(?:{_RUN}x[1-9][0-9]{{0,5}}_)*{_RUN}")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,6 +59,8 @@ class Exl2(LayerFormat):
     @classmethod
     def from_runs(cls, runs: Iterable[Run]) -> "Exl2":
         *closed, last = runs
+        if len(closed) >= _MOST_RUNS:
+            raise QrefError(f"{len(closed) + 1} runs of groups are past the limit of {_MOST_RUNS}")
         words = [f"{bits}b{size}x{groups}" for bits, size, groups in closed]
         return cls(mix="_".join([*words, f"{last.bits}b{last.group_size}"]))
 
@@ -70,8 +73,8 @@ class Exl2(LayerFormat):
         shares = [(float(p), int(bits), int(size)) for p, bits, size in re.findall(share, setting)]
         if not math.isclose(sum(p for p, _, _ in shares), 1):
             raise QrefError(f"the shares of {setting!r} do not add up to 1")
-        if not isinstance(inputs, int) or inputs < 1:
-            raise QrefError(f"an EXL2 setting needs a positive number of inputs, not {inputs!r}")
+        if not isinstance(inputs, int) or not 0 < inputs < 2**31:
+            raise QrefError(f"an EXL2 setting needs from 1 to 2^31 - 1 inputs, not {inputs!r}")
         runs, left = [], inputs
         for p, bits, size in shares:
             if (groups := math.ceil(min(inputs * p, left) / size)) > 0:

@@ -18,7 +18,7 @@ class _UnroundedScales(Exl2):
     def scale(self, w: Layer, n: Array, position: Array) -> Array:
         group = self.place(position).group
         squares = ((w.read("scales", n, group) + 1) ** 2).astype(np.float32)
-        return squares / 256 * cast(w.read("largest_scales", group), FLOAT32)
+        return np.asarray(squares / 256 * cast(w.read("largest_scales", group), FLOAT32))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

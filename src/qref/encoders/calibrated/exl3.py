@@ -66,10 +66,10 @@ def _channel_sizes(weights: Array) -> Array:
     """What to divide each column by, so that every block of 128 has a mean square of 1."""
     sizes = np.sqrt(np.square(weights).mean(axis=0))
     if not sizes.any():
-        return np.ones_like(sizes)
+        return np.ones(len(sizes))
     # Columns of zeros, as in padding, leave the others of their block more room.
     share_in_use = (sizes > 0).reshape(-1, BLOCK).mean(axis=1).repeat(BLOCK)
-    return np.where(sizes > 0, sizes * np.sqrt(share_in_use), sizes[sizes > 0].mean())
+    return np.asarray(np.where(sizes, sizes * np.sqrt(share_in_use), sizes[sizes > 0].mean()))
 
 
 def _best_size(weights: Array, format: Exl3) -> float:

@@ -7,7 +7,7 @@ from qref.numerics import Array, cast
 from qref.numerics.dtypes import float_info
 
 
-def stored_scales(scales: Array, dtype: str = "float16") -> Array:
+def stored_scales(scales: Array | float, dtype: str = "float16") -> Array:
     """Rounded to `dtype`. None becomes zero, since weights are divided by them."""
     least = float(float_info(np.dtype(dtype)).smallest_subnormal)
     stored = cast(np.asarray(np.maximum(scales, least)), dtype)
