@@ -132,6 +132,22 @@ def test_one_key(arithmetic, key, sink, result):
     assert_same_bytes(actual, np.float16([[[result]]]))
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "softcap", "sink", "result"),
+    [
+        (3e38, 3, None, -np.inf, np.nan),  # finite until it is multiplied by log2(e)
+        (-3e38, 3, None, -np.inf, 0),
+        (1, 3, None, 3e38, np.nan),
+        (np.inf, 3, 50.0, -np.inf, 3),
+        (-np.inf, np.inf, None, -np.inf, np.nan),
+    ],
+)
+def test_special_values_go_by_the_score_in_base_two(key, value, softcap, sink, result):
+    q, k, v = (np.float32([[[number]]]) for number in (1, key, value))
+    actual = qref.attention(q, k, v, qref.Attention(softcap=softcap), sinks=np.float32([sink]))
+    assert_same_bytes(actual, np.float32([[[result]]]))
+
+
 def test_a_query_before_the_first_key_gives_zeros():
     q, k = activations((3, 1, 4)), -np.ones((1, 1, 4), np.float16)
     assert_same_bytes(qref.attention(q, k, k), np.float16([[[0] * 4], [[0] * 4], [[-1] * 4]]))
@@ -143,6 +159,22 @@ def test_sequences_share_the_tokens_evenly_by_default():
     q, k = activations((6, 2, 8)), activations((3, 5, 2, 8), seed=1)
     apart = [qref.attention(q[2 * i : 2 * i + 2], k[i], k[i]) for i in range(3)]
     assert_same_bytes(qref.attention(q, k, k), np.concatenate(apart))
+
+
+def test_packed_sequences_are_pages_of_one_slot():
+    q, k, v = (activations((9, 2, 8), seed=seed) for seed in range(3))
+    starts = np.int32([0, 2, 2, 9])
+    lengths = np.diff(starts)
+    table = starts[:-1, None] + np.arange(lengths.max())
+    batch = {"query_starts": starts, "key_lengths": lengths, "page_table": table}
+    apart = [qref.attention(q[part], k[part], v[part]) for part in (slice(2), slice(2, 9))]
+    assert_same_bytes(qref.attention(q, k[:, None], v[:, None], **batch), np.concatenate(apart))
+
+
+def test_a_cache_of_several_parts_is_unsupported():
+    v = qref.quantize(activations((8, 128)), "gptq-4bit-g128")
+    with pytest.raises(qref.UnsupportedError, match="v is gptq-4bit-g128, and a cache must"):
+        qref.attention(**plain() | {"v": v})
 
 
 def zeros(*shape, dtype=np.float16):
@@ -164,7 +196,8 @@ def zeros(*shape, dtype=np.float16):
         (dict.fromkeys("kv", zeros(3, 70, 1, 64)), "query_starts must say whose they are"),
         (dict.fromkeys("kv", zeros(0, 70, 1, 64)), "the cache has no sequence"),
         (dict.fromkeys("kv", zeros(2**30 + 1, 1, 64)), r"limit of 2\^30"),
-        ({"query_starts": np.int32([0, 69])}, "must rise from 0 to the 70 tokens"),
+        ({"query_starts": np.int32([0, 69])}, "must go from 0 to the 70 tokens"),
+        ({"query_starts": np.int32([0, 71, 70]), "page_table": np.int32([[0], [0]])}, "never fall"),
         ({"query_starts": np.int32([0, 1, 70])}, r"query_starts must have shape \[2\]"),
         ({"key_lengths": np.int32([71])}, "holds 71, and a sequence has 70 slots"),
         ({"key_lengths": np.float32([70])}, "key_lengths must be int32 or int64"),

@@ -182,4 +182,4 @@ def plain_format(name: str, dtype: DType) -> PlainFormat:
     for format in row_formats():
         if isinstance(format, PlainFormat) and format.dtype == dtype:
             return format
-    raise QrefError(f"{name} is {dtype}, which is no weight format; packed bytes go in a QTensor")
+    raise QrefError(f"{name} is {dtype}, which is no plain format; packed bytes go in a QTensor")
