@@ -10,7 +10,8 @@ from qref.config import Attention
 from qref.conformance.case import Call
 from qref.conformance.generator import Generator
 from qref.conformance.recipes import ordinary
-from qref.formats import PlainFormat, QTensor, find_format
+from qref.encoders.ggml import CACHE_RULE
+from qref.formats import CacheFormat, PlainFormat, QTensor, find_format
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, cast
 from qref.numerics.dtypes import DType
 from qref.ops.quantize import quantize
@@ -109,7 +110,10 @@ def _cache(generator: Generator, name: str, *shape: int) -> Any:
     format, values = find_format(name), ordinary(generator, FLOAT32, shape)
     if isinstance(format, PlainFormat):
         return values.astype(format.dtype)
-    return quantize(values, format)
+    if not isinstance(format, CacheFormat):
+        return quantize(values, format, rule=CACHE_RULE)
+    scale = int(generator.integers(600, 2400, 1)[0]) / 2**16 if format.shared else None
+    return quantize(values, format, scale=scale)
 
 
 def slot_positions(call: Call) -> Array:
@@ -130,11 +134,13 @@ def _query_positions(call: Call) -> tuple[Array, Array]:
 
 
 def unused_slots_nan(call: Call, generator: Generator) -> Call:
-    """Every bit set in each slot that no query sees, which is NaN in any format."""
+    """NaN in each slot that no query sees: every bit set, or the one NaN that FNUZ has."""
     is_unused = slot_positions(call) < 0
     for cache in (call.inputs["k"], call.inputs["v"]):
         if isinstance(cache, QTensor):
-            cache.parts["data"].reshape(*is_unused.shape, -1)[is_unused] = 0xFF
+            for part in (part for part in cache.parts.values() if part.ndim):
+                nan = 0x80 if part.dtype.name.endswith("fnuz") else 0xFF
+                part.view(np.uint8).reshape(*is_unused.shape, -1)[is_unused] = nan
         else:
             cache.view(np.uint8)[is_unused] = 0xFF
     return call

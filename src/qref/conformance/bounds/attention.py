@@ -17,7 +17,7 @@ from qref.conformance.attention_inputs import layout_of, plan_of
 from qref.conformance.bounds.estimate import FUNCTION_ULPS, ROUNDOFF, Estimate, exact
 from qref.conformance.bounds.matmul import product_estimate
 from qref.conformance.case import Bound, Call
-from qref.formats import Format, QTensor
+from qref.formats import CacheFormat, Format, QTensor
 from qref.formats.tensor import select
 from qref.numerics import FLOAT32, Array, cast
 from qref.ops.dequantize import dequantize
@@ -58,7 +58,10 @@ def heads_of(call: Call) -> Iterator[Head]:
 def _rows(cache: QTensor | Array, format: Format, index: tuple[Any, ...]) -> QTensor:
     index = index[1 - len(cache.shape) :]
     if isinstance(cache, QTensor):
-        return select(cache, np.asarray(np.ravel_multi_index(index, cache.shape[:-1])))
+        rows = select(cache, np.asarray(np.ravel_multi_index(index, cache.shape[:-1])))
+        if isinstance(format, CacheFormat):  # which no matmul takes
+            return QTensor("f32", rows.shape, {"data": dequantize(rows, FLOAT32)})
+        return rows
     stored = cache[index]
     return QTensor(format, stored.shape, {"data": stored})
 

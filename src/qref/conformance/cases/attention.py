@@ -80,11 +80,11 @@ def cases() -> Iterator[Case]:
                         recipe.purpose,
                         partial(recipe.make, arithmetic),
                         large=recipe.large,
-                        bounds=None if recipe.change is inputs.needles else _bounds,
+                        bounds=None if recipe.change is inputs.needles else bounds_of,
                     )
 
 
-def _bounds(call: Call) -> list[Bound]:
+def bounds_of(call: Call) -> list[Bound]:
     return [call.to(attention_bound)]
 
 

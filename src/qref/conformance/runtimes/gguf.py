@@ -30,7 +30,8 @@ def dequantize(w: QTensor, dtype: DType) -> Array:
     raise UnsupportedError("types that it has no decoder for")
 
 
-def quantize(x: Array, format: str, importance: Array | None = None) -> Array:
+def quantize(x: Array, format: str, importance: Array | None = None, **options: object) -> Array:
+    """It has no IQ4_NL encoder, which is the only one of ggml's that a rule changes."""
     if importance is not None:
         raise UnsupportedError("importance matrices")
     if x.size == 0:
