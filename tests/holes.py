@@ -5,6 +5,9 @@ tests/formats/test_holes.py holds it to what the backends say, in both direction
 
 from fnmatch import fnmatchcase
 
+from qref.arguments.one_pass import is_one_pass
+from qref.formats import find_format
+
 HOLES = [
     "aqlm*",
     "awq*",
@@ -17,6 +20,7 @@ HOLES = [
     "gptq*",
     "hqq*",
     "ik.*",
+    "kv.e*",
     "marlin*",
     "matmulnbits*",
     "mlx*",
@@ -27,3 +31,12 @@ HOLES = [
 
 def is_hole(name):
     return any(fnmatchcase(str(name), pattern) for pattern in HOLES)
+
+
+def is_excused(case):
+    """Whether the backends need not run it. An encoder that searches is the reference's alone."""
+    if case.operation.name != "quantize":
+        return is_hole(case.subject)
+    if case.subject == "kv.ggml":
+        return False
+    return case.variant == "weighted" or not is_one_pass(find_format(case.subject), case.variant)

@@ -9,6 +9,7 @@ import torch
 import qref
 from qref.arguments.attention import plan_attention
 from qref.arguments.matmul import plan_matmul
+from qref.arguments.one_pass import plan_quantize
 from qref.numerics import as_dtype
 
 POISON = 0xA5
@@ -26,7 +27,8 @@ def to_device(value):
     if isinstance(value, list | tuple):
         return [to_device(item) for item in value]
     if isinstance(value, qref.QTensor):
-        return qref.QTensor(value.format, value.shape, {"data": to_device(value.parts["data"])})
+        parts = {name: to_device(part) for name, part in value.parts.items()}
+        return qref.QTensor(value.format, value.shape, parts)
     if not isinstance(value, np.ndarray):
         return value
     if not value.size:
@@ -104,6 +106,17 @@ class OnDevice:
     def gather(self, w, ids, dtype=None):
         shape, ids = (*ids.shape, w.width), np.array(ids, order="C")
         return self._into(shape, w.format.output_dtype(dtype), self.backend.gather, w, ids, dtype)
+
+    def quantize(self, x, format, importance=None, *, scale=None, **options):
+        plan = plan_quantize(x, format, importance, scale=scale, **options)
+        outs = {name: Guarded(shape, dtype) for name, (dtype, shape) in plan.parts.items()}
+        parts = {name: each.tensor for name, each in outs.items()}
+        parts |= {} if plan.scale is None else {"scale": to_device(plan.scale)}
+        out = qref.QTensor(plan.format, plan.shape, parts)
+        assert with_views(self.backend.quantize)(x, format, **options, out=out) is out
+        for each in outs.values():
+            each.checked()
+        return qref.QTensor(out.format, out.shape, {name: to_host(parts[name]) for name in parts})
 
     def matmul(self, x, w, **options):
         plan = plan_matmul(x, w, **options)

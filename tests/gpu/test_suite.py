@@ -1,7 +1,7 @@
 """Both backends against the whole conformance suite, to the very bit."""
 
 import pytest
-from holes import is_hole
+from holes import is_excused
 from on_device import OnDevice
 
 import qref
@@ -10,12 +10,12 @@ from qref.conformance.conventions import ROUTERS
 from qref.numerics.tensor_cores import TENSOR_CORES
 
 # These are slow to compile, and each of their variants has kernels of its own.
-BY_VARIANT = ("attention", "experts")
+BY_VARIANT = ("attention", "experts", "quantize")
 GROUPS = sorted(
     {
         f"{case.group}/{case.variant}" if case.operation.name in BY_VARIANT else case.group
         for case in select_cases()
-        if not is_hole(case.subject) and case.operation.name != "quantize"  # no backend has it
+        if not is_excused(case)
     }
 )
 WITH_CAPACITY = [f"route/{name}" for name, use in ROUTERS.items() if use.router.capacity]
