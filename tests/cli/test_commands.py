@@ -159,7 +159,7 @@ def test_a_missing_runtime_says_what_to_install(run, monkeypatch):
 
 def test_list_formats(run, installed):
     rows = {row["name"]: row for row in json.loads(run("list", "--json").out)["formats"]}
-    assert list(rows) == [format.name for format in qref.formats.all_formats()]
+    assert list(rows) == list(map(str, (*qref.formats.all_formats(), *qref.formats.CACHE_FORMATS)))
     assert rows["q8_k"]["implementations"] == {
         "reference": "defines",
         "absent": "not run",

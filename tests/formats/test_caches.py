@@ -1,6 +1,8 @@
 """The KV-cache formats against ExLlama's kernels, ggml's C and PyTorch."""
 
 import hashlib
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,9 +89,9 @@ def test_ggmls_cache_writers(name):
 @pytest.mark.parametrize("format", CACHE_FORMATS, ids=str)
 def test_attention_reads_what_dequantize_gives(format):
     options = {"scale": 0.3} if format.shared else {}
-    q = activations((2, 36, 64))
+    q = activations((2, 4, 64))
     k, v = (
-        qref.quantize(activations((3, 2, 36, 64), seed=seed), format, **options) for seed in (1, 2)
+        qref.quantize(activations((3, 2, 2, 64), seed=seed), format, **options) for seed in (1, 2)
     )
     batch = {"page_table": np.array([[2, 0]]), "key_lengths": np.array([3])}
     decoded = (qref.dequantize(cache) for cache in (k, v))
@@ -123,6 +125,14 @@ def test_slices_of_the_work_do_not_show(format):
 def test_bad_arguments(format, options, message):
     with pytest.raises(qref.QrefError, match=message):
         qref.quantize(activations((2, 96)), format, **options)
+
+
+def test_the_manual_runs_and_its_appended_tokens_can_be_read():
+    page, names = (Path(__file__).parents[2] / "docs" / "caches.md").read_text("utf-8"), {}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code, names)
+    stored = qref.dequantize(names["cache"])[names["pages"], names["slots"]]
+    assert_same_bytes(stored, qref.dequantize(names["values"]))
 
 
 def test_codes_of_another_fp8_type_are_refused():

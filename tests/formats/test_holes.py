@@ -7,18 +7,19 @@ import qref
 import qref_cuda.formats
 import qref_triton.formats
 from qref.conformance import select_cases
-from qref.formats import all_formats
+from qref.formats import CACHE_FORMATS, all_formats
 
 BACKENDS = [qref_cuda, qref_triton]
+FORMATS = [*all_formats(), *CACHE_FORMATS]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_the_list_is_the_truth(backend):
-    lacking = [format for format in all_formats() if not backend.formats.has_decoder(format)]
-    assert lacking == [format for format in all_formats() if is_hole(format)]
+    lacking = [format for format in FORMATS if not backend.formats.has_decoder(format)]
+    assert lacking == [format for format in FORMATS if is_hole(format)]
 
 
-@pytest.mark.parametrize("format", list(filter(is_hole, all_formats())), ids=str)
+@pytest.mark.parametrize("format", list(filter(is_hole, FORMATS)), ids=str)
 def test_a_hole_is_refused_by_name(format):
     (case,) = select_cases(f"dequantize/{format}/float32/one-block")
     for backend in BACKENDS:

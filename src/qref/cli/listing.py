@@ -15,7 +15,7 @@ from qref.conformance.runtimes import load_runtime, runtime_names
 from qref.conformance.suite import run_cases
 from qref.conformance.wording import listed
 from qref.errors import QrefError, UnsupportedError
-from qref.formats import all_formats
+from qref.formats import CACHE_FORMATS, all_formats
 
 _OF_BLOCKS = ("ggml_type", "block_size", "block_bytes")  # what only a GGUF format has
 
@@ -62,7 +62,7 @@ def _implementations() -> tuple[dict[str, object], dict[str, str]]:
 def _formats(cases: list[Case]) -> _Listing:
     """Nothing is taken on trust: each cell is the outcome of decoding one block."""
     subjects = {case.subject for case in cases}
-    formats = [format for format in all_formats() if format.name in subjects]
+    formats = [format for format in (*all_formats(), *CACHE_FORMATS) if format.name in subjects]
     if not formats:
         raise QrefError("none of these cases is about a format: `qref list cases` shows them")
     trials = {case.subject: case for case in reversed(select_cases("dequantize/*/*/one-block"))}

@@ -10,7 +10,7 @@ import numpy as np
 
 from qref.arguments.attention import MAX_HEAD, SEGMENT, AttentionPlan, plan_attention
 from qref.errors import QrefError
-from qref.formats.registry import find_row_format
+from qref.formats import CacheFormat, find_format, find_row_format
 from qref.launch.device import Device
 from qref.launch.grid import ceil_div
 
@@ -46,7 +46,8 @@ def example_plan(
     job: str, head: int, value_head: int, cache: str, arithmetic: str
 ) -> AttentionPlan:
     """One of `JOBS`, with float16 queries, 32 heads and 8 KV heads in the format `cache`."""
-    format = find_row_format(cache)
+    named = find_format(cache)
+    format = named if isinstance(named, CacheFormat) else find_row_format(named)
     for size in (head, value_head):
         if not 0 < size <= MAX_HEAD:
             raise QrefError(f"a head has 1 to {MAX_HEAD} channels, not {size}")
