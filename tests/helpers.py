@@ -4,7 +4,6 @@ import math
 import re
 
 import numpy as np
-from holes import is_hole
 
 import qref
 from qref.conformance.blocks import ordinary_tensor
@@ -12,7 +11,8 @@ from qref.conformance.generator import Generator
 from qref.formats import BlockFormat, find_format, row_formats
 from qref.numerics import bits_of
 
-FORMATS = [format for format in row_formats() if not is_hole(format)]  # in all three
+# ggml's own, which its C library decodes and every kernel reads in place.
+FORMATS = [format for format in row_formats() if not format.name.startswith("ik.")]
 BLOCK_FORMATS = [format for format in FORMATS if isinstance(format, BlockFormat)]
 
 

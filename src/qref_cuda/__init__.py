@@ -3,7 +3,6 @@
 This module is a `qref.backend.Backend`: each operation returns the reference's bytes or raises.
 """
 
-from qref_cuda.formats import prepare
 from qref_cuda.ops.activation import glu, scale, softcap
 from qref_cuda.ops.attention import attention, attention_workspace
 from qref_cuda.ops.attention.ladder import attention_ladder
@@ -13,6 +12,7 @@ from qref_cuda.ops.matmul import matmul, matmul_workspace, native_arithmetic
 from qref_cuda.ops.norm import add_norm, norm
 from qref_cuda.ops.rope import rope
 from qref_cuda.ops.routing import route
+from qref_cuda.ops.weights import prepare
 from qref_cuda.runtime.arrays import DeviceArray
 from qref_cuda.runtime.call import device
 

@@ -4,39 +4,48 @@ import math
 import re
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from qref.arguments.decoding import require_qtensor
-from qref.backend import Preparable
 from qref.errors import QrefError, UnsupportedError
-from qref.formats import Format, PlainFormat, QTensor, RowFormat, find_row_format
-from qref.formats.bank import ExpertBank
+from qref.formats import Format, LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.formats.codebooks import codebook
-from qref.formats.tensor import host_bytes
 from qref.numerics.dtypes import DType
-from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device, upload, view
-from qref_cuda.runtime.call import Call, device
+from qref_cuda.formats.blocks import Blocks
+from qref_cuda.formats.layers import has_layer_decoder
+from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device, upload
+from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.driver import Gpu
 
 
 def decoder_type(format: Format) -> str:
     """The C++ name of its decoder: Q4_K, GGML_MXFP4."""
-    return format.name.upper().replace(".", "_")
+    return format.name if isinstance(format, Blocks) else format.name.upper().replace(".", "_")
+
+
+def has_decoder(format: Format) -> bool:
+    if isinstance(format, LayerFormat):
+        return has_layer_decoder(format)
+    return _is_declared(decoder_type(format))
 
 
 @cache
-def has_decoder(format: Format) -> bool:
-    declaration = re.compile(rf"^(struct|using) {re.escape(decoder_type(format))} ", re.MULTILINE)
+def _is_declared(decoder: str) -> bool:
+    declaration = re.compile(rf"^(struct|using) {re.escape(decoder)} ", re.MULTILINE)
     headers = Path(__file__).parent.rglob("*.cuh")
     return any(declaration.search(header.read_text("utf-8")) for header in headers)
 
 
-def decodable(format: Format) -> RowFormat:
+def require_decoder(format: Format) -> None:
     if not has_decoder(format):
         raise UnsupportedError(f"the CUDA backend has no decoder for {format}")
-    return find_row_format(format)
+
+
+def require_in_place(format: Format) -> None:
+    """For a kernel that reads blocks where they lie, with no repacking."""
+    require_decoder(format)
+    if not isinstance(format, RowFormat) or format.header:
+        raise UnsupportedError(f"the CUDA backend reads {format} only as a weight")
 
 
 def element_type(dtype: DType) -> str:
@@ -44,26 +53,11 @@ def element_type(dtype: DType) -> str:
     return dtype.name.replace("float", "f").replace("int", "i")
 
 
-def row_alignment(format: Format) -> int:
+def row_alignment(format: RowFormat) -> int:
     """What its decoder assumes of the address of every row."""
-    return math.gcd(decodable(format).block_bytes, 8 if isinstance(format, PlainFormat) else 4)
-
-
-def prepare(w: Preparable) -> Preparable:
-    """The same tensor on the device, or the same bank with its weights and biases there."""
-    if isinstance(w, ExpertBank):
-        return w.map(lambda each: prepare(each) if isinstance(each, QTensor) else _array(each))
-    require_qtensor(w)
-    decodable(w.format)
-    device()
-    if is_on_device(w.parts["data"]):
-        return w
-    return QTensor(w.format, w.shape, {"data": upload(host_bytes(w))}, w.name)
-
-
-def _array(array: Any) -> DeviceArray:
-    device()
-    return upload(array) if isinstance(array, np.ndarray) else view(array, "an array of the bank")
+    if isinstance(format, Blocks):
+        return 16
+    return math.gcd(format.block_bytes, 8 if isinstance(format, PlainFormat) else 4)
 
 
 def is_settled(w: QTensor) -> bool:
@@ -74,7 +68,8 @@ def is_settled(w: QTensor) -> bool:
 
 def packed_rows(call: Call, w: QTensor) -> Matrix:
     """`w` on the device, with its width in values."""
-    format = decodable(w.format)
+    require_decoder(w.format)
+    format = w.row_format
     try:
         data = call.read(w.parts["data"], "its data")
         rows = data.matrix("its data")
@@ -88,18 +83,34 @@ def packed_rows(call: Call, w: QTensor) -> Matrix:
         raise w.error(f"strided data must have rows of {row_bytes} bytes, not {stored_bytes}")
     pitch = rows.pitch if stored_bytes == row_bytes else row_bytes
     matrix = Matrix(rows.address, w.rows, w.width, pitch)
-    alignment = row_alignment(w.format)
+    alignment = row_alignment(format)
     if not matrix.aligned(alignment):
         raise w.error(f"the rows of {w.format} data must be aligned to {alignment} bytes")
     return matrix
 
 
+def codebook_bytes(format: Format) -> bytes:
+    """Its decoder's table, if it has one."""
+    assert isinstance(format, RowFormat)
+    return format.table if isinstance(format, Blocks) else _named_codebook(format.codebook)
+
+
 def codebook_address(call: Call, format: Format) -> int:
     """The one member of a decoder: where its table is, or 0."""
-    name = decodable(format).codebook
-    return 0 if name is None else _uploaded_codebook(call.gpu, name).address
+    return table_address(call, codebook_bytes(format))
+
+
+def table_address(call: Call, table: bytes) -> int:
+    return _uploaded(call.gpu, table).address if table else 0
 
 
 @cache
-def _uploaded_codebook(gpu: Gpu, name: str) -> DeviceArray:
-    return upload(codebook(name))
+def _named_codebook(name: str | None) -> bytes:
+    """Padded to the chunks in which kernels copy it."""
+    table = b"" if name is None else codebook(name).tobytes()
+    return table + bytes(-len(table) % 16)
+
+
+@cache
+def _uploaded(gpu: Gpu, table: bytes) -> DeviceArray:
+    return upload(np.frombuffer(table, np.uint8))

@@ -6,7 +6,10 @@
 //   float scale(block, i)     the scale of element i
 //   float offset(block, i)    its offset, if the format has any
 //
-// Codes may be a power of two too large, if the scale is as much too small.
+// Codes may be a power of two too large, if the scale is as much too small. A format whose values
+// are not just those three put together also has
+//
+//   Pack<float, 4> values(block, i)
 //
 // `block` is anything with Bytes' methods, so one decoder reads global memory, shared memory or
 // registers. Where a kernel unrolls over i, the index arithmetic folds away and neighbouring
@@ -108,6 +111,13 @@ template <class Format> DEVICE Pack<float, 4> decode_four(Format format, auto bl
     else values.at[n] = scale * code;
   }
   return values;
+}
+
+template <class Format>
+DEVICE Pack<float, 4> decode_four(Format format, auto block, Index i)
+  requires requires { format.values(block, i); }
+{
+  return format.values(block, i);
 }
 
 // Elements `column` to `column` + 7 of a row, where `column` is a multiple of 8. A plain row may

@@ -4,17 +4,8 @@
 // 256 at a time in whole cache lines. It does so `steps` times along the row. 256 values are a
 // whole number of blocks, so the steps share their index arithmetic and load at constant offsets.
 #include "formats/decoder.cuh"
+#include "ops/row_ids.cuh"
 #include "runtime/copies.cuh"
-
-struct RowIds {
-  const void *data;
-  i64 bytes_each;
-
-  DEVICE i64 operator[](i64 index) const {
-    return bytes_each == 4 ? static_cast<const i32 *>(data)[index]
-                           : static_cast<const i64 *>(data)[index];
-  }
-};
 
 // Bring a warp's packed bytes to shared memory, with one wide copy to a lane. Read in place, a
 // block takes a dozen narrow loads, and each holds a place in L1's queue until DRAM answers.

@@ -6,23 +6,28 @@ from typing import Any
 import numpy as np
 
 from qref.arguments.decoding import checked_dtype, checked_row_ids, require_matrix
-from qref.formats import Format, PlainFormat, QTensor
+from qref.formats import Format, LayerFormat, PlainFormat, QTensor, RowFormat
+from qref.formats.exl3 import BLOCK, Exl3
 from qref.launch import ceil_div
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import codebook_address, decodable, decoder_type, element_type, packed_rows
+from qref_cuda.formats import codebook_address, decoder_type, element_type, require_decoder
+from qref_cuda.ops.repack import decode_layer, ids_argument
+from qref_cuda.ops.weights import Repacked, Weight, place, summing_order
 from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
 
 _WARPS, _STEPS = 8, 4
+_TRANSFORMED = "ops/dequantize_transformed.cu"
+_WINDOW_BYTES = 2**15
 
 
 def dequantize(w: QTensor, dtype: object = None, *, out: Any = None, stream: Any = None) -> Any:
     """See `qref.dequantize` and `qref.backend.Backend`."""
     dtype = checked_dtype(w, dtype)
+    require_decoder(w.format)
     call = Call(w.parts.values(), out, stream)
-    source = packed_rows(call, w)
-    decode_rows(call, w.format, source, call.output(w.shape, dtype).matrix("out"), dtype)
+    _decode(call, w, call.output(w.shape, dtype).matrix("out"), dtype, None)
     return call.result()
 
 
@@ -32,15 +37,56 @@ def gather(
     """See `qref.gather` and `qref.backend.Backend`."""
     dtype = checked_dtype(w, dtype)
     require_matrix(w)
+    require_decoder(w.format)
     if not is_on_device(ids):
         ids = checked_row_ids(w, ids)
     call = Call([*w.parts.values(), ids], out, stream)
-    source, row_ids = packed_rows(call, w), call.read(ids, "ids")
+    row_ids = call.read(ids, "ids")
     if row_ids.dtype not in (np.int32, np.int64) or row_ids.strides is not None:
         raise w.error("row ids on the device must be contiguous int32 or int64")
     target = call.output((*row_ids.shape, w.width), dtype).matrix("out")
-    decode_rows(call, w.format, source, target, dtype, row_ids)
+    _decode(call, w, target, dtype, row_ids)
     return call.result()
+
+
+def _decode(call: Call, w: QTensor, target: Matrix, dtype: DType, ids: DeviceArray | None) -> None:
+    if isinstance(w.format, Exl3):
+        _decode_rotated(call, w.format, place(call, w, dtype), w.shape[-2], target, dtype, ids)
+    elif isinstance(w.format, LayerFormat) and not isinstance(w, Repacked):
+        decode_layer(call, w, summing_order(call, w), target, dtype, ids)
+    elif (weight := place(call, w, dtype)).transforms.order.address:
+        _decode_reordered(call, weight, w.shape[-2], target, dtype, ids)
+    else:
+        decode_rows(call, weight.format, weight.rows, target, dtype, ids)
+
+
+def _decode_reordered(
+    call: Call, w: Weight, outputs: int, target: Matrix, dtype: DType, ids: DeviceArray | None
+) -> None:
+    types, order = (decoder_type(w.format), element_type(dtype)), w.transforms.order
+    kernel = Kernel(_TRANSFORMED, "dequantize_reordered", types)
+    window = min(target.width, _WINDOW_BYTES // dtype.itemsize)
+    rows = (codebook_address(call, w.format), *w.rows, *ids_argument(ids), *target)
+    arguments = (*rows, order.address, order.width, outputs, window)
+    blocks = (ceil_div(target.width, window), target.rows)
+    call.launch(kernel, blocks, (128, 1), arguments, window * dtype.itemsize)
+
+
+def _decode_rotated(
+    call: Call,
+    format: Exl3,
+    w: Weight,
+    outputs: int,
+    target: Matrix,
+    dtype: DType,
+    ids: DeviceArray | None,
+) -> None:
+    types = (decoder_type(w.format), f"{format.rounding.title()}Rounding", element_type(dtype))
+    _, input_scales, output_scales, are_signs = w.transforms
+    scales = (*input_scales, are_signs, *output_scales, are_signs)
+    arguments = (0, *w.rows, *ids_argument(ids), *target, *scales, outputs)
+    blocks = (w.rows.width // BLOCK, w.rows.rows // BLOCK if ids is None else target.rows)
+    call.launch(Kernel(_TRANSFORMED, "dequantize_rotated", types), blocks, (256, 1), arguments)
 
 
 def decoding_kernel(format: Format, dtype: DType, regular: bool) -> Kernel:
@@ -50,14 +96,14 @@ def decoding_kernel(format: Format, dtype: DType, regular: bool) -> Kernel:
 
 def decode_rows(
     call: Call,
-    format: Format,
+    format: RowFormat,
     source: Matrix,
     target: Matrix,
     dtype: DType,
     ids: DeviceArray | None = None,
 ) -> None:
     """Queue the decoding of `source`, or of its rows `ids`, into `target`."""
-    tight = (decodable(format).row_bytes(source.width), target.width * dtype.itemsize)
+    tight = (format.row_bytes(source.width), target.width * dtype.itemsize)
     if ids is None and (source.pitch, target.pitch) == tight:  # one long row keeps every warp full
         whole = {"rows": 1, "width": source.rows * source.width}
         source, target = source._replace(**whole), target._replace(**whole)
@@ -66,7 +112,6 @@ def decode_rows(
     warps = ceil_div(target.width, 256 * _STEPS)
     across = _WARPS if warps >= 4 * _WARPS else math.gcd(warps, _WARPS)
     blocks = (ceil_div(warps, across), ceil_div(target.rows, _WARPS // across))
-    row_ids = (0, 0) if ids is None else (ids.address, ids.dtype.itemsize)
-    arguments = (codebook_address(call, format), *source, *row_ids, *target)
+    arguments = (codebook_address(call, format), *source, *ids_argument(ids), *target)
     kernel = decoding_kernel(format, dtype, regular)
     call.launch(kernel, blocks, (32 * across, _WARPS // across), arguments)

@@ -43,7 +43,11 @@ template <class T> DEVICE float widen_member(u32 word, int member) {
     return reinterpret<float>(member ? word & 0xFFFF0000 : word << 16);
   else {
     f16 halves[2];
+#ifdef __CUDA_ARCH__
     asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0].bits), "=h"(halves[1].bits) : "r"(word));
+#else
+    memcpy(halves, &word, sizeof word);
+#endif
     return widen(halves[member]);
   }
 }

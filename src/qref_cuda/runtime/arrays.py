@@ -32,6 +32,9 @@ class Matrix(NamedTuple):
         return self.address % alignment == 0 and (self.rows <= 1 or self.pitch % alignment == 0)
 
 
+ABSENT = Matrix(0, 0, 0, 0)
+
+
 class Stream(NamedTuple):
     """A CUDA stream, and the object that would destroy it if let go."""
 
@@ -140,18 +143,24 @@ def _foreign_view(array: Any) -> DeviceArray:
     return DeviceArray(address, shape, dtype, strides if gaps else None, stream, read_only, array)
 
 
-def upload(host: Array) -> DeviceArray:
-    """A copy that every stream may read at once. Freeing it waits for the device."""
-    host = np.asarray(host, order="C")
-    if not host.nbytes:
-        return DeviceArray(0, host.shape, host.dtype)
+def reserve(shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+    """Memory that its maker fills once, and that belongs to no stream. Freeing it waits."""
+    size = math.prod(shape) * dtype.itemsize
+    if not size:
+        return DeviceArray(0, shape, dtype)
     current_gpu()
-    array = DeviceArray(
-        ask("cuMemAlloc_v2", "address", host.nbytes), host.shape, host.dtype, read_only=True
-    )
+    array = DeviceArray(ask("cuMemAlloc_v2", "address", size), shape, dtype, read_only=True)
     weakref.finalize(array, driver().cuMemFree_v2, array.address).atexit = False
-    call("cuMemcpyHtoD_v2", array.address, host.ctypes.data, host.nbytes)
-    call("cuStreamSynchronize", 0)  # the copy may return while its last piece is on the way
+    return array
+
+
+def upload(host: Array) -> DeviceArray:
+    """A copy that every stream may read at once."""
+    host = np.asarray(host, order="C")
+    array = reserve(host.shape, host.dtype)
+    if host.nbytes:
+        call("cuMemcpyHtoD_v2", array.address, host.ctypes.data, host.nbytes)
+        call("cuStreamSynchronize", 0)  # the copy may return while its last piece is on the way
     return array
 
 

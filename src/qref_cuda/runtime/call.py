@@ -85,6 +85,10 @@ class Call:
         call("cuStreamIsCapturing", self._stream.handle, status)
         return bool(status[0])
 
+    def wait(self) -> None:
+        """Until every launch so far is done."""
+        call("cuStreamSynchronize", self._stream.handle)
+
     def result(self) -> Any:
         return self._result if self._stays_on_device else self._result.numpy()
 

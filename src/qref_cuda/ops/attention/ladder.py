@@ -12,7 +12,7 @@ from qref.launch.ladder import RungReport, choose_rung, survey
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, TENSOR_CORES, TensorCore
 from qref.numerics.dots import Arithmetic
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import decodable, decoder_type, element_type
+from qref_cuda.formats import decoder_type, element_type, require_in_place
 from qref_cuda.ops.rows import steps_literal
 from qref_cuda.runtime.compiler import Kernel
 
@@ -111,8 +111,8 @@ def attention_ladder(plan: AttentionPlan, device: Device) -> list[RungReport]:
 def _choices(
     plan: AttentionPlan,
 ) -> tuple[tuple[Rung, ...], Callable[[Rung], bool], Callable[[Rung], int]]:
-    decodable(plan.key_format)
-    decodable(plan.value_format)
+    require_in_place(plan.key_format)
+    require_in_place(plan.value_format)
     rungs, rows = ladder(plan.arithmetic), rows_each(plan)
     return rungs, lambda rung: rows >= rung.fewest_rows, lambda rung: rung.shared_bytes(plan)
 

@@ -6,6 +6,7 @@ because the first kernel of a slice starts only when everything before it is don
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from qref.arguments.experts import BankPlan
@@ -14,12 +15,13 @@ from qref.launch import ceil_div
 from qref.launch.rows import RowLayout
 from qref.numerics import FLOAT32, FLOATS
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import element_type, is_settled, packed_rows
+from qref_cuda.formats import element_type
 from qref_cuda.ops.activation import launch_glu
-from qref_cuda.ops.experts.schedule import Schedule, format_of, pitch
+from qref_cuda.ops.experts.schedule import Schedule, inner_of, pitch
 from qref_cuda.ops.matmul.operands import Operands, Routing, read_bias
 from qref_cuda.ops.rows import Rows
-from qref_cuda.runtime.arrays import Matrix
+from qref_cuda.ops.weights import Transforms, place
+from qref_cuda.runtime.arrays import ABSENT, Matrix
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
 
@@ -27,7 +29,6 @@ _SOURCE = "ops/experts/kernels.cu"
 GROUP_PAIRS = Kernel(_SOURCE, "group_pairs", (MAX_EXPERTS,))
 ADD_RESULTS = Kernel(_SOURCE, "add_results", (MAX_EXPERTS,))
 _THREADS = 128
-_ABSENT = Matrix(0, 0, 0, 0)
 
 
 def weighing_kernel(dtype: DType) -> Kernel:
@@ -67,13 +68,13 @@ class Layer:
         if plan.top_k:
             inputs = self._weighted(x, weights) if plan.weight_input else x
             tiles = _Tiles(self.call, self.schedule, self.scratch, routing)
-            self._mlp(plan.routed, self.products[0], inputs, routed, tiles.multiply)
-        shared = _ABSENT
+            self._mlp(plan.routed, self.products[0], inputs, routed, tiles.multiply, tiles.routing)
+        shared = ABSENT
         if plan.shared is not None:
             shared = self._rows("shared", len(tokens), FLOAT32)
-            self._mlp(plan.shared, self.products[1], x, shared, self._multiply_shared)
+            self._mlp(plan.shared, self.products[1], x, shared, self._multiply_shared, Routing())
 
-        output_weights = _float_matrix(_ABSENT) if plan.weight_input else weights
+        output_weights = _float_matrix(ABSENT) if plan.weight_input else weights
         logits = _float_matrix(self.logits.take(tokens), self.logits_dtype)
         no_bias = (0, 0)
         result = (*_float_matrix(self.out.take(tokens), plan.dtype), *no_bias)
@@ -88,12 +89,18 @@ class Layer:
         x: Matrix,
         out: Matrix,
         multiply: Callable[[str, Operands], None],
+        routing: Routing,
     ) -> None:
+        def project(name: str, x: Matrix, out: Matrix) -> None:
+            whole = replace(products[name], x=x, out=out, routing=routing)
+            scratch = self.scratch["transformed"]
+            inner_of(whole.plan).run(self.call, whole, scratch, partial(multiply, name))
+
         *first, _ = products
         address, sides = self.scratch["between"], []
         for name in first:
             side = _dense(address, out.rows, products[name].plan.columns, self.x_dtype)
-            multiply(name, replace(products[name], x=x, out=side))
+            project(name, x, side)
             sides.append(side)
             address += side.rows * side.pitch
         inner = _dense(address, out.rows, products["down"].plan.width, self.x_dtype)
@@ -110,7 +117,7 @@ class Layer:
         else:
             gate, up = view(sides[0]), view(sides[0], inner.width)
         launch_glu(self.call, bank.glu, inner.rows, gate, up, view(inner))
-        multiply("down", replace(products["down"], x=inner, out=out))
+        project("down", inner, out)
 
     def _multiply_shared(self, name: str, operands: Operands) -> None:
         self.schedule.shared_rungs[name].run(self.call, operands, self.scratch["arranged"])
@@ -127,7 +134,7 @@ class Layer:
 
     def _read(self, array: Any, what: str) -> tuple[Matrix, DType]:
         if array is None:
-            return _ABSENT, FLOAT32
+            return ABSENT, FLOAT32
         seen = self.call.read(array, what)
         return seen.matrix(what), seen.dtype
 
@@ -135,10 +142,9 @@ class Layer:
         """Each weight's operands, still without x and out."""
         products = {}
         for name, plan in bank.products.items():
-            w = plan.parts[0].tensor
-            weights = (packed_rows(self.call, w), is_settled(w))
+            w = place(self.call, plan.parts[0].tensor, plan.compute_dtype)
             bias = read_bias(self.call, bank.bank.projection(name)[1], f"{name}_bias")
-            products[name] = Operands(plan, format_of(plan), _ABSENT, *weights, _ABSENT, *bias)
+            products[name] = Operands.of(plan, ABSENT, w, ABSENT, bias)
         return products
 
 
@@ -157,14 +163,15 @@ class _Tiles:
         self.contents: tuple[Kernel, Matrix] | None = None
 
     def multiply(self, name: str, operands: Operands) -> None:
-        rung, operands = self.schedule.rungs[name], replace(operands, routing=self.routing)
+        rung = self.schedule.rungs[name]
         count = self.schedule.tiles(rung, operands.out.rows)
         is_new, self.tile_size = rung.tokens != self.tile_size, rung.tokens
         if is_new and self.schedule.grouped:
             arguments = (*self.routing.argument(), count, self.tile_size)
             self.call.launch(GROUP_PAIRS, (1, 1), (MAX_EXPERTS, 1), arguments)
         contents = (rung.arranging_kernel(operands.plan, operands.format, True), operands.x)
-        if contents != self.contents:
+        # Transformed inputs differ from weight to weight, although they lie in one place.
+        if contents != self.contents or operands.transforms != Transforms():
             # Not early after a new routing: the kernels from here on read it before they wait.
             rung.arrange(self.call, operands, count, self.address, early=not is_new)
             self.contents = contents

@@ -10,12 +10,11 @@ from typing import NamedTuple, cast
 
 from qref.arguments.experts import BankPlan, ExpertsPlan
 from qref.arguments.matmul import MatmulPlan
-from qref.formats import RowFormat
 from qref.launch import Device, ceil_div
 from qref.launch.ladder import choose_rung, force_rung
-from qref_cuda.formats import decodable
 from qref_cuda.ops.matmul.ladder import Rung, rung_for
 from qref_cuda.ops.matmul.packed import PackedRung, span_alignments
+from qref_cuda.ops.matmul.transforms import Inner
 
 # A slice re-reads every expert, so it should hold thousands of tokens.
 _SLICE_BYTES = 2**29
@@ -60,16 +59,19 @@ class Schedule:
         plan, pairs = self.plan, self.tokens * self.plan.top_k
         arranged, slots, tiles = [0], [0], [0]
         for name, rung in self.rungs.items():
-            product = plan.routed.products[name]
+            inner = inner_of(plan.routed.products[name])
             tiles.append(self.tiles(rung, pairs))
             slots.append(tiles[-1] * rung.tokens)
-            arranged.append(slots[-1] * rung.arranged_row_bytes(product, format_of(product)))
+            arranged.append(slots[-1] * rung.arranged_row_bytes(inner.plan, inner.format))
         between = [pairs * _between_bytes(plan.routed)]
+        transformed = [pairs * _transformed_bytes(plan.routed)]
         if plan.shared is not None:
             between.append(self.tokens * _between_bytes(plan.shared))
+            transformed.append(self.tokens * _transformed_bytes(plan.shared))
             for name, product in plan.shared.products.items():
-                size = (format_of(product), self.tokens, product.columns)
-                arranged.append(self.shared_rungs[name].scratch_bytes(product, *size))
+                inner = inner_of(product)
+                size = (inner.format, self.tokens, inner.columns)
+                arranged.append(self.shared_rungs[name].scratch_bytes(inner.plan, *size))
         x_bytes = pitch(plan.hidden, plan.routed.products["down"].x_dtype.itemsize)
         return {
             "arranged": max(arranged),
@@ -79,6 +81,7 @@ class Schedule:
             "shared": self.tokens * pitch(plan.hidden, 4) * (plan.shared is not None),
             "expert_of_tile": 4 * max(tiles) * self.grouped,
             "pair_of_slot": 4 * max(slots) * self.grouped,
+            "transformed": max(transformed),
         }
 
 
@@ -96,10 +99,10 @@ def schedule(plan: ExpertsPlan, device: Device) -> Schedule:
     load = max(ceil_div(pairs, busy), 1)
 
     def rung(product: MatmulPlan, rows: int, experts: int = 0) -> Rung:
-        format = format_of(product)
-        worst = min(span_alignments(format))  # it needs the most shared memory
+        inner = inner_of(product)
+        worst = min(span_alignments(inner.format))  # it needs the most shared memory
         with force_rung(None):
-            return rung_for(product, format, worst, rows, product.columns, device, experts)
+            return rung_for(inner.plan, inner.format, worst, rows, inner.columns, device, experts)
 
     rungs = {name: rung(product, load, busy) for name, product in plan.routed.products.items()}
     shared = {} if plan.shared is None else plan.shared.products
@@ -107,8 +110,8 @@ def schedule(plan: ExpertsPlan, device: Device) -> Schedule:
     return Schedule(plan, tokens, grouped, cast(dict[str, PackedRung], rungs), shared_rungs)
 
 
-def format_of(product: MatmulPlan) -> RowFormat:
-    return decodable(product.parts[0].format)
+def inner_of(product: MatmulPlan) -> Inner:
+    return Inner.of(product, product.parts[0])
 
 
 def pitch(width: int, value_bytes: int) -> int:
@@ -123,10 +126,15 @@ def _between_bytes(bank: BankPlan) -> int:
     return sum(pitch(width, down.x_dtype.itemsize) for width in widths)
 
 
+def _transformed_bytes(bank: BankPlan) -> int:
+    return max(inner_of(product).row_bytes for product in bank.products.values())
+
+
 def _pair_bytes(plan: ExpertsPlan, grouped: bool) -> int:
     """About the scratch that one more pair takes. Alone in a tile, it may have 8 slots."""
     banks = [plan.routed] if plan.shared is None else [plan.routed, plan.shared]
     widest = max(256, plan.hidden, *(bank.products["down"].width for bank in banks))
     arranged = widest * (4 if grouped else 16)
     results = pitch(plan.hidden, 4) * (len(banks) + plan.weight_input)
-    return arranged + results + max(map(_between_bytes, banks))
+    between = max(_between_bytes(bank) + _transformed_bytes(bank) for bank in banks)
+    return arranged + results + between

@@ -1,21 +1,23 @@
 """Matrix multiplication: from a call's arguments to plain products, each on its rung."""
 
-from functools import cache
-from typing import Any
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qref.arguments.matmul import MatmulPlan, Part, plan_matmul
+from qref.arguments.matmul import MatmulPlan, plan_matmul
 from qref.errors import UnsupportedError
 from qref.launch import Device
 from qref.launch.ladder import force_rung
 from qref.numerics import BFLOAT16, FLOAT32, Array, TensorCore
 from qref.numerics.dots import Arithmetic, find_arithmetic
 from qref.numerics.probe import behaves_like
-from qref_cuda.formats import decodable, is_settled, packed_rows
-from qref_cuda.ops.matmul.ladder import ladder, rung_for
-from qref_cuda.ops.matmul.operands import Operands, read_bias
+from qref_cuda.ops.matmul.ladder import Rung, ladder, rung_for
+from qref_cuda.ops.matmul.operands import Operands, cut, read_bias, rows_per_slice
 from qref_cuda.ops.matmul.packed import span_alignment, span_alignments
+from qref_cuda.ops.matmul.transforms import Inner
+from qref_cuda.ops.weights import place
 from qref_cuda.runtime.call import Call, device
 
 
@@ -54,10 +56,9 @@ def matmul_workspace(
     )
     tokens, needs = plan.rows // max(plan.batch, 1), [0]
     for part in plan.parts if tokens else ():
-        format, size = decodable(part.format), (tokens, len(part.columns))
-        for alignment in span_alignments(format):  # the weights may not be placed yet
-            rung = rung_for(plan, format, alignment, *size, device())
-            needs.append(rung.scratch_bytes(plan, format, *size))
+        inner = Inner.of(plan, part)
+        for alignment in span_alignments(inner.format):  # the weights may not be placed yet
+            needs.append(_Step.of(inner, alignment, tokens, device()).scratch_bytes)
     return max(needs)
 
 
@@ -74,35 +75,56 @@ def require_arithmetic(arithmetic: Arithmetic) -> None:
         raise UnsupportedError(f"{device().name} does not add up as {arithmetic} does")
 
 
+class _Step(NamedTuple):
+    """How one product runs: `tokens` at a time, with the transforms' scratch before the rung's."""
+
+    inner: Inner
+    rung: Rung
+    tokens: int
+
+    @classmethod
+    def of(cls, inner: Inner, alignment: int, tokens: int, found: Device) -> "_Step":
+        if inner.row_bytes:
+            tokens = min(tokens, rows_per_slice(inner.row_bytes, 128))
+        rung = rung_for(inner.plan, inner.format, alignment, tokens, inner.columns, found)
+        return cls(inner, rung, tokens)
+
+    @property
+    def scratch_bytes(self) -> int:
+        inner, rung, tokens = self
+        own = rung.scratch_bytes(inner.plan, inner.format, tokens, inner.columns)
+        return tokens * inner.row_bytes + own
+
+    def run(self, call: Call, whole: Operands, scratch: int) -> None:
+        inner, rung, tokens = self
+        multiply = partial(rung.run, call, scratch=scratch + tokens * inner.row_bytes)
+        for part in map(whole.with_tokens, cut(whole.out.rows, tokens)):
+            inner.run(call, part, scratch, multiply)
+
+
 def _multiply(plan: MatmulPlan, x: Any, bias: Any, out: Any, stream: Any, workspace: Any) -> Any:
     weights = [data for part in plan.parts for data in part.tensor.parts.values()]
     call = Call([x, bias, *weights], out, stream)
-    steps, scratch_bytes = [], 0
-    for operands in _products(call, plan, x, bias):
-        format, size = operands.format, (operands.out.rows, operands.out.width)
-        rung = rung_for(plan, format, span_alignment(operands), *size, call.device)
-        steps.append((rung, operands))
-        scratch_bytes = max(scratch_bytes, rung.scratch_bytes(plan, format, *size))
-    scratch = call.scratch(scratch_bytes, workspace)
-    for rung, operands in steps:
-        rung.run(call, operands, scratch)
+    steps = [
+        (_Step.of(inner, span_alignment(operands), operands.out.rows, call.device), operands)
+        for inner, operands in _products(call, plan, x, bias)
+    ]
+    scratch = call.scratch(max((step.scratch_bytes for step, _ in steps), default=0), workspace)
+    for step, operands in steps:
+        step.run(call, operands, scratch)
     return call.result()
 
 
-def _products(call: Call, plan: MatmulPlan, x: Any, bias: Any) -> list[Operands]:
+def _products(call: Call, plan: MatmulPlan, x: Any, bias: Any) -> Iterator[tuple[Inner, Operands]]:
     activations = call.read(x, "x").matrix("x")
     bias_argument = read_bias(call, bias, "bias")
-    weights = {part: packed_rows(call, part.tensor) for part in plan.parts}
+    weights = {part: place(call, part.tensor, plan.compute_dtype) for part in plan.parts}
     target = call.output(plan.shape, plan.dtype).matrix("out")
-
-    def whole(part: Part) -> Operands:
-        w = (weights[part], is_settled(part.tensor))
-        return Operands(plan, decodable(part.format), activations, *w, target, *bias_argument)
-
-    return [
-        whole(one.part).with_tokens(one.rows).with_columns(one.weight_rows, one.part.columns)
-        for one in plan.products()
-    ]
+    for one in plan.products():
+        inner, columns = Inner.of(plan, one.part), one.part.columns
+        w = weights[one.part].matrix(one.weight_rows.start // len(columns), inner.columns)
+        operands = Operands.of(plan, activations, w, target, bias_argument)
+        yield inner, operands.with_tokens(one.rows).with_columns(range(inner.columns), columns)
 
 
 @cache

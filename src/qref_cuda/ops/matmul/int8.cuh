@@ -50,7 +50,11 @@ template <class Format> DEVICE u32 four_codes(Format format, auto span, u32 i) {
 }
 
 DEVICE int dp4a(u32 a, u32 b, int sum) {
+#ifdef __CUDA_ARCH__
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+#else
+  for (int shift = 0; shift < 32; shift += 8) sum += i8(a >> shift) * i8(b >> shift);
+#endif
   return sum;
 }
 
@@ -97,6 +101,11 @@ DEVICE void mma_16_codes(int (&dots)[4], u32 upper, u32 lower, u32 b) {
   asm("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
       : "+r"(dots[0]), "+r"(dots[1]), "+r"(dots[2]), "+r"(dots[3])
       : "r"(upper), "r"(lower), "r"(b));
+#elif !defined(__CUDA_ARCH__)
+  for (u32 t = 0; t < 4; ++t)
+    for (u32 n = 0; n < 4; ++n)
+      dots[n] = dp4a(__shfl_sync(~0u, n / 2 ? lower : upper, lane() / 4 * 4 + t),
+                     __shfl_sync(~0u, b, (lane() % 4 * 2 + n % 2) * 4 + t), dots[n]);
 #else
   for (int half = 0; half < 2; ++half)
     asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"

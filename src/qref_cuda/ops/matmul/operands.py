@@ -9,7 +9,8 @@ from qref.errors import QrefError
 from qref.formats import RowFormat
 from qref.numerics import FLOAT32, FLOATS
 from qref.numerics.dtypes import DType
-from qref_cuda.runtime.arrays import Matrix
+from qref_cuda.ops.weights import Transforms, Weight
+from qref_cuda.runtime.arrays import ABSENT, Matrix
 from qref_cuda.runtime.call import Call
 
 # The most scratch that one operand's slice takes, unless a single tile's rows need more.
@@ -19,7 +20,7 @@ SLICE_BYTES = 2**27
 class Routing(NamedTuple):
     """See routing.cuh. The defaults make a plain product."""
 
-    ids: Matrix = Matrix(0, 0, 0, 0)
+    ids: Matrix = ABSENT
     are_64_bits: bool = False
     experts: int = 0
     expert_of_tile: int = 0
@@ -47,7 +48,14 @@ class Operands:
     out: Matrix
     bias: int
     bias_dtype: DType
+    transforms: Transforms = Transforms()  # noqa: RUF009
     routing: Routing = Routing()  # noqa: RUF009
+
+    @classmethod
+    def of(
+        cls, plan: MatmulPlan, x: Matrix, w: Weight, out: Matrix, bias: tuple[int, DType]
+    ) -> "Operands":
+        return cls(plan, w.format, x, w.rows, w.settled, out, *bias, w.transforms)
 
     @property
     def is_routed(self) -> bool:

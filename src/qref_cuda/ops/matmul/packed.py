@@ -5,11 +5,17 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from qref.arguments.matmul import MatmulPlan
-from qref.formats import BlockFormat, RowFormat
-from qref.formats.codebooks import codebook
+from qref.formats import BlockFormat, PlainFormat, RowFormat
 from qref.launch import Device, ceil_div
 from qref.numerics import TensorCore
-from qref_cuda.formats import codebook_address, decoder_type, element_type, row_alignment
+from qref_cuda.formats import (
+    codebook_address,
+    codebook_bytes,
+    decoder_type,
+    element_type,
+    row_alignment,
+)
+from qref_cuda.formats.blocks import Blocks
 from qref_cuda.ops.matmul.operands import Operands, cut, rows_per_slice
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
@@ -61,7 +67,7 @@ class PackedRung:
         slots = self.depth * _round_up(used, max(engine.alignment, 128))
         board = 2 * 4 * self.split * self.rows * self.tokens if self.split > 1 else 0
         per_level = board + self.split * engine.scratch_bytes
-        return self.split * slots + self.stack * per_level + _codebook_bytes(format)
+        return self.split * slots + self.stack * per_level + len(codebook_bytes(format))
 
     def scratch_bytes(self, plan: MatmulPlan, format: RowFormat, tokens: int, columns: int) -> int:
         row_bytes = self.arranged_row_bytes(plan, format)
@@ -106,8 +112,8 @@ class PackedRung:
     ) -> tuple[Kernel, Kernel]:
         types = (decoder_type(format), self._engine(plan, format).type)
         warps = (self.stack, self.split, self.depth)
-        sizes = (_codebook_bytes(format), self.shared_bytes(plan, format, alignment), self.resident)
-        multiply = (*types, *warps, alignment, bulk, routed, *sizes)
+        sizes = (len(codebook_bytes(format)), self.shared_bytes(plan, format, alignment))
+        multiply = (*types, *warps, alignment, bulk, routed, *sizes, self.resident)
         return (
             self.arranging_kernel(plan, format, routed),
             Kernel("ops/matmul/packed.cu", "multiply_packed", multiply),
@@ -139,7 +145,7 @@ class PackedRung:
         if isinstance(plan.arithmetic, TensorCore):
             half = f"{compute}, {plan.arithmetic.step}"
             return _Engine(f"HalfMma<{half}, {size}>", f"HalfTile<{half}, {tokens}>", 64)
-        if plan.arithmetic == "ieee" or not isinstance(format, BlockFormat):
+        if plan.arithmetic == "ieee" or not isinstance(format, BlockFormat | Blocks):
             return _Engine(f"Fma<{compute}, {size}>", f"FloatTile<{tokens}>", 128)
         groups = 32 // min(format.group_size, 32)
         sums = groups if format.has_offsets else 0
@@ -163,7 +169,7 @@ def _fair_share(blocks: int, device: Device) -> int:
 
 def span_bytes(format: RowFormat) -> int:
     """What a warp copies of a row at a time; see staging.cuh."""
-    return format.row_bytes(256) if isinstance(format, BlockFormat) else 256
+    return 256 if isinstance(format, PlainFormat) else format.row_bytes(256)
 
 
 def span_values(format: RowFormat) -> int:
@@ -180,10 +186,6 @@ def span_alignment(operands: Operands) -> int:
 
 def span_alignments(format: RowFormat) -> list[int]:
     """What `span_alignment` may be, wherever the weights lie."""
-    least, most = math.gcd(16, row_alignment(format)), math.gcd(16, span_bytes(format))
+    most = math.gcd(16, span_bytes(format))
+    least = math.gcd(most, row_alignment(format))
     return [alignment for alignment in (1, 2, 4, 8, 16) if least <= alignment <= most]
-
-
-def _codebook_bytes(format: RowFormat) -> int:
-    name = format.codebook
-    return 0 if name is None else codebook(name).nbytes

@@ -1,0 +1,34 @@
+"""Row formats that exist only on the device: what `prepare` repacks other formats into."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from qref.errors import UnsupportedError
+from qref.formats import RowFormat
+from qref.formats.declaration import Field
+from qref.numerics import Array
+
+
+@dataclass(frozen=True, repr=False)
+class Blocks(RowFormat):
+    """Its name is the C++ type of its decoder, and `table` is that decoder's codebook."""
+
+    group_size: int
+    has_offsets: bool
+    table: bytes
+
+    @classmethod
+    def of(
+        cls, decoder: str, size: int, nbytes: int, group: int, offsets: bool, table: bytes
+    ) -> Self:
+        fields = (Field("bytes", "uint8", nbytes, "as the decoder lays them out"),)
+        return cls(decoder, -1, size, fields, group, offsets, table)
+
+    def values(self, data: Array) -> Array:
+        raise UnsupportedError(f"only the CUDA backend reads {self}")
+
+
+def instance(template: str, *arguments: str | int) -> str:
+    """The C++ spelling of a template's instance."""
+    words = (str(word).lower() if isinstance(word, int) else word for word in arguments)
+    return f"{template}<{', '.join(words)}>"

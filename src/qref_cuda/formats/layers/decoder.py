@@ -1,0 +1,75 @@
+"""What Python must know of a decoder in this folder, and the blocks that it can fill."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from qref.launch import ceil_div
+from qref_cuda.formats.blocks import Blocks, instance
+
+# The group of a scale that covers a whole axis. No axis may be this long.
+WHOLE_AXIS = 2**30
+
+_BYTES = {"e4m3": 1, "e8m0": 1, "i16": 2, "f16": 2, "bf16": 2, "f32": 4}  # a Constant has none
+_WINDOW_RATES = range(11)  # doubled; see trellis.cuh
+
+
+class Ordering(NamedTuple):
+    """The part that gives the order of the sum, and what it lists for each place or input."""
+
+    part: str
+    stated: Literal["inputs", "places", "groups"]
+    group_size: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoder:
+    """C++ types, as layer.cuh and terms.cuh explain them.
+
+    `group` neighbouring inputs share their scale and extra. With `offsets`, int8 turns the extra
+    into an offset; without, it takes it from the codes.
+    """
+
+    type: str
+    element: str
+    bits: int = 0
+    group: int = 1
+    scale: str = "f32"
+    extra: str = "Constant<0>"
+    rule: str = "LessZero<>"
+    offsets: bool = False
+    has_one_extra: bool = False
+    table: bytes = b""
+    ordering: Ordering | None = None
+
+    def blocks(self, width: int) -> Blocks | None:
+        """For rows of `width`. There are none unless runs of 16 share a scale and 32 fill a row."""
+        size = math.gcd(width, 256)
+        group = math.gcd(size, self.group)
+        if size < 32 or group < 16:
+            return None
+        groups = size // group
+        scales = _round_up(groups * _BYTES.get(self.scale, 0), 4)
+        extras = (1 if self.has_one_extra else groups) * _BYTES.get(self.extra, 0)
+        # Blocks are whole words, and 256 values are whole chunks of 16 bytes.
+        nbytes = _round_up(size * self.bits // 8 + scales + extras, max(size // 16, 4))
+        terms = (self.element, self.scale, self.extra, self.rule, self.offsets)
+        name = instance("CodeBlocks", *terms, size, nbytes, group)
+        table = self.table if self.element.startswith("Table") else b""
+        return Blocks.of(name, size, nbytes, group, self.offsets, table)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrellisDecoder(Decoder):
+    doubled_rate: int
+
+    def blocks(self, width: int) -> Blocks | None:
+        size = math.gcd(width, 256)
+        if size < 32 or self.doubled_rate not in _WINDOW_RATES:
+            return None
+        name = instance("Windows", self.element, self.doubled_rate, size)
+        return Blocks.of(name, size, size, size, False, b"")
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple

@@ -1,0 +1,77 @@
+// Reading a producer's own arrays: into the blocks that the other kernels read, or into values.
+#include "formats/layers/layer.cuh"
+#include "ops/row_ids.cuh"
+
+// A thread fills 32 inputs of one row.
+template <class Decoder, class Blocks>
+__global__ void __launch_bounds__(256) repack(Chunk chunk, Decoder layer, Matrix blocks) {
+  i64 k = (chunk.x() * blockDim.x + threadIdx.x) * 32, row = chunk.y() * blockDim.y + threadIdx.y;
+  if (row >= blocks.rows || k >= blocks.width) return;
+  layer.go_to_matrix(row / layer.outputs);
+  u8 *block = blocks.row(row) + k / Blocks::block_size * Blocks::block_bytes;
+  Blocks::fill(block, layer, row % layer.outputs, k);
+}
+
+// A thread decodes 8 places of one row. Each goes to its input's column if `by_input`.
+template <class Decoder, class Element, class Rule, class Out>
+__global__ void __launch_bounds__(256)
+    decode_layer(Chunk chunk, Decoder layer, i64 rows, RowIds ids, Matrix out, i64 by_input) {
+  i64 first = (chunk.x() * blockDim.x + threadIdx.x) * 8;
+  i64 row = chunk.y() * blockDim.y + threadIdx.y;
+  if (row >= out.rows || first >= out.width) return;
+  u32 k = first, count = min(out.width - first, 8ll);
+  Out *target = out.row<Out>(row);
+  i64 source = ids.data ? ids[row] : row;
+  if (u64(source) >= u64(rows)) {
+    for (u32 j = 0; j < count; ++j) target[k + j] = missing<Out>();
+    return;
+  }
+
+  layer.go_to_matrix(source / layer.outputs);
+  u32 n = source % layer.outputs;
+  auto value = [&](u32 k) __attribute__((always_inline)) {
+    float code = Element::value(layer.codebook, layer.code(n, k), 0);
+    return Rule::value(code, number(layer.scale(n, k)), number(layer.extra(n, k)));
+  };
+  bool scatters = by_input && layer.order.data;
+  if (count == 8 && !scatters && u64(target) % 16 == 0) {
+    Pack<Pack<Out, 2>, 4> pairs;
+#pragma unroll
+    for (u32 j = 0; j < 8; j += 2) pairs.at[j / 2] = narrow<Out>(value(k | j), value(k | j + 1));
+    *reinterpret_cast<decltype(pairs) *>(target + k) = pairs;
+  } else {
+#pragma unroll 1
+    for (u32 j = k; j < k + count; ++j)
+      target[scatters ? layer.order[j] : j] = narrow<Out>(value(j), 0).at[0];
+  }
+}
+
+// How a format states the order of its sum.
+enum class Stated { inputs, places, groups };
+
+// Write the input at each place. A row is one matrix, and a thread one place or one whole group,
+// whose inputs keep their order.
+template <Stated stated>
+__global__ void find_order(Chunk chunk, Matrix given, i64 group_size, Matrix order) {
+  i64 own = chunk.x() * blockDim.x + threadIdx.x, place = own * group_size;
+  if (place >= order.width) return;
+  const u32 *entries = given.row<u32>(chunk.y());
+  u32 *inputs = order.row<u32>(chunk.y());
+  if constexpr (stated == Stated::inputs) inputs[own] = entries[own];
+  else if constexpr (stated == Stated::places)
+    inputs[min(i64(entries[own]), order.width - 1)] = own;
+  else
+    for (i64 k = 0, end = min(place + group_size, order.width); k < order.width && place < end; ++k)
+      if (entries[k] == own) inputs[place++] = k;
+}
+
+// Put a copy of the scale that starts a row before each of its blocks, two bytes to a thread.
+template <class Blocks, int header_bytes, int own_bytes>
+__global__ void spread_headers(Chunk chunk, Matrix w, Matrix blocks) {
+  i64 at = (chunk.x() * blockDim.x + threadIdx.x) * 2, row = chunk.y() * blockDim.y + threadIdx.y;
+  i64 block = at / Blocks::block_bytes, byte = at % Blocks::block_bytes;
+  if (row >= w.rows || block * Blocks::block_size >= w.width) return;
+  constexpr int scale_bytes = Blocks::block_bytes - own_bytes;
+  i64 from = byte < scale_bytes ? byte : header_bytes + block * own_bytes + byte - scale_bytes;
+  blocks.row<u16>(row)[at / 2] = w.row<u16>(row)[from / 2];
+}
