@@ -1,8 +1,9 @@
 """Dequantizing to float16 on the GPU, as a share of the bandwidth of a device copy.
 
-    python benchmarks/gpu_dequantize.py [FORMAT ...]
+    python benchmarks/gpu_dequantize.py [--backend NAME] [FORMAT ...]
 
-Bytes read and written both count. Exits with 1 if any share is under 85%.
+The bytes on disk and the bytes written count, whatever `prepare` makes of the weight. Exits with 1
+if a share is under its target: 85% for ggml's formats, 50% for trellises and 80% for the rest.
 """
 
 import argparse
@@ -15,13 +16,17 @@ from gpu_timing import Weight, copy_bandwidth, require_same_bytes, seconds_per_c
 
 import qref
 from qref.backend import backend_names, load_backend
-from qref.formats import row_formats
+from qref.formats import RowFormat, all_formats
 from qref.formats.tensor import select
-from qref_cuda.formats import has_decoder
 
 ROWS, WIDTH = 14336, 4096
-TARGET = 0.85
-SAMPLED = np.arange(0, ROWS, 205)
+SAMPLED = np.r_[0:24, ROWS // 2 : ROWS // 2 + 24, ROWS - 24 : ROWS]
+
+
+def target(format):
+    if format.name.startswith("exl3") or format.name.endswith("_kt"):
+        return 0.5
+    return 0.85 if isinstance(format, RowFormat) and not format.name.startswith("ik.") else 0.8
 
 
 def seconds(backend, weight):
@@ -38,21 +43,24 @@ def seconds(backend, weight):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    decoded = [format.name for format in row_formats() if has_decoder(format)]
-    parser.add_argument("formats", nargs="*", default=decoded)
-    backends = {name: load_backend(name) for name in backend_names()}
-    bandwidth, shares = copy_bandwidth(), []
+    parser.add_argument("formats", nargs="*", default=[format.name for format in all_formats()])
+    parser.add_argument("--backend", action="append", choices=backend_names())
+    arguments = parser.parse_args()
+    backends = {name: load_backend(name) for name in arguments.backend or backend_names()}
+    bandwidth, missed = copy_bandwidth(), []
     print(f"{torch.cuda.get_device_name()}: a copy moves {bandwidth / 1e9:,.0f} GB/s")
-    print(f"{ROWS} × {WIDTH}".ljust(14) + "".join(f"{name:>18}" for name in backends))
-    for name in parser.parse_args().formats:
-        weight, line = Weight(name, ROWS, WIDTH), f"{name:14}"
-        for backend in backends.values():
+    print(f"{ROWS} × {WIDTH}".ljust(48) + "".join(f"{name:>18}" for name in backends))
+    for name in arguments.formats:
+        weight, line = Weight(name, ROWS, WIDTH), f"{name:48}"
+        for backend_name, backend in backends.items():
             taken = seconds(backend, weight)
-            shares.append((weight.host.nbytes + 2 * ROWS * WIDTH) / taken / bandwidth)
-            line += f"{taken * 1e6:9.1f} µs {shares[-1]:5.0%}"
-        print(line)
-    print(f"lowest share: {min(shares):.1%}")
-    return min(shares) < TARGET
+            share = (weight.host.nbytes + 2 * ROWS * WIDTH) / taken / bandwidth
+            line += f"{taken * 1e6:9.1f} µs {share:5.0%}"
+            if share < target(weight.host.format):
+                missed.append(f"{backend_name} {name}")
+        print(line, flush=True)
+    print(f"under their targets: {', '.join(missed) or 'none'}")
+    return bool(missed)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ import torch
 
 from qref.conformance.blocks import ordinary_tensor
 from qref.conformance.generator import Generator
-from qref.formats import find_format
+from qref.conformance.layer_inputs import layer_tensor
+from qref.formats import LayerFormat, find_format
 from qref.formats.tensor import select
 from qref.numerics import as_dtype
 
@@ -20,11 +21,16 @@ DISTINCT_ROWS = 251
 
 
 class Weight:
-    """A random weight, made of a few distinct rows in random order so that it is quick to make."""
+    """A random weight. In GGUF it is a few distinct rows in random order, to be quick to make."""
 
     def __init__(self, format, rows, width, seed=0):
-        distinct = ordinary_tensor(find_format(format), Generator("w"), DISTINCT_ROWS, width)
-        self.host = select(distinct, np.random.default_rng(seed).integers(0, DISTINCT_ROWS, rows))
+        format = find_format(format)
+        if isinstance(format, LayerFormat):
+            self.host = layer_tensor(format, Generator(f"w {seed}"), (rows, width))
+        else:
+            distinct = ordinary_tensor(format, Generator("w"), DISTINCT_ROWS, width)
+            chosen = np.random.default_rng(seed).integers(0, DISTINCT_ROWS, rows)
+            self.host = select(distinct, chosen)
         cache_bytes = torch.cuda.get_device_properties().L2_cache_size
         # So many that, taken in turn, none is still in L2 when its turn comes again.
         self.count = max(math.ceil(4 * cache_bytes / self.host.nbytes), 3)
