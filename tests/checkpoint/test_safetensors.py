@@ -118,6 +118,16 @@ def without(name):
         ),
         ("'bitblas' is not one that qref reads", None, {**GPTQ, "format": "bitblas"}, {}),
         ("pattern '(' is not valid", None, {**GPTQ, "dynamic": {"(": {}}}, {}),
+        ("number is too large", None, {**GPTQ, "dynamic": {"u{99999999999}": {}}}, {}),
+        ("maximum recursion depth", None, {**GPTQ, "dynamic": {"(" * 9999: {}}}, {}),
+        ("repeats a repetition", None, {**GPTQ, "dynamic": {"(.*)*x": {}}}, {}),
+        ("qweight must have", {**layer()[1], "up.qweight": np.ones(2, "i4")}, GPTQ, {}),
+        (
+            "qzeros is int32 [4, 8], and gptq-4bit-g32-act of shape [0, 8796093022208]",
+            {**layer()[1], "up.qweight": np.ones((2**40, 0), "i4"), "up.g_idx": np.zeros(1, "i4")},
+            GPTQ,
+            {},
+        ),
         ("have several readings", None, None, {}),
         ("both plain and as", {**layer()[1], "up.weight": np.ones(2)}, GPTQ, {}),
         ("g_idx does not deal", {**layer()[1], "up.g_idx": np.full(128, 9, "i4")}, GPTQ, {}),
@@ -130,6 +140,28 @@ def test_a_bad_layer_is_refused_alone(tmp_path, cause, arrays, settings, files):
     with pytest.raises(qref.QrefError) as caught:
         model["up.weight"]
     assert str(caught.value).startswith("tensor 'up.weight': ") and cause in str(caught.value)
+
+
+ESCAPE = "\x1b[2J\n"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {**GPTQ, "format": ESCAPE},
+        {**GPTQ, "dynamic": {f"(?{ESCAPE})": {}}},
+        {"quant_method": "mlx", ESCAPE: {"bits": "4"}},
+        {"quant_method": "sparseml", "config_groups": {"": {"weights": {"strategy": ESCAPE}}}},
+    ],
+)
+def test_no_control_character_of_a_name_or_a_setting_reaches_a_message(tmp_path, settings):
+    parts = ("qweight", "scales", "biases", "weight_packed", "weight_shape")
+    arrays = {f"{ESCAPE}.{part}": np.ones((1, 1), "f2") for part in parts}
+    if settings["quant_method"] == "mlx":
+        arrays[f"{ESCAPE}.weight"] = np.ones((1, 1), "u4")
+    with pytest.raises(qref.QrefError) as caught:
+        qref.load(write(tmp_path, arrays, settings))[f"{ESCAPE}.weight"]
+    assert str(caught.value).startswith("tensor ") and str(caught.value).isprintable()
 
 
 def test_plain_arrays_of_every_kind(tmp_path):
@@ -205,3 +237,21 @@ def test_links_into_a_cache_and_parts_in_two_shards(tmp_path):
     for blob, name in enumerate((FIRST, SECOND, "config.json"), 1):
         (folder / name).symlink_to(f"../{blob}")
     assert_same_bytes(qref.dequantize(qref.load(folder / SECOND)["up.weight"]), qref.dequantize(w))
+
+
+@pytest.mark.parametrize("names", [["output"], ["output-00001-of-00002", "output-00002-of-00002"]])
+def test_the_index_that_exllamav2_copies_from_the_original_model_is_passed_over(tmp_path, names):
+    (tmp_path / INDEX).write_bytes(index(a=FIRST, b=SECOND))
+    for name, data in zip(names, (GOOD, OTHER), strict=False):
+        (tmp_path / f"{name}.safetensors").write_bytes(data)
+    assert [file.stem for file in qref.load(tmp_path).files] == names
+
+
+def test_an_8_bit_model_from_before_quant_method(tmp_path):
+    settings = {"load_in_8bit": True, "load_in_4bit": False, "llm_int8_threshold": 6.0}
+    model = qref.load(write(tmp_path, layer("bnb_int8")[1], settings))
+    assert model["up.weight"].format.name == "bnb_int8"
+
+
+def test_a_config_may_hold_the_nan_that_python_writes(tmp_path):
+    assert np.isnan(qref.load(write(tmp_path, {}, config={"limit": np.nan})).metadata["limit"])

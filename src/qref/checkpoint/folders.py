@@ -26,9 +26,11 @@ def read_model(path: Path) -> tuple[list[Path], dict[str, StoredArray]]:
     """The files and arrays of the model that `path` is, is a shard of, or is the folder of."""
     folder = path if path.is_dir() else path.parent
     promised = _weight_map(folder / _INDEX)
-    if path != folder and path.name not in promised.values():
-        promised = {}
     with blame(path):
+        # ExLlamaV2 copies the original model's index, which lists none of the files it writes.
+        present = visible_files(folder, ".safetensors") if path == folder else [path]
+        if {file.name for file in present}.isdisjoint(promised.values()):
+            promised = {}
         names = sorted(set(promised.values())) or _unindexed(path, folder)
         if missing := [name for name in names if not (folder / name).exists()]:
             raise QrefError(f"missing {len(missing)} of {len(names)} shards: {some(missing)}")

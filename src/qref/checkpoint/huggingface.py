@@ -72,12 +72,16 @@ def _tables(folder: Path) -> dict[str, Mapping[str, Any]]:
 
 
 def _chosen_producers(tables: Mapping[str, Mapping[str, Any]]) -> list[Producer]:
-    method = Settings(tables).word("quant_method", default="")
-    chosen = [
-        producer
-        for producer in all_producers()
-        if (method in producer.methods if method else set(producer.places) & set(tables))
-    ]
+    settings = Settings(tables)
+    method = settings.word("quant_method", default="")
+
+    def is_chosen(producer: Producer) -> bool:
+        if method:
+            return method in producer.methods
+        is_flagged = any(settings.get(bool, flag, default=False) for flag in producer.flags)
+        return is_flagged or any(place in tables for place in producer.places)
+
+    chosen = list(filter(is_chosen, all_producers()))
     if tables and not chosen:
         known = ", ".join(sorted({m for producer in all_producers() for m in producer.methods}))
         given = repr(method) if method else "missing"

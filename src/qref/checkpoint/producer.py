@@ -1,7 +1,9 @@
 """What it takes to read one producer's checkpoints. `producers/gptq.py` is the example."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass
+from functools import lru_cache
 from typing import Any
 
 from qref.checkpoint.safetensors import StoredArray
@@ -9,6 +11,20 @@ from qref.errors import QrefError
 from qref.formats import LayerFormat, QTensor
 from qref.formats.options import DTYPE_NAMES
 from qref.numerics import Array
+
+# As in (.*)* or ([a-z]+)+, on which `re` takes time exponential in the length of a name.
+_REPEATED_REPEAT = re.compile(r"\((\?:)?(\\?.|\[[^][]*\])[*+]\??\)[*+{]")
+
+
+@lru_cache(2**16)  # settings may have a pattern for each layer, far more than `re` keeps
+def layer_pattern(text: str) -> re.Pattern[str]:
+    """A regular expression by which the settings pick out layers."""
+    if _REPEATED_REPEAT.search(text):
+        raise QrefError(f"the pattern {text!r} repeats a repetition, and may never finish matching")
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise QrefError(f"the pattern {text!r} is not valid: {str(error)!r}") from None
 
 
 @dataclass(frozen=True)
@@ -38,11 +54,15 @@ class Settings:
 
     def word(self, *spellings: str, default: Any = MISSING) -> str:
         """A string in lower case. Files differ in the case that they write it in."""
-        lowered = {
-            place: {k: v.lower() if isinstance(v, str) else v for k, v in table.items()}
+
+        def lowered(value: Any) -> Any:
+            return value.lower() if isinstance(value, str) else value
+
+        tables = {
+            place: {key: lowered(table.get(key)) for key in spellings}
             for place, table in self.tables.items()
         }
-        return str(Settings(lowered).get(str, *spellings, default=default))
+        return str(Settings(tables).get(str, *spellings, default=default))
 
 
 @dataclass(frozen=True)
@@ -89,6 +109,7 @@ class Producer:
     methods: the values of `quant_method` that it reads.
     places: where else it keeps settings, as "file.json" or "file.json:key". If no `quant_method`
         is given anywhere, one of these being there is what selects it.
+    flags: settings that select it likewise, if one is true.
     marks: name endings, as in ".qweight", that show a layer to be quantized.
     parts: the other endings that belong to such a layer, as in ".scales" or ".weight".
     packed_types: safetensors types that mark a ".weight" too, so that a lost scale is noticed.
@@ -101,6 +122,7 @@ class Producer:
     marks: tuple[str, ...]
     parts: tuple[str, ...] = ()
     places: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
     packed_types: tuple[str, ...] = ()
     weight: str = ".weight"
     needs_settings: bool = True

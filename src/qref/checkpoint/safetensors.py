@@ -72,8 +72,9 @@ def json_table(data: bytes, what: str) -> dict[str, Any]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         table: dict[str, Any] = {}
         for key, value in pairs:
-            if table.setdefault(key, value) != value:
+            if key in table and table[key] != value:
                 raise QrefError(f"{what} gives {key!r} twice")
+            table[key] = value
         return table
 
     try:

@@ -61,6 +61,7 @@ FOUR_BIT = Producer(
 
 INT8 = Producer(
     methods=("bitsandbytes",),
+    flags=("load_in_8bit",),  # early versions of transformers wrote no quant_method
     marks=(".SCB",),
     parts=(".weight", ".weight_format"),
     packed_types=("I8",),

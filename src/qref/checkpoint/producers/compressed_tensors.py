@@ -1,12 +1,11 @@
 """Checkpoints in compressed-tensors' container, which LLM Compressor writes and vLLM reads."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from qref.checkpoint.producer import Producer, Settings, StoredLayer
+from qref.checkpoint.producer import Producer, Settings, StoredLayer, layer_pattern
 from qref.checkpoint.producers.fp8 import FP8_TYPES
 from qref.checkpoint.scaled import assembled, fp8_tensor, tile_name, weight_shape
 from qref.errors import QrefError
@@ -43,10 +42,8 @@ def _schemes(layer: StoredLayer) -> list[Settings]:
 
 def _names(group: dict[str, Any], name: str) -> bool:
     targets = list(map(str, Settings({"config_groups": group}).get(list, "targets", default=[])))
-    try:
-        return name in targets or any(re.match(t[3:], name) for t in targets if t[:3] == "re:")
-    except re.error as error:
-        raise QrefError(f"the target {error.pattern!r} is not valid: {error}") from None
+    patterns = (target.removeprefix("re:") for target in targets if target.startswith("re:"))
+    return name in targets or any(layer_pattern(pattern).match(name) for pattern in patterns)
 
 
 def _read(layer: StoredLayer, weights: Settings) -> QTensor:
@@ -80,7 +77,11 @@ def _tile(weights: Settings) -> str:
     strategy = weights.word("strategy", default=implied)
     if strategy == "block":
         return tile_name("block_structure", weights.get(list, "block_structure"))
-    return f"1x{group_size}" if strategy in ("group", "tensor_group") else strategy
+    if strategy in ("group", "tensor_group"):
+        return f"1x{group_size}"
+    if strategy not in ("tensor", "channel"):
+        raise QrefError(f"the strategy {strategy!r} is not one that qref reads")
+    return strategy
 
 
 def _read_floats(layer: StoredLayer, weights: Settings) -> QTensor:

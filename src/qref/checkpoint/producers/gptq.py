@@ -1,11 +1,10 @@
 """GPTQ checkpoints, as AutoGPTQ, GPTQModel, AutoRound and Optimum write them."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
-from qref.checkpoint.producer import Producer, Settings, StoredLayer
+from qref.checkpoint.producer import Producer, Settings, StoredLayer, layer_pattern
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.gptq import Gptq
@@ -29,17 +28,16 @@ def read_gptq(layer: StoredLayer) -> QTensor:
     inputs = words * 32 // bits
     # g_idx is written with or without act-order, so its contents decide.
     if act_order or "g_idx" in layer:
-        in_order = np.array_equal(layer["g_idx"], format.group_of(np.arange(inputs)))
-        format = replace(format, act_order=not in_order)
+        groups = layer["g_idx"]
+        in_order = np.array_equal(groups, format.group_of(np.arange(groups.size)))
+        format = replace(format, act_order=not in_order or groups.size != inputs)
     return layer.tensor(format, outputs, inputs)
 
 
 def read_marlin(layer: StoredLayer) -> QTensor:
     """A model that was saved already repacked."""
-    bits, group_size = (
-        layer.settings.get(int, "bits", default=4),
-        layer.settings.get(int, "group_size"),
-    )
+    bits = layer.settings.get(int, "bits", default=4)
+    group_size = layer.settings.get(int, "group_size")
     format = Marlin(
         bits=bits,
         group_size=None if group_size == -1 else group_size,
@@ -63,11 +61,7 @@ def _version(settings: Settings) -> str:
 def _override(layer: StoredLayer) -> dict[str, object]:
     """GPTQModel's settings for single layers: the first pattern that matches the name."""
     for pattern, table in layer.settings.get(dict, "dynamic", default={}).items():
-        try:
-            matches = re.match(pattern.removeprefix("+:").removeprefix("-:"), layer.name)
-        except re.error as error:
-            raise QrefError(f"the dynamic pattern {pattern!r} is not valid: {error}") from None
-        if matches:
+        if layer_pattern(pattern.removeprefix("+:").removeprefix("-:")).match(layer.name):
             return table if isinstance(table, dict) else {}
     return {}
 

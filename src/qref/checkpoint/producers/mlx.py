@@ -19,7 +19,7 @@ _FLOAT_MODES: dict[str, tuple[LayerFormat, int]] = {
 
 def read_mlx(layer: StoredLayer) -> QTensor:
     own = layer.settings.get(object, layer.name, default=None)  # mixed widths name each layer
-    settings = Settings({layer.name: own}) if isinstance(own, dict) else layer.settings
+    settings = Settings({"its own table": own}) if isinstance(own, dict) else layer.settings
     if layer["weight"].ndim < 2:
         raise QrefError(f"weight must be a matrix, not shape {list(layer['weight'].shape)}")
     *leading, words = layer["weight"].shape
