@@ -1,4 +1,4 @@
-"""AQLM against the library. tests/oracles/record_bnb.py made the checkpoint and the digests."""
+"""AQLM against the library. tests/oracles/record_layers.py made the checkpoint and the digests."""
 
 import numpy as np
 import pytest

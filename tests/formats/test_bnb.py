@@ -1,4 +1,4 @@
-"""bitsandbytes against what the library wrote, which tests/oracles/record_bnb.py recorded."""
+"""bitsandbytes against what the library wrote, which tests/oracles/record_layers.py recorded."""
 
 import json
 
@@ -9,8 +9,9 @@ from oracles.layer_vectors import BNB, RECORDED, decoded_digests, digest, hard_w
 from safetensors.numpy import load_file, save_file
 
 import qref
+from qref.encoders.layers.bitsandbytes import encode_nested
 from qref.formats import pack, unpack
-from qref.formats.bnb import Bnb, encode_nested
+from qref.formats.bnb import Bnb
 from qref.numerics import FLOATS
 
 LAYER = "model.layers.0.mlp.up_proj"

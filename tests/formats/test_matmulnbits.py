@@ -77,5 +77,5 @@ def test_an_encoder_is_free_only_in_the_padding(flipped, verdict):
         w.parts["B"][:, -1, 6] ^= flipped  # the low half holds the last of 333 inputs
         return w
 
-    (result,) = qref.check(kernel, "quantize/matmulnbits-4bit-g32/nearest/ragged").results
+    (result,) = qref.check(kernel, "quantize/matmulnbits-4bit-g32/onnxruntime/ragged").results
     assert result.verdict == verdict

@@ -66,7 +66,6 @@ def matrices():
 def test_fp8_is_that_of_transformers(monkeypatch, element, scale_type, tile):
     """Its code is for any FP8 type, though it is only ever set to E4M3."""
     dtype, format = getattr(torch, ELEMENTS[element]), f"fp8-{tile}-{element}-{scale_type}"
-    format = format.replace("-tensor", "")
     for name, value in (
         ("DTYPE", dtype),
         ("MIN", torch.finfo(dtype).min),
@@ -178,6 +177,7 @@ def test_a_quantizer_that_follows_another_rule_is_told_which():
         (1, "ocp.mxint8", "modelopt", "no rule 'modelopt': the choices are ocp$"),
         (1, "q8_0", "ocp", "the choices are ggml"),
         (1, "ct.lut", None, "has no encoder"),
+        (1, "exl2-4b32", None, "use qref.quantize_calibrated"),
         (0, "modelopt.nvfp4", "torchao", "vanishes or overflows"),
         (3.3e38, "ocp.mxfp4", "compressed-tensors", "up to infinity"),
         (1e9, "awq-g32", None, "vanishes or overflows"),
@@ -187,6 +187,11 @@ def test_a_quantizer_that_follows_another_rule_is_told_which():
 def test_what_cannot_be_encoded(x, format, rule, cause):
     with pytest.raises(qref.QrefError, match=cause):
         qref.quantize(np.full((8, 64), x, np.float32), format, rule=rule)
+
+
+def test_an_importance_that_would_be_ignored_is_refused():
+    with pytest.raises(qref.QrefError, match="importance is for GGML types"):
+        qref.quantize(np.ones((8, 64), np.float32), "gptq-4bit", np.ones(64, np.float32))
 
 
 def saved(folder, arrays, settings, file="config.json", key="quantization_config"):

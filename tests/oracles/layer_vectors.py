@@ -1,4 +1,4 @@
-"""What record_bnb.py and the tests of its formats share. Outputs are recorded as digests."""
+"""What record_layers.py and the tests of its formats share. Outputs are recorded as digests."""
 
 import hashlib
 import json

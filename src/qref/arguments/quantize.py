@@ -11,6 +11,8 @@ from qref.encoders.ggml.fallback import fallback_for
 from qref.encoders.layers import rules_of
 from qref.errors import QrefError
 from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, PlainFormat, find_format
+from qref.formats.exl2 import Exl2
+from qref.formats.exl3 import Exl3
 from qref.numerics import as_dtype
 
 
@@ -44,8 +46,12 @@ def quantize_rule(format: Format, rule: str | None, importance: Any = None) -> s
         rules = ["ggml", CACHE_RULE] if format.name in CACHE_ENCODERS else ["ggml"]
     if importance is not None and (rule == CACHE_RULE or isinstance(format, CacheFormat)):
         raise QrefError("a KV cache is written without an importance matrix")
+    if isinstance(format, Exl2 | Exl3):
+        raise QrefError(f"{format} is written from activations: use qref.quantize_calibrated")
     if not rules:
         raise QrefError(f"{format} has no encoder")
+    if importance is not None and isinstance(format, LayerFormat):
+        raise QrefError(f"importance is for GGML types, and {format} is rounded without it")
     if rule is not None and rule not in rules:
         raise QrefError(f"{format} has no rule {rule!r}: the choices are {', '.join(rules)}")
     return rule or rules[0]

@@ -7,14 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qref.errors import QrefError
 from qref.formats.layers import Layer, LayerFormat
 from qref.formats.options import DTYPE_NAMES, option
 from qref.formats.parts import Index, Part
 from qref.formats.terms import Terms
-from qref.numerics import FLOAT32, Array, cast, pairwise_sum
-
-_LEAST_MEAN = np.float32(1e-5)
+from qref.numerics import FLOAT32, Array, cast
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -52,17 +49,6 @@ class BitNet(LayerFormat):
     def decode(self, w: Layer, n: Array, k: Array) -> Terms:
         scale = cast(w.read("scales", 0), FLOAT32)
         return Terms(w.read("codes", n, k), 1 / scale if self.scaling == "div" else scale, zeros=1)
-
-    def encode(self, values: Array) -> dict[str, Array]:
-        """Round in units of the mean magnitude."""
-        mean = pairwise_sum(np.abs(values).reshape(1, -1)) / np.float32(values.size)
-        inverse = 1 / np.maximum(mean, _LEAST_MEAN)
-        codes = (np.rint(values * inverse).clip(-1, 1) + 1).astype(np.uint8)
-        floats = DTYPE_NAMES[self.scale_type]
-        scale = cast(inverse if self.scaling == "div" else 1 / inverse, floats)
-        if scale[0] == 0:
-            raise QrefError(f"{self} cannot hold x: 1 / its mean magnitude is 0 in {floats}")
-        return {"codes": codes, "scales": scale}
 
 
 LISTED = (BitNet(scaling="div"), BitNet(scaling="mul"))

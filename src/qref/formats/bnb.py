@@ -9,18 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qref.errors import QrefError
 from qref.formats.codebooks import float_codebook
-from qref.formats.grouping import in_groups
 from qref.formats.layers import Layer, LayerFormat
 from qref.formats.options import option
 from qref.formats.parts import Index, Part
 from qref.formats.terms import Terms
-from qref.numerics import FLOAT16, FLOAT32, Array, cast, pairwise_sum
+from qref.numerics import Array
 from qref.numerics.dtypes import DType
 
 NESTED_BLOCK = 256
-_LEAST_ABSMAX = np.float32(1e-38)
 _ONE_127TH = np.float32(1 / 127)
 
 
@@ -64,11 +61,6 @@ class Bnb(LayerFormat):
         scales = _nested_scale(w, block) if self.nested else w.read("scales", block)
         return Terms(self.table[w.read("codes", n, k)], scales)
 
-    def encode(self, values: Array) -> dict[str, Array]:
-        codes, absmax = _encode_blocks(values.reshape(-1), self.group_size, self.table)
-        scales = encode_nested(absmax, _mean(absmax)) if self.nested else {"scales": absmax}
-        return {"codes": codes.reshape(values.shape), **scales}
-
 
 def _nested_parts(blocks: int) -> tuple[Part, ...]:
     """Double quantization: the blocks' scales, less their mean, are quantized in their turn."""
@@ -88,31 +80,6 @@ def _nested_scale(w: Layer, block: Array) -> Array:
     level = w.read("nested_table", w.read("scale_codes", block))
     centred = level * w.read("nested_scales", block // NESTED_BLOCK)
     return np.asarray(centred + w.read("nested_offset"))
-
-
-def _mean(values: Array) -> Array:
-    return np.asarray(pairwise_sum(values) / np.float32(len(values)))
-
-
-def encode_nested(absmax: Array, offset: Array) -> dict[str, Array]:
-    """The numbers of `_nested_parts`, from float32 [blocks] and their mean."""
-    table = float_codebook("bnb_dynamic")[:, 0]
-    codes, scales = _encode_blocks(absmax - offset, NESTED_BLOCK, table)
-    nested = {"nested_scales": scales, "nested_table": table, "nested_offset": offset}
-    return {"scale_codes": codes, **nested}
-
-
-def _encode_blocks(values: Array, size: int, table: Array) -> tuple[Array, Array]:
-    """float32 [count] -> uint8 [count], the nearest entries, and float32 [blocks], the absmax."""
-    blocks = in_groups(values, size)
-    absmax = np.abs(blocks).max(axis=1)
-    divisors = np.maximum(absmax, _LEAST_ABSMAX)
-    scaled = blocks * (1 / divisors[:, None])
-    if len(values) % size:  # upstream takes a short last block apart, and there it divides
-        scaled[-1], absmax[-1] = blocks[-1] / divisors[-1], divisors[-1]
-    rising = np.argsort(table, kind="stable").astype(np.uint8)
-    midpoints = (table[rising[:-1]] + table[rising[1:]]) / 2
-    return rising[np.searchsorted(midpoints, scaled.reshape(-1)[: len(values)])], absmax
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -138,15 +105,6 @@ class BnbInt8(LayerFormat):
 
     def values(self, w: Layer, n: Array, k: Array, dtype: DType) -> Array:
         return np.asarray(w.read("codes", n, k) * w.read("scales", n) * _ONE_127TH)
-
-    def encode(self, values: Array) -> dict[str, Array]:
-        given, values = values, cast(cast(values, FLOAT16), FLOAT32)  # as Linear8bitLt does
-        if not np.isfinite(values).all():
-            largest = np.abs(given).max()
-            raise QrefError(f"{self} rounds weights to float16, which {largest!s} overflows")
-        absmax = np.abs(values).max(axis=1, keepdims=True)
-        codes = np.rint(values * np.where(absmax == 0, 0, 1 / absmax * 127))
-        return {"codes": codes.astype(np.int8), "scales": absmax[:, 0]}
 
 
 LISTED = (

@@ -12,16 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from qref.errors import QrefError
-from qref.formats.grouping import extremes
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import DTYPE_NAMES, option
 from qref.formats.parts import Index, Part
 from qref.formats.terms import Terms
-from qref.numerics import FLOAT32, Array, cast
+from qref.numerics import FLOAT32, Array
 from qref.numerics.dtypes import DType
-
-_LEAST_RANGE = np.float32(1e-4)
-_MOST_STEPS_PER_UNIT = 20_000
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -96,18 +92,6 @@ class Hqq(LayerFormat):
 
     def working_dtype(self, dtype: DType) -> DType:
         return dtype if dtype == DTYPE_NAMES[self.scale_type] else FLOAT32
-
-    def encode(self, values: Array) -> dict[str, Array]:
-        """Where HQQ starts from, before its solver moves the zeros."""
-        groups, top = values.reshape(self.grouped_shape(*values.shape)), 2**self.bits - 1
-        least, largest = extremes(groups, self.axis)
-        ranges = largest - least
-        inverses = np.where(np.abs(ranges) <= _LEAST_RANGE, 1, 1 / ranges * top)
-        inverses = np.minimum(inverses, _MOST_STEPS_PER_UNIT)
-        zeros = np.rint(-least * inverses) if self.bits == 4 else -least * inverses
-        codes = np.rint(groups * inverses + zeros).clip(0, top).astype(np.uint8)
-        scales, zeros = (cast(a, DTYPE_NAMES[self.scale_type]) for a in (1 / inverses, zeros))
-        return {"codes": codes.reshape(values.shape), "scales": scales, "zeros": zeros}
 
 
 LISTED = (Hqq(bits=4), Hqq(bits=3, scale_type="bf16"), Hqq(bits=2, group_size=16, axis=0))

@@ -118,14 +118,6 @@ class LayerFormat(Format):
         """What matmul does around the dot, for a weight that is stored in another basis."""
         return None
 
-    @property
-    def has_encoder(self) -> bool:
-        return type(self).encode is not LayerFormat.encode
-
-    def encode(self, values: Array) -> dict[str, Array]:
-        """Finite float32 [N, K] -> the numbers for `pack`, by the producer's round-to-nearest."""
-        raise QrefError(f"{self} has no encoder")
-
     def checked_parts(self, shape: tuple[int, ...]) -> tuple[Part, ...]:
         """The parts of each matrix of a tensor [..., N, K]."""
         if len(shape) < 2:

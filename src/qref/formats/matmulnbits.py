@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qref.formats.grouping import extremes, in_groups
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import DTYPE_NAMES, option
 from qref.formats.parts import Index, Part
@@ -29,11 +28,6 @@ class MatMulNBits(LayerFormat):
     @property
     def int8_group(self) -> int | None:
         return int8_group_of(self.group_size)
-
-    @property
-    def has_encoder(self) -> bool:
-        """ONNX Runtime's quantizer writes no float zeros."""
-        return self.zeros != "fzp"
 
     @property
     def middle(self) -> int:
@@ -75,31 +69,6 @@ class MatMulNBits(LayerFormat):
             offsets = -scales * cast(np.asarray(zeros), FLOAT32)
             return Terms(codes, scales, offsets=offsets, centre=centre)
         return Terms(codes, scales, zeros, centre=centre)
-
-    def encode(self, values: Array) -> dict[str, Array]:
-        groups, top = in_groups(values, self.group_size), 2**self.bits - 1
-        least, largest = extremes(groups)
-        zeros: Array | int = self.middle
-        if self.zeros:
-            least, largest = np.where(least > 0, 0, least), np.where(largest < 0, 0, largest)
-            scales = (largest - least) / top
-            zeros = _nearest_code(np.where(scales == 0, 0, -least / scales), top)
-        else:  # the extreme of larger magnitude gets code 0, which is the farthest from the middle
-            scales = -np.where(np.abs(largest) > np.abs(least), largest, least) / self.middle
-        stored = cast(scales, DTYPE_NAMES[self.scale_type])
-        inverses = np.where(stored == 0, 0, 1 / cast(stored, FLOAT32))
-        codes = _nearest_code(groups * inverses + zeros, top)
-        codes = codes.reshape(len(values), -1)[:, : values.shape[1]]
-        numbers = {"codes": codes, "scales": stored[..., 0]}
-        if isinstance(zeros, np.ndarray):
-            padding = ((0, 0), (0, -zeros.shape[1] % (8 // self.bits)))
-            numbers["zeros"] = np.pad(zeros[..., 0], padding, constant_values=self.middle)
-        return numbers
-
-
-def _nearest_code(values: Array, top: int) -> Array:
-    """uint8, with ties going up. float64 holds the sum exactly, and a NaN gives 0."""
-    return np.asarray(np.floor(np.fmax(values, 0).clip(0, top).astype(np.float64) + 0.5), np.uint8)
 
 
 LISTED = (

@@ -5,17 +5,12 @@ value = code * scale + bias
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from qref.formats.grouping import extremes, in_groups
 from qref.formats.layers import Layer, LayerFormat
 from qref.formats.options import DTYPE_NAMES, option
 from qref.formats.parts import Part
 from qref.formats.terms import Terms
-from qref.numerics import FLOAT32, Array, cast
+from qref.numerics import FLOAT32, Array
 from qref.numerics.dtypes import DType
-
-_LEAST_SCALE = np.float32(1e-7)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -53,25 +48,6 @@ class Mlx(LayerFormat):
 
     def working_dtype(self, dtype: DType) -> DType:
         return dtype if dtype == DTYPE_NAMES[self.scale_type] else FLOAT32
-
-    def encode(self, values: Array) -> dict[str, Array]:
-        groups, top = in_groups(values, self.group_size), 2**self.bits - 1
-        least, largest = extremes(groups)
-        scales, biases = np.maximum((largest - least) / top, _LEAST_SCALE), least
-        if self.bits > 1:
-            scales, biases = _anchored(scales, least, largest)
-        # The codes are chosen before the scale and the bias are rounded to their type.
-        codes = np.rint((groups - biases) / scales).clip(0, top).astype(np.uint8)
-        scales, biases = (cast(a[..., 0], DTYPE_NAMES[self.scale_type]) for a in (scales, biases))
-        return {"codes": codes.reshape(values.shape), "scales": scales, "offsets": biases}
-
-
-def _anchored(scales: Array, least: Array, largest: Array) -> tuple[Array, Array]:
-    """Put code 0 on the extreme of larger magnitude, and fit a whole number of steps up to zero."""
-    from_below = np.abs(least) > np.abs(largest)
-    scales, edges = np.where(from_below, scales, -scales), np.where(from_below, least, largest)
-    steps = np.rint(edges / scales)
-    return np.where(steps == 0, scales, edges / steps), np.where(steps == 0, 0, edges)
 
 
 LISTED = (Mlx(bits=4, scale_type="bf16"), Mlx(bits=3, group_size=32), Mlx(bits=8, group_size=128))

@@ -1,19 +1,27 @@
 """Cases for `quantize` into formats of several parts. The variant is the rule."""
 
+import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from qref.conformance import numbers
-from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Remark
+from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Outputs, Remark
 from qref.conformance.generator import Generator
 from qref.encoders.layers import rules_of
 from qref.formats import LayerFormat, find_format, layer_formats
+from qref.formats.bitnet import BitNet
+from qref.formats.bnb import Bnb, BnbInt8
+from qref.formats.hqq import Hqq
+from qref.formats.matmulnbits import MatMulNBits
+from qref.formats.mlx import Mlx
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.ops.quantize import quantize
 
 _Draw = Callable[[Generator, tuple[int, ...]], Array]
+_TALLER = (16, 256)
 
 
 def part_bytes(x: Array, format: str, rule: str | None = None) -> Array:
@@ -45,7 +53,22 @@ def _other_rules(call: Call) -> Iterator[Alternative]:
             yield Alternative(f"the rule {rule!r}", Call(call.inputs, {"rule": rule}))
 
 
-QUANTIZE = Operation("quantize", part_bytes, explain=_explain, alternatives=_other_rules)
+def _settle_padding(call: Call, expected: Outputs, actual: Outputs) -> Outputs:
+    """`actual`, with the reference's bits wherever a stream holds no number."""
+    shape, masks = call.inputs["x"].shape, []
+    for part in _format(call).checked_parts(shape):
+        used = np.full(part.nbytes, 0xFF, np.uint8)
+        if part.bits:
+            ones = np.full(part.numbers_shape, 2**part.bits - 1)
+            used = replace(part, padding=0).pack(ones).reshape(-1).view(np.uint8)
+        masks.append(np.tile(used, math.prod(shape[:-2])))
+    mask = np.concatenate(masks)
+    return (actual[0] & mask | expected[0] & ~mask,)
+
+
+QUANTIZE = Operation(
+    "quantize", part_bytes, explain=_explain, alternatives=_other_rules, settle=_settle_padding
+)
 
 
 def _ordinary(generator: Generator, shape: tuple[int, ...]) -> Array:
@@ -99,26 +122,68 @@ RECIPES: dict[str, tuple[str, _Draw]] = {
 }
 
 
+def _one_sided(generator: Generator, shape: tuple[int, ...]) -> Array:
+    """Two rows in four are constant, and two in four are negative."""
+    x = np.abs(numbers.ordinary(generator, FLOAT32, *shape))
+    x[::2] = x[::2, :1]
+    return np.where(np.arange(len(x))[:, None] % 4 < 2, x, -x)
+
+
+def _tiny(generator: Generator, shape: tuple[int, ...]) -> Array:
+    exponents = -8 - 2 * np.arange(shape[0])[:, None]
+    return np.asarray(np.ldexp(numbers.ordinary(generator, FLOAT32, *shape), exponents))
+
+
+def _midpoints(format: LayerFormat, generator: Generator, shape: tuple[int, ...]) -> Array:
+    """Every 8 values hold the extremes that make the scale 1."""
+    if isinstance(format, Bnb):
+        grid = np.unique(format.table)
+    else:
+        bits = getattr(format, "bits", None)
+        grid = np.arange(2**bits) - 2 ** (bits - 1) if bits else np.arange(-127, 128)
+    middles = ((grid[:-1] + grid[1:]) / 2).astype(FLOAT32)
+    chosen = bits_of(middles[generator.integers(0, len(middles), *shape)])
+    x = numbers.from_bits(chosen + generator.integers(-1, 2, *shape), FLOAT32)
+    x[:, 0::8], x[:, 1::8] = grid[0], grid[-1]
+    return x
+
+
+def _summable(x: Array, count: int) -> Array:
+    """`x` on a grid so coarse that `count` of its magnitudes add up exactly, in any order."""
+    step = np.frexp(np.abs(x).max().astype(FLOAT32))[1] + count.bit_length() - 24
+    return cast(np.ldexp(np.rint(np.ldexp(cast(x, FLOAT32), -step)), step), x.dtype)
+
+
 def _call(
     draw: _Draw, shape: tuple[int, ...], format: LayerFormat, rule: str, generator: Generator
 ) -> Call:
     x = draw(generator, (*shape[:-2], *format.fitted(*shape[-2:])))
+    # These two take a mean, and their producers leave its order open.
+    if isinstance(format, BitNet):
+        x = _summable(x, x.size)
+    elif isinstance(format, Bnb) and format.nested:
+        x = _summable(x, x.size // format.group_size + 1)
     return Call({"x": x, "format": format.name}, {"rule": rule})
 
 
+def _recipes(format: LayerFormat) -> Iterator[tuple[str, str, _Draw, tuple[int, ...]]]:
+    for name, (purpose, draw) in RECIPES.items():
+        yield name, purpose, draw, (8, 256)
+    if isinstance(format, BitNet | Bnb | BnbInt8 | Hqq | MatMulNBits | Mlx):
+        yield "one-sided", "Groups that do not reach zero, and constant ones.", _one_sided, _TALLER
+        yield "tiny", "Ranges on both sides of the least that the producer allows.", _tiny, _TALLER
+        if not isinstance(format, BitNet):
+            purpose = "Values midway between codes, and a step to each side."
+            yield "midpoints", purpose, partial(_midpoints, format), _TALLER
+    yield "ragged", "Sizes that fill no tile.", _ordinary, (133, 333)
+    yield "three-axes", "A stack, in which each matrix has its own scales.", _ordinary, (2, 8, 128)
+
+
 def cases() -> Iterator[Case]:
-    shaped: list[tuple[str, str, _Draw, tuple[int, ...]]] = [
-        (name, purpose, draw, (8, 256)) for name, (purpose, draw) in RECIPES.items()
-    ]
-    shaped += [
-        ("ragged", "Sizes that fill no tile.", _ordinary, (133, 333)),
-        ("three-axes", "A stack, in which each matrix has its own scales.", _ordinary, (2, 8, 128)),
-    ]
     for format in layer_formats():
-        # "nearest" is a format's own `encode`, whose cases are in `quantize_nearest.py`.
-        for rule in (rule for rule in rules_of(format) if rule != "nearest"):
+        for rule in rules_of(format):
             # Version 1 of GPTQ cannot store every zero of an asymmetric grid.
             if rule != "autogptq-asymmetric" or getattr(format, "version", "") != "v1":
-                for name, purpose, draw, shape in shaped:
+                for name, purpose, draw, shape in _recipes(format):
                     make = partial(_call, draw, shape, format, rule)
                     yield Case(QUANTIZE, format.name, rule, name, purpose, make)

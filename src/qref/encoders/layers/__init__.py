@@ -1,22 +1,24 @@
-"""Round-to-nearest for formats that several programs write, each by its own *rule*.
-
-A format with one producer has its encoder beside its decoder, as `LayerFormat.encode`.
-"""
+"""Round-to-nearest for the formats outside GGUF. Each program that writes one has its *rule*."""
 
 from collections.abc import Callable
 from functools import partial
 
-from qref.encoders.layers import compressed_tensors, floats, grouped
+from qref.encoders.layers import affine, bitsandbytes, compressed_tensors, floats, grouped
 from qref.encoders.layers.arithmetic import Numbers
 from qref.formats import LayerFormat
 from qref.formats.awq import Awq
+from qref.formats.bitnet import BitNet
+from qref.formats.bnb import Bnb, BnbInt8
 from qref.formats.compressed_tensors import CtInt8, CtPacked
 from qref.formats.fp8 import Fp8
 from qref.formats.gptq import Gptq
+from qref.formats.hqq import Hqq
 from qref.formats.marlin import Marlin
+from qref.formats.matmulnbits import MatMulNBits
+from qref.formats.mlx import Mlx
 from qref.formats.mx import Mx
 from qref.formats.nvfp4 import CtNvfp4, ModeloptNvfp4
-from qref.numerics import FLOAT32, Array, cast
+from qref.numerics import Array
 
 _Rules = dict[str, Callable[..., Numbers]]
 
@@ -56,6 +58,16 @@ def _rules(format: LayerFormat) -> _Rules:
                 rules["autogptq-asymmetric"] = partial(grouped.autogptq, symmetric=False)
         case Awq():
             rules["autoawq"] = grouped.autoawq
-        case _ if format.has_encoder:
-            rules["nearest"] = lambda format, x: format.encode(cast(x, FLOAT32))
+        case Bnb():
+            rules["bitsandbytes"] = bitsandbytes.four_bit
+        case BnbInt8():
+            rules["bitsandbytes"] = bitsandbytes.int8
+        case Hqq():
+            rules["hqq"] = affine.hqq
+        case Mlx():
+            rules["mlx"] = affine.mlx
+        case MatMulNBits() if format.zeros != "fzp":  # its quantizer writes no float zeros
+            rules["onnxruntime"] = affine.onnxruntime
+        case BitNet():
+            rules["transformers"] = affine.bitnet
     return rules

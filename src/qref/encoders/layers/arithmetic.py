@@ -40,6 +40,12 @@ def spread(numbers: Array, tile: tuple[int, int], shape: tuple[int, ...]) -> Arr
     return numbers[np.arange(shape[0]) // tile[0]].take(np.arange(shape[1]) // tile[1], axis=1)
 
 
+def in_groups(values: Array, size: int) -> Array:
+    """[..., count] -> [..., groups, size]. Zeros fill the last group."""
+    padding = np.zeros((*values.shape[:-1], -values.shape[-1] % size), values.dtype)
+    return np.concatenate([values, padding], axis=-1).reshape(*values.shape[:-1], -1, size)
+
+
 def top(element: str) -> np.float32:
     return np.float32(float_info(np.dtype(ELEMENTS[element])).max)
 

@@ -5,7 +5,7 @@ Run this on one with AVX-512:
 
     pip install bitsandbytes==0.50.2 accelerate termcolor einops
     DISABLE_CUDA=1 pip install --no-deps hqq==0.2.8.post1 aqlm==1.1.7 mlx-lm==0.32.2
-    PYTHONPATH=tests TORCHDYNAMO_DISABLE=1 python tests/oracles/record_bnb.py
+    PYTHONPATH=tests TORCHDYNAMO_DISABLE=1 python tests/oracles/record_layers.py
 """
 
 import json
