@@ -1,6 +1,6 @@
 """The right answer, to the byte, for the arithmetic of quantized language models."""
 
-from qref import launch, numerics
+from qref import formats, launch, numerics
 from qref.checkpoint import Checkpoint, load
 from qref.config import Attention, Glu, Norm, Rope, Router, Scale, Scalings
 from qref.conformance import check
@@ -39,6 +39,7 @@ __all__ = [
     "check",
     "dequantize",
     "experts",
+    "formats",
     "gather",
     "glu",
     "launch",

@@ -7,6 +7,7 @@ import pytest
 from helpers import activations, assert_same_bytes
 
 import qref
+from qref.conformance import select_cases
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import layer_tensor
 from qref.conformance.layer_provenance import feeding_pieces
@@ -44,6 +45,14 @@ def with_parts(shape=W.shape, **parts):
         ("gptq has no option 'g0'", lambda: find_format("gptq-4bit-g0")),
         ("gives gptq's version twice", lambda: find_format("gptq-4bit-v1-v2")),
         ("did you mean gptq-4bit-g128", lambda: find_format("gtpq-4bit-g128")),
+        ("did you mean bnb-nf4", lambda: find_format("NF4")),
+        ("choices are tensor, channel, <outputs>x<inputs>; e4m3", lambda: find_format("fp8-128")),
+        ("past the limit of 1024", lambda: find_format("gptq-4bit-g" + "9" * 5000)),
+        ("group_size is past the limit of 2", lambda: find_format("awq-g" + "9" * 40)),
+        ("at most 256 codebooks", lambda: find_format("aqlm-1000000book-8bit")),
+        ("65 runs of groups are past", lambda: find_format(f"exl2-{'4b32x1_' * 64}2b32")),
+        (r"did you mean dequantize/gptq-\*", lambda: select_cases("dequantize/gptq")),
+        (r"did you mean matmul/\*-nf4\*", lambda: select_cases("matmul/nf4")),
         ("no group_size of -1", lambda: Gptq(bits=4, group_size=-1)),
         ("'w': the parts of .* are qweight, qzeros, scales, g_idx", lambda: with_parts(data=0)),
         ("scales must be an array, not list", lambda: with_parts(scales=[1.0])),
@@ -63,6 +72,7 @@ def with_parts(shape=W.shape, **parts):
             lambda: pack(W.format, W.shape, {**NUMBERS, "scales": np.ones((8, 2))}),
         ),
         ("the numbers of .* are codes, zeros", lambda: pack(W.format, W.shape, {})),
+        ("stack takes a list", lambda: stack(iter([W]))),
         ("cannot be stacked", lambda: stack([W, tensor("awq", 8, 64)])),
         ("one matrix at a time", lambda: select(stack([W, W]), slice(4, 12))),
         (
@@ -117,7 +127,7 @@ def test_the_bits_that_are_read_are_those_that_matter():
 @pytest.mark.parametrize(
     ("misread", "told"),
     [
-        (lambda w: with_options(w, version="v1wrap"), "This is gptq with the version v1wrap."),
+        (lambda w: with_options(w, version="v1wrap"), "This is the reading gptq-4bit-g128-v1wrap."),
         (lambda w: with_layout(w, "zeros", top_first), "qzeros with the numbers of each word in"),
         (
             lambda w: qref.QTensor(
@@ -133,6 +143,18 @@ def test_a_diagnosis_follows_from_the_declaration(misread, told):
 
     report = qref.check(kernel, "dequantize/gptq-4bit-g128/float32/groups")
     assert told in " ".join(str(report).split())
+
+
+@pytest.mark.parametrize("name", ["gptq-4bit-g32-act", "marlin-4bit-g32-zp-act"])
+def test_a_kernel_that_ignores_act_order_is_told_so(name):
+    def kernel(w, dtype):
+        return qref.dequantize(with_options(w, act_order=False), dtype)
+
+    assert "without act-order" in str(qref.check(kernel, f"dequantize/{name}/float32/groups"))
+
+
+def test_no_rows_can_be_quantized_with_act_order():
+    assert qref.quantize(np.ones((0, 64), np.float32), W.format).shape == (0, 64)
 
 
 def test_slices_change_nothing_and_bound_the_scratch():

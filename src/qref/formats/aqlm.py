@@ -33,6 +33,8 @@ class Aqlm(LayerFormat):
         super().__post_init__()
         if self.bits > 16:
             raise QrefError(f"aqlm's codes have at most 16 bits, not {self.bits}")
+        if self.books > 256:  # each is a pass over the matrix
+            raise QrefError(f"aqlm has at most 256 codebooks, not {self.books}")
 
     @property
     def multiples(self) -> tuple[int, int]:

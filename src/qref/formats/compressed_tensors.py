@@ -101,7 +101,10 @@ class CtLut(LayerFormat):
     page = "compressed-tensors"
 
     # The outputs × inputs that share a scale.
-    scaled: str = option("{}", "[1248]x(?:1|2|4|8|16|32|64)", default="8x64")
+    scaled: str = option(
+        "{}", "[1248]x(?:1|2|4|8|16|32|64)", default="8x64",
+        described="<divisor of 8>x<divisor of 64>",
+    )  # fmt: skip
 
     @property
     def multiples(self) -> tuple[int, int]:

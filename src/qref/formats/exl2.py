@@ -48,10 +48,15 @@ class Exl2(LayerFormat):
     page = "exl2"
 
     # "3b64x2_2b32" is two groups of 64 inputs at 3 bits, then groups of 32 at 2 bits to the end.
-    mix: str = option("{}", f"(?:{_RUN}x[1-9][0-9]{{0,5}}_)*{_RUN}")
+    mix: str = option(
+        "{}", f"(?:{_RUN}x[1-9][0-9]{{0,5}}_)*{_RUN}",
+        described="<bits>b<size>x<groups>_..._<bits>b<size>",
+    )  # fmt: skip
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if len(self.runs) > _MOST_RUNS:
+            raise QrefError(f"{len(self.runs)} runs of groups are past the limit of {_MOST_RUNS}")
         for bits, size, _ in self.runs:
             if size * bits % 32:
                 raise QrefError(f"a group of {size} inputs at {bits} bits fills no whole words")
@@ -59,8 +64,6 @@ class Exl2(LayerFormat):
     @classmethod
     def from_runs(cls, runs: Iterable[Run]) -> "Exl2":
         *closed, last = runs
-        if len(closed) >= _MOST_RUNS:
-            raise QrefError(f"{len(closed) + 1} runs of groups are past the limit of {_MOST_RUNS}")
         words = [f"{bits}b{size}x{groups}" for bits, size, groups in closed]
         return cls(mix="_".join([*words, f"{last.bits}b{last.group_size}"]))
 

@@ -52,7 +52,10 @@ def swizzled(scales: Part) -> Part:
 class TiledFormat(LayerFormat):
     """One scale for the tensor, for each output, or for each tile of outputs × inputs."""
 
-    tile: str = option("{}", "channel|[1-9][0-9]{0,8}x[1-9][0-9]{0,8}", default="tensor")
+    tile: str = option(
+        "{}", "tensor|channel|[1-9][0-9]{0,8}x[1-9][0-9]{0,8}", default="tensor",
+        described="tensor, channel, <outputs>x<inputs>",
+    )  # fmt: skip
 
     def tile_shape(self, outputs: int, inputs: int) -> tuple[int, int]:
         if self.tile in ("tensor", "channel"):

@@ -10,6 +10,8 @@ from qref.errors import QrefError
 # How names spell the type of a scale.
 DTYPE_NAMES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32"}
 
+_LARGEST_NUMBER = 2**30  # so that a kernel can hold any size in an int32
+
 
 @dataclass(frozen=True)
 class Option:
@@ -19,6 +21,7 @@ class Option:
     choices: tuple[Any, ...] | type[int] | str
     default: Any
     is_convention: bool
+    described: str
 
     def word(self, value: object) -> str:
         return self.template.format(value)
@@ -28,7 +31,7 @@ class Option:
         if isinstance(self.choices, tuple):
             return next((each for each in self.choices if self.word(each) == word), MISSING)
         before, _, after = map(re.escape, self.template.partition("{}"))
-        pattern = self.choices if isinstance(self.choices, str) else "[1-9][0-9]{0,17}"
+        pattern = self.choices if isinstance(self.choices, str) else "[1-9][0-9]*"
         match = re.fullmatch(f"{before}({pattern}){after}", word)
         return MISSING if match is None else int(match[1]) if self.choices is int else match[1]
 
@@ -38,7 +41,7 @@ class Option:
     def __str__(self) -> str:
         if isinstance(self.choices, tuple):
             return ", ".join(map(self.word, self.choices))
-        return self.word("<number>" if self.choices is int else "<text>")
+        return self.described or self.word("<number>")
 
 
 def option(
@@ -47,13 +50,15 @@ def option(
     *,
     default: Any = MISSING,
     convention: bool = False,
+    described: str = "",
 ) -> Any:
     """Declare a parameter. `choices` lists them, or is `int`, or is a regular expression.
 
-    A name leaves out the default. A `convention` is a matter on which producers read the same
-    bytes differently, so a diagnosis tries the other choices.
+    An expression is `described` for messages and the spec. A name leaves out the default. A
+    `convention` is a matter on which producers read the same bytes differently, so a diagnosis
+    tries the other choices.
     """
-    declared = Option(template, choices, default, convention)
+    declared = Option(template, choices, default, convention, described)
     return dataclasses.field(default=default, metadata={"option": declared})
 
 
@@ -67,6 +72,8 @@ def spelled(format: Any) -> str:
     words = [format.family]
     for name, option in options_of(format).items():
         value = getattr(format, name)
+        if isinstance(value, int) and value > _LARGEST_NUMBER:
+            raise QrefError(f"{format.family}'s {name} is past the limit of 2^30")
         if not option.allows(value):
             raise QrefError(f"{format.family} has no {name} of {value!r}: the choices are {option}")
         if value != option.default:

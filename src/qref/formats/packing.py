@@ -36,8 +36,8 @@ def pack(
 
 def stack(tensors: Sequence[QTensor]) -> QTensor:
     """Host tensors of one format and shape as one with a new first axis: a bank of experts."""
-    if not tensors or not all(isinstance(w, QTensor) for w in tensors):
-        raise QrefError("stack takes one or more QTensors")
+    if not isinstance(tensors, Sequence) or {type(w) for w in tensors} != {QTensor}:
+        raise QrefError("stack takes a list of one or more QTensors")
     first = tensors[0]
     for w in tensors:
         if (w.format, w.shape) != (first.format, first.shape):

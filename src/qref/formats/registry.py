@@ -17,6 +17,8 @@ from qref.formats.options import parsed
 
 _Named = TypeVar("_Named")
 
+_LONGEST_NAME = 1024  # EXL2 with the most runs that it may have comes close
+
 # Ids that ggml once used and has since withdrawn.
 _RETIRED_GGML_TYPES = {
     4: "Q4_2",
@@ -61,6 +63,8 @@ def find_format(name: str | Format) -> Format:
         return name
     if not isinstance(name, str):
         raise QrefError(f"a format is a name such as 'q4_k', not {type(name).__name__}")
+    if len(name) > _LONGEST_NAME:
+        raise QrefError(f"a format's name of {len(name)} characters is past the limit of 1024")
     formats, wanted = _formats_by_name(), name.lower()
     if wanted in formats:
         return formats[wanted]
@@ -69,7 +73,9 @@ def find_format(name: str | Format) -> Format:
     first, *words = wanted.split("-")
     if family := _families_by_name().get(first):
         return family(**parsed(family, words))
-    nearest = difflib.get_close_matches(wanted, [*formats, *map(str, layer_formats())], n=1)
+    listed = [format.name for format in layer_formats()]
+    nearest = [each for each in listed if wanted in each.split("-")]  # as "nf4" is in "bnb-nf4"
+    nearest = nearest or difflib.get_close_matches(wanted, [*formats, *listed], n=1)
     hint = f"did you mean {nearest[0]}?" if nearest else "`qref list` shows them all"
     raise QrefError(f"unknown format {name!r}: {hint}")
 

@@ -111,7 +111,7 @@ class QTensor:
 
     def _check_contents(self) -> None:
         on_host = all(isinstance(part, np.ndarray) for part in self.parts.values())
-        if isinstance(self.format, LayerFormat) and on_host and self.nbytes:
+        if isinstance(self.format, LayerFormat) and on_host and self.rows and self.width:
             for matrix in range(math.prod(self.shape[:-2])):
                 self.format.check(layer_of(self, matrix))
 
