@@ -26,6 +26,7 @@ template <class T> T __ldg(const T *source) { return *source; }
 inline u32 __funnelshift_r(u32 low, u32 high, u32 n) { return (u64(high) << 32 | low) >> n % 32; }
 inline int __float2int_rn(float value) { return lrintf(value); }
 inline int atomicAdd(int *sum, int term) { return (*sum += term) - term; }
+inline void atomicMax(u32 *largest, u32 value) { *largest = max(*largest, value); }
 u32 __cvta_generic_to_shared(const void *);
 
 // Where a coroutine goes on from. swapcontext would do, but it makes a system call each time.

@@ -69,7 +69,7 @@ class GpuOnHost:
             self.build(missing)
         for kernel, sizes, words in queue:
             assert self.kernels[kernel](sizes, words) == len(words), f"the arguments of {kernel}"
-        for band in self.memory:
+        for band in self.memory if queue else ():
             assert (band == POISON).all(), "a kernel wrote outside its memory"
 
     def cuMemAlloc_v2(self, address, size, *pool_and_stream):

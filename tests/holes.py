@@ -9,7 +9,7 @@ from qref.arguments.one_pass import is_one_pass
 from qref.formats import find_format
 
 HOLES = {
-    "cuda": ["kv.e*"],
+    "cuda": [],
     "triton": [
         "aqlm*",
         "awq*",

@@ -10,6 +10,7 @@ from qref_cuda.ops.dequantize import dequantize, gather
 from qref_cuda.ops.experts import experts, experts_workspace
 from qref_cuda.ops.matmul import matmul, matmul_workspace, native_arithmetic
 from qref_cuda.ops.norm import add_norm, norm
+from qref_cuda.ops.quantize import quantize
 from qref_cuda.ops.rope import rope
 from qref_cuda.ops.routing import route
 from qref_cuda.ops.weights import prepare
@@ -33,6 +34,7 @@ __all__ = [
     "native_arithmetic",
     "norm",
     "prepare",
+    "quantize",
     "rope",
     "route",
     "scale",

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from qref.errors import QrefError, UnsupportedError
-from qref.formats import Format, LayerFormat, PlainFormat, QTensor, RowFormat
+from qref.formats import CacheFormat, Format, LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.formats.codebooks import codebook
 from qref.numerics.dtypes import DType
 from qref_cuda.formats.blocks import Blocks
@@ -44,7 +44,8 @@ def require_decoder(format: Format) -> None:
 def require_in_place(format: Format) -> None:
     """For a kernel that reads blocks where they lie, with no repacking."""
     require_decoder(format)
-    if not isinstance(format, RowFormat) or format.header:
+    is_in_blocks = isinstance(format, RowFormat) and not format.header
+    if not (is_in_blocks or isinstance(format, CacheFormat)):
         raise UnsupportedError(f"the CUDA backend reads {format} only as a weight")
 
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from qref.arguments.decoding import checked_dtype, checked_row_ids, require_matrix
-from qref.formats import Format, LayerFormat, PlainFormat, QTensor, RowFormat
+from qref.formats import CacheFormat, Format, LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.formats.exl3 import BLOCK, Exl3
 from qref.launch import ceil_div
 from qref.numerics.dtypes import DType
 from qref_cuda.formats import codebook_address, decoder_type, element_type, require_decoder
+from qref_cuda.formats.caches import CacheParts, in_whole_eights
 from qref_cuda.ops.repack import decode_layer, ids_argument
 from qref_cuda.ops.weights import Repacked, Weight, place, summing_order
 from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device
@@ -50,7 +51,9 @@ def gather(
 
 
 def _decode(call: Call, w: QTensor, target: Matrix, dtype: DType, ids: DeviceArray | None) -> None:
-    if isinstance(w.format, Exl3):
+    if isinstance(w.format, CacheFormat):
+        _decode_cache(call, w.format, CacheParts.of(call, w), target, dtype, ids)
+    elif isinstance(w.format, Exl3):
         _decode_rotated(call, w.format, place(call, w, dtype), w.shape[-2], target, dtype, ids)
     elif isinstance(w.format, LayerFormat) and not isinstance(w, Repacked):
         decode_layer(call, w, summing_order(call, w), target, dtype, ids)
@@ -58,6 +61,20 @@ def _decode(call: Call, w: QTensor, target: Matrix, dtype: DType, ids: DeviceArr
         _decode_reordered(call, weight, w.shape[-2], target, dtype, ids)
     else:
         decode_rows(call, weight.format, weight.rows, target, dtype, ids)
+
+
+def _decode_cache(
+    call: Call,
+    format: CacheFormat,
+    w: CacheParts,
+    target: Matrix,
+    dtype: DType,
+    ids: DeviceArray | None,
+) -> None:
+    regular = in_whole_eights(format, w.codes.address, w.codes.width) and target.aligned(16)
+    blocks = (ceil_div(target.rows * ceil_div(target.width, 8), 32 * _WARPS), 1)
+    arguments = (*w.decoder, *w.codes, *ids_argument(ids), *target)
+    call.launch(cache_kernel(format, dtype, regular), blocks, (32 * _WARPS, 1), arguments)
 
 
 def _decode_reordered(
@@ -69,7 +86,7 @@ def _decode_reordered(
     rows = (codebook_address(call, w.format), *w.rows, *ids_argument(ids), *target)
     arguments = (*rows, order.address, order.width, outputs, window)
     blocks = (ceil_div(target.width, window), target.rows)
-    call.launch(kernel, blocks, (128, 1), arguments, window * dtype.itemsize)
+    call.launch(kernel, blocks, (128, 1), arguments, (window + 1) * dtype.itemsize)
 
 
 def _decode_rotated(
@@ -87,6 +104,11 @@ def _decode_rotated(
     arguments = (0, *w.rows, *ids_argument(ids), *target, *scales, outputs)
     blocks = (w.rows.width // BLOCK, w.rows.rows // BLOCK if ids is None else target.rows)
     call.launch(Kernel(_TRANSFORMED, "dequantize_rotated", types), blocks, (256, 1), arguments)
+
+
+def cache_kernel(format: CacheFormat, dtype: DType, regular: bool) -> Kernel:
+    arguments = (decoder_type(format), element_type(dtype), regular)
+    return Kernel("ops/dequantize_cache.cu", "dequantize_cache", arguments)
 
 
 def decoding_kernel(format: Format, dtype: DType, regular: bool) -> Kernel:

@@ -6,7 +6,7 @@ each call. One that fits no blocks stays as it is, and each product decodes it f
 
 import math
 from collections.abc import Mapping
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,10 +79,11 @@ def prepare(w: Preparable) -> Preparable:
         return _repacked(w, blocks)
     if not any(isinstance(part, np.ndarray) for part in w.parts.values()):
         return w
-    parts = w.parts if isinstance(w.format, LayerFormat) else {"data": host_bytes(w)}
+    parts = {"data": host_bytes(w)} if isinstance(w.format, RowFormat) else w.parts
     return QTensor(w.format, w.shape, {name: _array(part) for name, part in parts.items()}, w.name)
 
 
+@lru_cache(maxsize=1024)
 def blocks_of(format: Format, width: int, dtype: DType) -> Blocks | None:
     """What it is repacked into, as read for values of `dtype`. The bytes do not depend on that."""
     if isinstance(format, LayerFormat):
@@ -95,8 +96,8 @@ def rows_format(format: Format, width: int, dtype: DType) -> RowFormat:
     require_decoder(format)
     if blocks := blocks_of(format, width, dtype):
         return blocks
-    if isinstance(format, RowFormat):
-        return format
+    if not isinstance(format, LayerFormat):
+        return find_row_format(format)
     return find_row_format(element_type(_decoded_dtype(format, dtype)))
 
 
@@ -158,7 +159,6 @@ def _rows(w: QTensor, format: RowFormat) -> Matrix:
     return Matrix(0, math.prod(stack) * outputs, inputs, pitch)
 
 
-@cache
 def _with_headers(format: BlockFormat) -> Blocks:
     """See formats/ik/levels.cuh."""
     scale_bytes = np.dtype(format.header[0].type).itemsize

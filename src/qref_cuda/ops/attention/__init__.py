@@ -64,7 +64,7 @@ def attention(
         (32 * rung.warps, 1),
         (
             *(slices, plan.kv_heads, runs, *batch_words(call, plan, indices)),
-            *(*queries, q_is_copied, *keys, *values, *sink_scores),
+            *(*queries, q_is_copied, *keys.words, *values.words, *sink_scores),
             *(*number_words(plan.factor, plan.cap or 0), *partials, *result),
         ),
         rung.shared_bytes(plan),

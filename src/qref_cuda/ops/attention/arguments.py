@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from qref.arguments.attention import AttentionPlan
 from qref.errors import QrefError
-from qref.formats import Format, PlainFormat, QTensor
+from qref.formats import CacheFormat, Format, PlainFormat, QTensor
 from qref.numerics import FLOATS
 from qref_cuda.formats import codebook_address, packed_rows
+from qref_cuda.formats.caches import CacheParts, in_whole_eights
 from qref_cuda.runtime.arrays import DeviceArray
 from qref_cuda.runtime.call import Call
 
@@ -40,7 +41,7 @@ class Heads(NamedTuple):
 class Cache(NamedTuple):
     """See tiles.cuh."""
 
-    codebook: int
+    decoder: tuple[int, ...]  # its members
     address: int
     size: int
     page_pitch: int
@@ -51,14 +52,25 @@ class Cache(NamedTuple):
     def of(cls, call: Call, plan: AttentionPlan, cache: Any, what: str) -> "Cache":
         if not isinstance(cache, QTensor):
             array = call.read(cache, what)
-            return cls(0, array.address, array.shape[-1], *(0, *_row_pitches(array, what))[-3:])
-        rows = packed_rows(call, cache)
+            return cls((0,), array.address, array.shape[-1], *(0, *_row_pitches(array, what))[-3:])
+        decoder: tuple[int, ...]
+        if isinstance(cache.format, CacheFormat):
+            parts = CacheParts.of(call, cache)
+            rows, decoder = parts.codes, parts.decoder
+        else:
+            rows, decoder = packed_rows(call, cache), (codebook_address(call, cache.format),)
         slot_pitch = plan.kv_heads * rows.pitch
         pitches = (plan.page_size * slot_pitch, slot_pitch, rows.pitch)
-        return cls(codebook_address(call, cache.format), rows.address, rows.width, *pitches)
+        return cls(decoder, rows.address, rows.width, *pitches)
+
+    @property
+    def words(self) -> tuple[int, ...]:
+        return (*self.decoder, *self[1:])
 
     def is_regular(self, format: Format) -> bool:
         """Whether it can be read in whole, aligned eights. A block format always can."""
+        if isinstance(format, CacheFormat):
+            return in_whole_eights(format, self.address, self.size)
         if not isinstance(format, PlainFormat):
             return True
         places = (self.address, self.page_pitch, self.slot_pitch, self.head_pitch)
