@@ -91,7 +91,7 @@ def _check_dtype(x: Any, format: Format) -> None:
     if isinstance(format, PlainFormat) and format.dtype.kind == "i":
         if dtype.kind not in "iu":
             raise QrefError(f"x must be integers for {format}, not {dtype}")
-    elif (format.name, dtype) != ("f64", np.float64):
+    elif format.name != "f64" or dtype != np.float64:
         float_dtype("x", dtype)
 
 

@@ -76,7 +76,7 @@ def _hint(parts: Sequence[str], cases: Sequence[Case]) -> str:
     nearest = [prefix for prefix in prefixes if prefix.endswith(f"/{wanted}")]
     # A family, such as gptq, or one word of its names, such as nf4.
     for subject in (f"{parts[-1]}-*", f"*-{parts[-1]}*") if len(parts) == 2 else ():
-        if any(id[0] == parts[0] and fnmatchcase(id[1], subject) for id in ids):
+        if any(all(map(fnmatchcase, id, (parts[0], subject))) for id in ids):
             nearest.append(f"{parts[0]}/{subject}")
     nearest = nearest or difflib.get_close_matches(wanted, prefixes, n=1)
     return f"did you mean {nearest[0]}?" if nearest else "`qref list cases` shows them all"
