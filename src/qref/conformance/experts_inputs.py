@@ -174,7 +174,7 @@ def _ids(generator: Generator, sizes: Sizes) -> Array:
 
 
 def _signs(generator: Generator, *shape: int) -> Array:
-    return 2 * generator.integers(0, 2, *shape) - 1
+    return np.asarray(2 * generator.integers(0, 2, *shape) - 1)
 
 
 def _one_in_32(generator: Generator, count: int) -> Array:
