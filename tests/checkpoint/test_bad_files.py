@@ -93,7 +93,7 @@ def test_paths_that_are_no_model(tmp_path):
 @pytest.mark.parametrize(
     ("shape", "type_id", "room", "cause"),
     [
-        ((2, 256), 139, 288, "unknown ggml type 139"),
+        ((2, 256), 999, 288, "unknown ggml type 999"),
         ((2, 32), 31, 64, "ggml type 31 (Q4_0_4_4) is retired"),
         ((1, 29568), 12, 16640, "a row of 29568 values is no multiple of q4_k's block of 256"),
         ((8, 32), 9, 320, "q8_1 of shape [8, 32] takes 288 bytes, but the file gives it 320"),

@@ -165,7 +165,9 @@ def _matmul_cases(format: LayerFormat) -> Iterator[Case]:
             purpose = "Small integers and power-of-two scales: any order gives one answer."
             recipes.insert(0, ("order-proof", purpose, _order_proof))
         for name, purpose, make in recipes:
-            is_exact = make in (_one_hot, _order_proof) and not format.rotates
+            # A tensor-core kernel is free not to round a table's entry to 16 bits.
+            may_round = format.rotates or (arithmetic in TENSOR_CORES and not format.int8_group)
+            is_exact = make in (_one_hot, _order_proof) and not may_round
             bounds = None if is_exact else matmul_bounds
             call = partial(_matmul_call, make, format, arithmetic)
             yield Case(MATMUL, format.name, arithmetic, name, purpose, call, bounds=bounds)
