@@ -10,25 +10,7 @@ from qref.formats import find_format
 
 HOLES = {
     "cuda": [],
-    "triton": [
-        "aqlm*",
-        "awq*",
-        "bitnet*",
-        "bnb*",
-        "ct.*",
-        "exl2*",
-        "exl3*",
-        "fp8*",
-        "gptq*",
-        "hqq*",
-        "ik.*",
-        "kv.e*",
-        "marlin*",
-        "matmulnbits*",
-        "mlx*",
-        "modelopt.*",
-        "ocp.*",
-    ],
+    "triton": ["kv.e*"],
 }
 
 

@@ -34,6 +34,12 @@ def dot_bytes(left: tensor, right: tensor, total: tensor) -> tensor:
 
 
 @triton.jit
+def sum_bytes(word: tensor, total: tensor) -> tensor:
+    """`total` plus the four int8 of a word."""
+    return dot_bytes(word, tl.full((), 0x01010101, tl.int32), total)
+
+
+@triton.jit
 def quiet_halves(x: tensor) -> tensor:
     """Make every float16 NaN the quiet one. Two at a time takes 2 instructions, `tl.where` 5."""
     return tl.inline_asm_elementwise(QUIET_HALVES, "=r,r", [x], tl.float16, is_pure=True, pack=2)

@@ -13,12 +13,12 @@ from qref.launch.ladder import force_rung
 from qref_triton.ops.dequantize import decoding
 from qref_triton.ops.matmul.call import schedule
 from qref_triton.runtime.launch import compiled
-from qref_triton.runtime.weights import device_weights
+from qref_triton.runtime.weights import row_weights
 
 
 def decoding_variant(format, dtype, ids=None, shape=(4, 256)):
     with qref_triton.interpret():
-        weights = device_weights(random_tensor(format, shape))
+        weights = row_weights(random_tensor(format, shape))
         return decoding(weights, torch.empty(shape, dtype=dtype), ids).variant()
 
 
@@ -69,7 +69,7 @@ def test_matmul_fits_the_card_and_keeps_its_order(arch, arithmetic, rung):
     x, w, card = activations((1, 256)), random_tensor("q2_k", (16, 256)), Device.of_arch(arch)
     plan = plan_matmul(x, w, arithmetic=arithmetic)
     with qref_triton.interpret(arch), force_rung(rung):
-        launches = schedule(plan, x, None, torch.empty(1, 16), None).launches()
+        launches = schedule(plan, x, None, torch.empty(1, 16), None)
     for launch in launches:
         kernel = compiled(launch.variant(), card.arch)
         assert kernel.metadata.shared <= card.shared_bytes

@@ -12,7 +12,7 @@ from qref.formats import PlainFormat
 from qref.numerics import FLOATS, quiet_nan
 from qref_triton.ops.dequantize import decoding
 from qref_triton.runtime.arrays import download
-from qref_triton.runtime.weights import device_weights
+from qref_triton.runtime.weights import row_weights
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 
@@ -100,7 +100,7 @@ def test_no_load_leaves_the_memory_of_the_weights(monkeypatch, format):
     """What compute-sanitizer would say of one block in an allocation of just its size."""
     w, loads = random_tensor(format, (1, format.block_size)), []
     on_device = qref.QTensor(format, w.shape, {"data": torch.tensor(w.parts["data"])})
-    weights, out = device_weights(on_device), torch.empty(w.shape)
+    weights, out = row_weights(on_device), torch.empty(w.shape)
     stock = InterpreterBuilder.create_masked_load
 
     def load(builder, pointers, *rest):
@@ -119,4 +119,4 @@ def test_no_load_leaves_the_memory_of_the_weights(monkeypatch, format):
 
 def test_a_prepared_weight_is_not_copied_again():
     prepared = qref_triton.prepare(random_tensor("q4_0", (1, 32)))
-    assert device_weights(prepared).rows.data_ptr() == prepared.parts["data"].data_ptr()
+    assert row_weights(prepared).rows.data_ptr() == prepared.parts["data"].data_ptr()

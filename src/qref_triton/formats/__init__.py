@@ -12,6 +12,7 @@ Decoders are elementwise, so each thread decodes its own octet and a kernel may 
 any shape. When a kernel takes all four octets of a group, the compiler merges what they share.
 
 A plain format's decoder only says what a stored number means: `decode(stored) -> value`.
+Formats that are not rows of blocks have decoders of another kind: see `layers`.
 """
 
 import importlib
@@ -19,10 +20,11 @@ import math
 import pkgutil
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 from qref.errors import UnsupportedError
-from qref.formats import BlockFormat, Format, find_row_format
+from qref.formats import BlockFormat, Format, LayerFormat, find_row_format
+from qref_triton.formats.layers import Family
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +37,9 @@ class Decoder:
     block_bytes: int
     group_size: int
     has_offsets: bool
+    header_bytes: int  # a header starts with the scale of its row, of 16 or else of 32 bits
+
+    is_layer: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return f"{self.name}_{self.block_size}_{self.block_bytes}_{self.group_size}"
@@ -49,23 +54,46 @@ class Decoder:
         return 2 if self.group_size == 16 else 1
 
     @property
+    def has_minus_zero(self) -> bool:
+        """Whether the code -128 stands for -0."""
+        return self.name == "ik_iq3_kt"
+
+    @property
     def alignment(self) -> int:
         """Blocks must start at multiples of this. All in a row do, if the first does."""
-        return math.gcd(self.block_bytes, 8)
+        return math.gcd(self.header_bytes, self.block_bytes, 8)
 
 
 def has_decoder(format: Format) -> bool:
+    if isinstance(format, LayerFormat):
+        return format.family in _families()
     return f"decode_{format.name.replace('.', '_')}" in _functions()
 
 
 @cache
 def find_decoder(format: Format) -> Decoder:
-    if not has_decoder(format):
-        raise UnsupportedError(f"the Triton backend has no decoder for {format}")
+    _require_decoder(format)
     format, name = find_row_format(format), format.name.replace(".", "_")
     decode = _functions()[f"decode_{name}"]
     groups = (format.group_size, format.has_offsets) if isinstance(format, BlockFormat) else None
-    return Decoder(name, decode, format.block_size, format.block_bytes, *(groups or (1, False)))
+    sizes = (format.block_size, format.block_bytes)
+    return Decoder(name, decode, *sizes, *(groups or (1, False)), format.header_bytes)
+
+
+def find_family(format: LayerFormat) -> Family:
+    _require_decoder(format)
+    return _families()[format.family]
+
+
+def _require_decoder(format: Format) -> None:
+    if not has_decoder(format):
+        raise UnsupportedError(f"the Triton backend has no decoder for {format}")
+
+
+@cache
+def _families() -> dict[str, Family]:
+    declared = (value for value in _functions().values() if isinstance(value, Family))
+    return {name: family for family in declared for name in family.names}
 
 
 @cache

@@ -1,12 +1,20 @@
 """From a decoder's codes and scales to float32 values, for any block format."""
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.words import EACH, Octet
+from qref_triton.formats.layers.tiles import in_matrix, layer_octet
+from qref_triton.formats.words import EACH, Octet, load_half, load_word
 from qref_triton.instructions import permute
-from qref_triton.tiles import stack
+from qref_triton.tiles import clamped, stack
+
+# Some rows [1, rows] of a weight, from a column on: pointers to their blocks. With headers, those
+# and the rows' scales. In a layer, that layer, the rows' outputs and the column.
+# A plain format's are pointers [rows, 1].
+Rows: TypeAlias = tl.tuple
 
 
 @triton.jit
@@ -16,10 +24,76 @@ def column_offset(column: tensor, decoder: tl.constexpr) -> tensor:
 
 
 @triton.jit
+def with_header(blocks: tensor, column: tensor, decoder: tl.constexpr) -> Rows:
+    """Pointers that are `column_offset(column)` into their rows -> `Rows`."""
+    if decoder.header_bytes == 0:
+        rows = blocks
+    else:
+        header = blocks - column_offset(column, decoder)
+        if decoder.header_bytes == 2:
+            scale = load_half(header)
+        else:
+            scale = load_word(header, 4).to(tl.float32, bitcast=True)
+        rows = (blocks + decoder.header_bytes, scale)
+    return rows
+
+
+@triton.jit
+def locate(
+    data: tensor,
+    row_stride: tensor,
+    first_row: tensor,
+    count: tensor,
+    column: tensor,
+    ROWS: tl.constexpr,
+    decoder: tl.constexpr,
+) -> Rows:
+    """`count` rows from `first_row` on, at `column`. In a layer they lie in one matrix."""
+    if decoder.is_layer:
+        row = data.first_output + first_row
+        n = (row % data.outputs).to(tl.int32) + clamped(ROWS, count)
+        rows = (in_matrix(data, row // data.outputs), n[None, :], column.to(tl.int32))
+    else:
+        data += first_row * row_stride + column_offset(column, decoder)
+        if decoder.is_plain:
+            rows = (data + clamped(ROWS, count) * row_stride)[:, None]
+        else:
+            rows = with_header(data + clamped(ROWS, count)[None, :] * row_stride, column, decoder)
+    return rows
+
+
+@triton.jit
 def read_octet(
+    row: Rows,
+    group: tensor,
+    octet: tensor,
+    codebook: tensor,
+    decoder: tl.constexpr,
+    keeps_minus_zero: tl.constexpr = False,
+) -> Octet:
+    """Decode an octet of the `group`th 32 values after `row`."""
+    if decoder.is_layer:
+        decoded = layer_octet(row[0], row[1], row[2] + 32 * group + 8 * octet, decoder)
+    elif decoder.header_bytes == 0:
+        decoded = _in_block(row, group, octet, codebook, decoder)
+    else:
+        first, second, scale, offset = _in_block(row[0], group, octet, codebook, decoder)
+        if decoder.has_minus_zero and not keeps_minus_zero:
+            first, second = _without_minus_zero(first), _without_minus_zero(second)
+        decoded = (first, second, tl.broadcast(row[1] * scale, first)[0], offset)
+    return decoded
+
+
+@triton.jit
+def _without_minus_zero(codes: tensor) -> tensor:
+    """A byte keeps its top bit only if adding 127 to the others carries into it."""
+    return codes & ((codes & EACH * 127) + EACH * 127 | EACH * 127)
+
+
+@triton.jit
+def _in_block(
     row: tensor, group: tensor, octet: tensor, codebook: tensor, decoder: tl.constexpr
 ) -> Octet:
-    """Decode an octet of the `group`th 32 values after `row`, which points to a block."""
     groups: tl.constexpr = decoder.block_size // 32
     group = group.to(tl.uint32)  # unsigned division is a shift
     block = row + (group // groups * decoder.block_bytes).to(tl.int32)
@@ -27,7 +101,7 @@ def read_octet(
 
 
 @triton.jit
-def read_group(row: tensor, group: tensor, codebook: tensor, decoder: tl.constexpr) -> tl.tuple:
+def read_group(row: Rows, group: tensor, codebook: tensor, decoder: tl.constexpr) -> tl.tuple:
     """All of a group: its eight words of codes, and the scale and offset of each half."""
     words: tl.tuple = ()
     scales: tl.tuple = ()
@@ -69,6 +143,8 @@ def as_rows(values: tensor) -> tensor:
 def _values(words: tl.tuple, scales: tl.tuple, offsets: tl.tuple, decoder: tl.constexpr) -> tensor:
     """Words [runs, rows], with a scale and an offset for each -> float32 [rows, values]."""
     codes, scale = as_floats(stack(words)), stack(scales)[:, :, :, None]
+    if decoder.has_minus_zero:
+        codes = tl.where(codes == -128, codes * 0.0, codes)
     if decoder.has_offsets:
         # These formats' products fit in 24 bits, so fusing skips a rounding that does nothing.
         values = tl.fma(codes, scale, stack(offsets)[:, :, :, None])
@@ -78,15 +154,15 @@ def _values(words: tl.tuple, scales: tl.tuple, offsets: tl.tuple, decoder: tl.co
 
 
 @triton.jit
-def octet_values(row: tensor, index: tensor, codebook: tensor, decoder: tl.constexpr) -> tensor:
+def octet_values(row: Rows, index: tensor, codebook: tensor, decoder: tl.constexpr) -> tensor:
     """Octets `index` [count, 1] after pointers `row` [1, rows] -> float32 [rows, 8 * count]."""
-    first, second, scale, offset = read_octet(row, index >> 2, index & 3, codebook, decoder)
+    first, second, scale, offset = read_octet(row, index >> 2, index & 3, codebook, decoder, True)
     return _values((first, second), (scale, scale), (offset, offset), decoder)
 
 
 @triton.jit
 def group_values(
-    row: tensor, group: tensor, groups: tensor, codebook: tensor, decoder: tl.constexpr
+    row: Rows, group: tensor, groups: tensor, codebook: tensor, decoder: tl.constexpr
 ) -> tensor:
     """Groups [count, 1] after `row` [1, rows] -> float32 [rows, 32 * count], 0 from `groups` on."""
     words, scales, offsets = read_group(row, tl.minimum(group, groups - 1), codebook, decoder)

@@ -8,19 +8,27 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref.arguments.decoding import checked_dtype, checked_row_ids, require_matrix
-from qref.formats import QTensor
+from qref.formats import LayerFormat, QTensor
 from qref.launch import ceil_div
-from qref_triton.formats.octets import column_offset, octet_values
+from qref.numerics import FLOAT32
+from qref_triton.formats.layers.reading import Layer
+from qref_triton.formats.layers.tiles import in_matrix, layer_values
+from qref_triton.formats.octets import column_offset, octet_values, with_header
 from qref_triton.instructions import prefetch
 from qref_triton.numerics import cast, missing, rounded, unify_nans
+from qref_triton.ops.rotation import BLOCK, weight_kernel
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Aligned, Launch, device
-from qref_triton.runtime.weights import Weights, device_weights
+from qref_triton.runtime.layers import LayerWeights, layer_weights
+from qref_triton.runtime.weights import AnyWeights, plain_weights, row_weights
 from qref_triton.tiles import clamped, span
 
 # A thread takes the same octet of every row of a tile, so it works out where the bits are once.
 _ROWS = 4
 COLUMNS = tl.constexpr(1024)
+
+# Where outputs are neighbours in memory, a warp reads 32 of them and the tile is then transposed.
+_TALL_TILE = (32, 128)
 
 # About how many values a multiprocessor works on at a time.
 _IN_FLIGHT = 2**15
@@ -68,7 +76,8 @@ def dequantize_kernel(
             last = column_offset(column_count, decoder) - 1
             prefetch(later[None, :] + tl.minimum(32 * tl.arange(0, 32), last)[:, None])
         octet = clamped(COLUMNS // 8, column_count >> 3)
-        values = octet_values(data[None, :], octet[:, None], codebook, decoder)
+        blocks = with_header(data[None, :], start, decoder)
+        values = octet_values(blocks, octet[:, None], codebook, decoder)
         values = unify_nans(rounded(values, dtype))
 
     if ids is not None:
@@ -78,8 +87,60 @@ def dequantize_kernel(
     tl.store(places, values, (row < row_count) & (column < column_count))
 
 
-def decoding(weights: Weights, out: torch.Tensor, ids: torch.Tensor | None = None) -> Launch:
+@triton.jit
+def layer_kernel(
+    first_column_tile: tl.int64,
+    first_row_tile: tl.int64,
+    first_matrix: tl.int32,
+    w: Layer,
+    decoder: tl.constexpr,
+    ids: tensor,
+    out: tensor,
+    rows: tl.int64,
+    width: tl.int64,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    """out [matrices, rows, width] = the outputs `ids` of a layer, or `rows` of each matrix."""
+    dtype: tl.constexpr = out.dtype.element_ty
+    start, column_count = span(first_column_tile, 0, COLUMNS, width)
+    first_row, row_count = span(first_row_tile, 1, ROWS, rows)
+    matrix = first_matrix + tl.program_id(2)
+    row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
+
+    if ids is None:
+        n = w.first_output + first_row.to(tl.int32) + clamped(ROWS, row_count)
+    else:
+        source = tl.load(ids + first_row + clamped(ROWS, row_count))
+        exists = (source >= 0) & (source < w.outputs)
+        n = tl.where(exists, source, 0).to(tl.int32)
+    values = layer_values(in_matrix(w, matrix), n, start.to(tl.int32), COLUMNS, decoder, dtype)
+    values = unify_nans(values)
+    if ids is not None:
+        values = tl.where(exists[:, None], values, missing(dtype))
+    out += (matrix * rows + first_row) * width + start
+    places = tl.max_contiguous(out + row * width + column, [1, 8])
+    tl.store(places, values, (row < row_count) & (column < column_count))
+
+
+def _layer_decoding(weights: LayerWeights, out: torch.Tensor, ids: torch.Tensor | None) -> Launch:
+    (rows, width), matrices = out.shape, 1
+    if ids is None and rows > weights.outputs:
+        rows, matrices = weights.outputs, rows // weights.outputs
+    arguments = (weights.layer(), weights.decoder, ids, Aligned(out), rows, Aligned(width))
+    if weights.is_rotated:
+        row_tiles = ceil_div(rows, BLOCK.value) if ids is None else rows
+        blocks = (ceil_div(width, BLOCK.value), row_tiles, matrices)
+        return Launch(weight_kernel, blocks, arguments)
+    tile = _TALL_TILE if weights.decoder.is_input_major else (_ROWS, COLUMNS.value)
+    blocks = (ceil_div(width, tile[1]), ceil_div(rows, tile[0]), matrices)
+    return Launch(layer_kernel, blocks, (*arguments, *tile))
+
+
+def decoding(weights: AnyWeights, out: torch.Tensor, ids: torch.Tensor | None = None) -> Launch:
     """The launch that fills `out` [rows, width]."""
+    if isinstance(weights, LayerWeights):
+        return _layer_decoding(weights, out, ids)
     rows, width = out.shape
     ahead = ceil_div(_IN_FLIGHT * device().multiprocessors, max(width, 1))
     # Four rows of 8-byte values take so many registers that the compiler loads them one by one.
@@ -92,13 +153,23 @@ def decoding(weights: Weights, out: torch.Tensor, ids: torch.Tensor | None = Non
     )
 
 
+def stored_weights(w: QTensor) -> AnyWeights:
+    """The weight with its own columns, whatever order or basis a product would take."""
+    if not isinstance(w.format, LayerFormat):
+        return row_weights(w)
+    weights = layer_weights(w, in_summed_order=False)
+    if weights.outputs:
+        return weights
+    return plain_weights(arrays.empty((0, w.width), FLOAT32))  # which knows that every id is bad
+
+
 def dequantize(w: QTensor, dtype: object = None, *, out: Any = None, stream: Any = None) -> Any:
     """See `qref.dequantize`."""
     dtype = checked_dtype(w, dtype)
     with arrays.working_on(stream):
         result = arrays.output(out, w.shape, dtype)
-        decoding(device_weights(w), result.view(w.rows, w.width)).run()
-        return arrays.delivered(result, out, w.parts["data"])
+        decoding(stored_weights(w), result.view(w.rows, w.width)).run()
+        return arrays.delivered(result, out, *w.parts.values())
 
 
 def gather(
@@ -110,8 +181,8 @@ def gather(
     with arrays.working_on(stream):
         row_ids = _device_ids(w, ids)
         result = arrays.output(out, (*row_ids.shape, w.width), dtype)
-        decoding(device_weights(w), result.view(row_ids.numel(), w.width), row_ids).run()
-        return arrays.delivered(result, out, w.parts["data"], ids)
+        decoding(stored_weights(w), result.view(row_ids.numel(), w.width), row_ids).run()
+        return arrays.delivered(result, out, *w.parts.values(), ids)
 
 
 def _device_ids(w: QTensor, ids: Any) -> torch.Tensor:

@@ -111,6 +111,12 @@ def is_captured() -> bool:
     return interpreted_device() is None and torch.cuda.is_current_stream_capturing()
 
 
+def wait() -> None:
+    """Until the current stream has done its work."""
+    if interpreted_device() is None:
+        torch.cuda.current_stream().synchronize()
+
+
 @contextmanager
 def working_on(stream: Any) -> Iterator[None]:
     """Allocate, copy and launch on `stream`: torch's, a raw handle, or None for the current one."""

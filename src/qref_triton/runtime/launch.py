@@ -56,7 +56,7 @@ class Variant(NamedTuple):
     """Everything that a compiled kernel depends on, apart from the architecture."""
 
     kernel: JITFunction
-    types: tuple[str, ...]
+    types: tuple[Any, ...]
     constants: tuple[tuple[str, Any], ...]
     aligned: tuple[int, ...]
     warps: int
@@ -91,7 +91,7 @@ class Launch:
                 types.append("constexpr")
                 constants.append((parameter.name, argument))
             else:
-                types.append(parameter.annotation_type or mangle_type(argument))
+                types.append(parameter.annotation_type or _type_of(argument))
         return Variant(
             self.kernel,
             tuple(types),
@@ -125,6 +125,13 @@ class Launch:
                 f"and {target.name} has {target.shared_bytes}"
             )
         return kernel
+
+
+def _type_of(argument: Any) -> Any:
+    """A named tuple has a type for each field. Its integers are int32."""
+    if hasattr(argument, "_fields"):
+        return argument._make(map(_type_of, argument))
+    return "i32" if isinstance(argument, int) else mangle_type(argument)
 
 
 @cache

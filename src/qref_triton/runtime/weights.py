@@ -1,20 +1,21 @@
 """A packed tensor as kernels take it: rows in device memory, a decoder and its codebook."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 
 from qref.arguments.decoding import require_qtensor
 from qref.backend import Preparable
-from qref.errors import QrefError
-from qref.formats import BlockFormat, Format, PlainFormat, QTensor, find_format
+from qref.errors import QrefError, UnsupportedError
+from qref.formats import BlockFormat, Format, LayerFormat, PlainFormat, QTensor, find_format
 from qref.formats.bank import ExpertBank
 from qref.formats.codebooks import codebook
 from qref_triton.formats import Decoder, find_decoder
 from qref_triton.runtime.arrays import device_tensor, torch_device, torch_dtype, upload
 from qref_triton.runtime.launch import Aligned
+from qref_triton.runtime.layers import LayerWeights, layer_weights, prepare_layer
 
 
 class Weights(NamedTuple):
@@ -24,6 +25,13 @@ class Weights(NamedTuple):
     codebook: torch.Tensor | None
     decoder: Decoder
 
+    @property
+    def height(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: slice) -> "Weights":
+        return self._replace(rows=self.rows[rows])
+
     def arguments(self) -> tuple[Any, ...]:
         """A kernel's `data, row_stride, codebook, decoder`."""
         data, stride = self.rows, self.rows.stride(0)
@@ -32,12 +40,17 @@ class Weights(NamedTuple):
         return data, stride, self.codebook, self.decoder
 
 
+AnyWeights: TypeAlias = Weights | LayerWeights
+
+
 def prepare(w: Preparable) -> Preparable:
     """The same tensor on the device, or the same bank with its weights and biases there."""
     if isinstance(w, ExpertBank):
         return w.map(lambda each: prepare(each) if isinstance(each, QTensor) else _array(each))
     require_qtensor(w)
-    weights = device_weights(w)
+    if isinstance(w.format, LayerFormat):
+        return prepare_layer(w)
+    weights = row_weights(w)
     if not isinstance(w.parts["data"], np.ndarray):
         return w
     return QTensor(w.format, w.shape, {"data": weights.rows}, w.name)
@@ -51,7 +64,22 @@ def _array(array: Any) -> torch.Tensor:
     return upload(array)
 
 
+def product_weights(w: QTensor) -> AnyWeights:
+    """The weight as the dot of a product meets it."""
+    if isinstance(w.format, LayerFormat):
+        return layer_weights(w, in_summed_order=True)
+    return row_weights(w)
+
+
 def device_weights(w: QTensor) -> Weights:
+    """`row_weights`, for kernels that step through the blocks themselves."""
+    if find_decoder(w.format).header_bytes:
+        cause = f"a row of {w.format} has a header, which only a weight may have in Triton"
+        raise UnsupportedError(*w.error(cause).args)
+    return row_weights(w)
+
+
+def row_weights(w: QTensor) -> Weights:
     """Upload a host tensor, or check one that is on the device."""
     decoder, data = find_decoder(w.format), w.parts["data"]
     here = torch_device()

@@ -1,21 +1,19 @@
 """The steps that a chunk of tokens takes through the layer. Only the last one writes `out`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
 from qref.arguments.experts import BankPlan, ExpertsPlan
-from qref.formats import QTensor
 from qref.launch import ceil_div
 from qref.launch.ladder import force_rung
 from qref_triton.ops.activation import glu
 from qref_triton.ops.experts.products import Projection, Routed
 from qref_triton.ops.experts.scratch import with_rows
 from qref_triton.ops.experts.tokens import COLUMNS, choices, strided, sum_kernel, weigh_kernel
-from qref_triton.ops.matmul.call import schedule
+from qref_triton.ops.matmul.factors import product_launches
 from qref_triton.ops.matmul.ladders import Rung
 from qref_triton.ops.matmul.pieces import matrix
 from qref_triton.ops.matmul.scratch import Views
@@ -121,10 +119,8 @@ def _matmuls(
     outs: Sequence[torch.Tensor],
 ) -> Iterator[Launch]:
     for (plan, weights, bias), out in zip(projections, outs, strict=True):
-        (part,) = plan.parts
-        uploaded = QTensor(part.format, (plan.columns, plan.width), {"data": weights.rows})
-        product = replace(with_rows(plan, len(x)), parts=(replace(part, source=uploaded),))
-        yield from schedule(product, x, bias, out, workspace).launches()
+        own_bias = None if bias is None else bias[0]
+        yield from product_launches(with_rows(plan, len(x)), x, [weights], own_bias, out, workspace)
 
 
 def _run(launches: Iterable[Launch]) -> None:

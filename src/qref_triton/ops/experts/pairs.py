@@ -8,12 +8,13 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.octets import column_offset
+from qref_triton.formats.layers.tiles import in_matrix
+from qref_triton.formats.octets import locate
 from qref_triton.ops.experts.tokens import expert_of
 from qref_triton.ops.matmul.floats import segment_chains
 from qref_triton.ops.matmul.int8 import store_chains
 from qref_triton.ops.matmul.results import add_segments_kernel
-from qref_triton.tiles import clamped, span
+from qref_triton.tiles import span
 
 
 @triton.jit
@@ -49,9 +50,10 @@ def floats_kernel(
     pair = first_pair + tl.program_id(2)
     x += pair // pairs_per_row * x_stride + first_k + tl.zeros([ROWS], tl.int32)
     first_row = expert_of(pair, ids, ids_stride, top_k, experts) * columns + first_column
-    data += first_row * row_stride + column_offset(first_k, decoder)
-    data += clamped(COLUMNS, column_count) * row_stride
-    chain = segment_chains(x, data, codebook, decoder, length, compute_dtype, operand_dtype, DEPTH)
+    w = locate(data, row_stride, first_row, column_count, first_k, COLUMNS, decoder)
+    chain = segment_chains(
+        x, w, codebook, decoder, length, compute_dtype, operand_dtype, COLUMNS, DEPTH
+    )
 
     row, column = tl.arange(0, ROWS)[None, :], tl.arange(0, COLUMNS)[:, None]
     chains += (first_k // SEGMENT * pairs + pair) * columns + first_column
@@ -86,10 +88,11 @@ def int8_kernel(
     pair = first_pair + tl.program_id(2)
     start = pair // pairs_per_row * pitch
     quantized = (x_codes + 32 * start, x_scales + start, x_sums + 2 * start, pitch)
-    data += expert_of(pair, ids, ids_stride, top_k, experts) * columns * row_stride
+    expert = expert_of(pair, ids, ids_stride, top_k, experts)
+    w = in_matrix(data, expert) if decoder.is_layer else data + expert * columns * row_stride
     chains += pair * columns
     tile, sizes = (first_run, first_column_tile, 1), (pairs, columns, groups)
-    store_chains(tile, quantized, data, row_stride, codebook, decoder, chains, sizes, COLUMNS)
+    store_chains(tile, quantized, w, row_stride, codebook, decoder, chains, sizes, COLUMNS)
 
 
 @triton.jit

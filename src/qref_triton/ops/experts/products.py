@@ -10,6 +10,7 @@ import triton.language as tl
 from qref.arguments.experts import BankPlan
 from qref.arguments.matmul import MatmulPlan
 from qref.launch import ceil_div
+from qref_triton.ops import transforms
 from qref_triton.ops.dequantize import decoding
 from qref_triton.ops.experts import grouped, pairs
 from qref_triton.ops.experts.scratch import product_layout, slice_shape
@@ -20,14 +21,15 @@ from qref_triton.ops.matmul.pieces import float_constants, matrix, on_rung, quan
 from qref_triton.ops.matmul.scratch import Views, carved, is_read_in_place
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Aligned, Launch
-from qref_triton.runtime.weights import Weights, device_weights
+from qref_triton.runtime.layers import LayerWeights
+from qref_triton.runtime.weights import AnyWeights, product_weights
 
 
 class Projection(NamedTuple):
     """A weight on the device as [experts * columns, width], and its bias as [experts, columns]."""
 
     plan: MatmulPlan
-    weights: Weights
+    weights: AnyWeights
     bias: torch.Tensor | None
 
     @classmethod
@@ -35,7 +37,7 @@ class Projection(NamedTuple):
         plan, (_, bias) = bank.products[name], bank.bank.projection(name)
         if bias is not None:
             bias = arrays.as_rows(bias, (plan.batch, plan.columns), f"{name}_bias")
-        return cls(plan, device_weights(plan.parts[0].tensor), bias)
+        return cls(plan, product_weights(plan.parts[0].tensor), bias)
 
 
 @dataclass(frozen=True)
@@ -59,15 +61,39 @@ class Routed:
         self, x: torch.Tensor, projections: Sequence[Projection], outs: Sequence[torch.Tensor]
     ) -> Iterator[Launch]:
         """x [tokens or pairs, width] -> [pairs, columns] in the `outs` of each projection."""
-        is_few = self.rung.is_few
-        for index, (projection, out) in enumerate(zip(projections, outs, strict=True)):
-            layout = product_layout(projection.plan, is_few, len(x), len(out))
+        is_staged = False  # x comes first in every layout, so the next projection finds it too
+        for projection, out in zip(projections, outs, strict=True):
+            layout = product_layout(projection.plan, self.rung.is_few, len(x), len(out))
             own = carved(layout, self.scratch["product"])
-            if index == 0:  # x comes first in every layout, so the next projection finds it too
-                yield from pieces.staging(projection.plan, is_few, x, own)
-            is_int8 = projection.plan.arithmetic == "int8"
-            source = (len(out) // len(x), *(quantized(own) if is_int8 else matrix(own.get("x", x))))
-            yield from (self._by_pair if is_few else self._by_expert)(source, projection, out, own)
+            if "moved" in own:
+                yield from self._transformed(x, projection, out, own)
+            else:
+                yield from self._dot(x, projection, out, own, is_staged)
+            is_staged = "moved" not in own
+
+    def _transformed(
+        self, x: torch.Tensor, projection: Projection, out: torch.Tensor, own: Views
+    ) -> Iterator[Launch]:
+        (plan, weights, bias), chosen = projection, choices(self.ids, self.experts)
+        assert isinstance(weights, LayerWeights)
+        inner = Projection(transforms.inner_plan(plan), weights, None if "totals" in own else bias)
+        yield transforms.before(weights, chosen, x, own)
+        yield from self._dot(own["moved"], inner, own.get("totals", out), own, is_staged=False)
+        yield from transforms.after(weights, chosen, own, strided(bias), out)
+
+    def _dot(
+        self,
+        x: torch.Tensor,
+        projection: Projection,
+        out: torch.Tensor,
+        own: Views,
+        is_staged: bool,
+    ) -> Iterator[Launch]:
+        is_few, is_int8 = self.rung.is_few, projection.plan.arithmetic == "int8"
+        if not is_staged:
+            yield from pieces.staging(projection.plan, is_few, x, own)
+        source = (len(out) // len(x), *(quantized(own) if is_int8 else matrix(own.get("x", x))))
+        yield from (self._by_pair if is_few else self._by_expert)(source, projection, out, own)
 
     def _by_pair(
         self, source: tuple[Any, ...], projection: Projection, out: torch.Tensor, own: Views
@@ -105,13 +131,14 @@ class Routed:
             if plan.arithmetic == "int8":
                 unpacking, unpacked = pieces.unpacking(weights, plan.width, own)
                 yield unpacking
-                kernel, w = grouped.int8_kernel, (*unpacked, Aligned(len(weights.rows)))
+                kernel, w = grouped.int8_kernel, (*unpacked, Aligned(weights.height))
                 width: Any = plan.width // 32
                 constants: tuple[Any, ...] = (rung.rows, rung.columns)
             else:
-                decoded = weights.rows
-                if not is_read_in_place(plan.parts[0].format, plan):
-                    decoded = own["w"][: len(weights.rows)]
+                if is_read_in_place(plan.parts[0].format, plan):
+                    decoded = pieces.stored_rows(weights)
+                else:
+                    decoded = own["w"][: weights.height]
                     yield decoding(weights, decoded)
                 kernel, w = grouped.floats_kernel, matrix(decoded)
                 width, constants = Aligned(plan.width), float_constants(plan, rung)
@@ -121,12 +148,12 @@ class Routed:
             yield on_rung(kernel, blocks, arguments, rung)
 
 
-def _slices(projection: Projection) -> Iterator[tuple[slice, slice, Weights]]:
+def _slices(projection: Projection) -> Iterator[tuple[slice, slice, AnyWeights]]:
     """Some experts, some of the columns that they fill, and their weights for those."""
     (plan, weights, _), (expert_step, column_step) = projection, slice_shape(projection.plan)
     for first in range(0, plan.batch, expert_step):
         last = min(first + expert_step, plan.batch) - 1
         for start in range(0, plan.columns, column_step):
             stop = min(start + column_step, plan.columns)
-            rows = weights.rows[first * plan.columns + start : last * plan.columns + stop]
-            yield slice(first, last + 1), slice(start, stop), weights._replace(rows=rows)
+            rows = slice(first * plan.columns + start, last * plan.columns + stop)
+            yield slice(first, last + 1), slice(start, stop), weights.take(rows)

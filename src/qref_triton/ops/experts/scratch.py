@@ -8,15 +8,9 @@ from qref.arguments.experts import BankPlan, ExpertsPlan
 from qref.arguments.matmul import MatmulPlan
 from qref.launch import ceil_div
 from qref.launch.ladder import force_rung
-from qref_triton.ops.matmul.schedule import takes_few_rows_kernel
-from qref_triton.ops.matmul.scratch import (
-    Layout,
-    Scratch,
-    fitting_columns,
-    per_slice,
-    size_of,
-    staged,
-)
+from qref_triton.ops.matmul.factors import product_bytes
+from qref_triton.ops.matmul.scratch import Layout, fitting_columns, per_slice, size_of, staged
+from qref_triton.ops.transforms import inner_plan, transform_layout
 from qref_triton.runtime.arrays import torch_dtype
 from qref_triton.runtime.launch import device
 
@@ -55,15 +49,20 @@ def chunk_layout(plan: ExpertsPlan, is_few: bool, tokens: int) -> Layout:
         layout |= _mlp_layout("shared", plan.shared, tokens)
         with force_rung(None):
             products = (with_rows(product, tokens) for product in plan.shared.products.values())
-            needs += [Scratch(each, takes_few_rows_kernel(each)).nbytes for each in products]
+            needs += map(product_bytes, products)
     return layout | {"product": ((max(needs),), torch.uint8)}
 
 
 def product_layout(product: MatmulPlan, is_few: bool, rows: int, pairs: int) -> Layout:
-    """`rows` of x in the arithmetic's terms, then every pair's chains or a slice of the bank."""
+    """`rows` of x in the arithmetic's terms, then every pair's chains or a slice of the bank.
+
+    With a transform each pair has its own row of x, and the transform's arrays come last.
+    """
+    outer = transform_layout(product, pairs)
+    product, rows = inner_plan(product), pairs if outer else rows
     experts, columns = (1, product.columns) if is_few else slice_shape(product)
     after = per_slice(with_rows(product, pairs), is_few, experts * columns)
-    return staged(with_rows(product, rows), is_few) | after
+    return staged(with_rows(product, rows), is_few) | after | outer
 
 
 def slice_shape(product: MatmulPlan) -> tuple[int, int]:

@@ -12,10 +12,10 @@ from qref.launch.ladder import force_rung
 from qref.numerics import FLOAT32, TENSOR_CORES, Array, TensorCore, behaves_like
 from qref.numerics.dots import Arithmetic
 from qref_triton.numerics import dot_arithmetic
-from qref_triton.ops.matmul.schedule import Schedule, takes_few_rows_kernel
-from qref_triton.ops.matmul.scratch import Scratch, carved
+from qref_triton.ops.matmul.factors import product_bytes, product_launches
 from qref_triton.runtime import arrays
-from qref_triton.runtime.launch import device
+from qref_triton.runtime.launch import Launch, device
+from qref_triton.runtime.weights import product_weights
 
 
 def matmul(
@@ -37,9 +37,9 @@ def matmul(
     with arrays.working_on(stream):
         require_arithmetic(plan.arithmetic)
         result = arrays.output(out, plan.shape, plan.dtype)
-        for launch in schedule(plan, x, bias, result, workspace).launches():
+        for launch in schedule(plan, x, bias, result, workspace):
             launch.run()
-        weights = (part.tensor.parts["data"] for part in plan.parts)
+        weights = (array for part in plan.parts for array in part.tensor.parts.values())
         return arrays.delivered(result, out, x, bias, *weights)
 
 
@@ -55,11 +55,12 @@ def matmul_workspace(
     """The bytes of `workspace` that `matmul` needs: a slice's 128 MiB, and a 16-bit copy of x.
 
     Smaller calls need less. In "int8" the copy has its scales, and rows padded to 1024 values.
+    A format with an order of its own takes another copy of x, and EXL3 a float32 result too.
     """
     plan = plan_matmul(
         x, w, bias=bias, arithmetic=arithmetic, compute_dtype=compute_dtype, dtype=dtype
     )
-    return Scratch(plan, takes_few_rows_kernel(plan)).nbytes
+    return product_bytes(plan)
 
 
 def native_arithmetic() -> str:
@@ -70,18 +71,17 @@ def native_arithmetic() -> str:
     return next(follows, "ieee")
 
 
-def schedule(plan: MatmulPlan, x: Any, bias: Any, out: torch.Tensor, workspace: Any) -> Schedule:
-    """Bring a call's arrays to the device, as matrices."""
-    is_few = takes_few_rows_kernel(plan)
-    scratch = Scratch(plan, is_few)
-    return Schedule(
+def schedule(
+    plan: MatmulPlan, x: Any, bias: Any, out: torch.Tensor, workspace: Any
+) -> list[Launch]:
+    """Bring a call's arrays to the device, as matrices, and list its launches."""
+    return product_launches(
         plan,
-        is_few,
         arrays.as_rows(x, (plan.rows, plan.width), "x"),
+        [product_weights(part.tensor) for part in plan.parts],
         None if bias is None else arrays.as_rows(bias, (1, plan.columns), "bias")[0],
         out.view(plan.rows, plan.columns),
-        carved(scratch.layout, workspace),
-        scratch.slice_columns,
+        workspace,
     )
 
 
@@ -102,7 +102,7 @@ def _follows(target: Device, model: TensorCore) -> bool:
     def product(a: Array, b: Array) -> Array:
         plan = plan_matmul(a, b, arithmetic=model, dtype=FLOAT32)
         result = arrays.empty(plan.shape, FLOAT32)
-        for launch in schedule(plan, a, None, result, None).launches():
+        for launch in schedule(plan, a, None, result, None):
             launch.run()
         return arrays.download(result)
 

@@ -8,7 +8,8 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.octets import column_offset, group_values
+from qref_triton.formats.layers.tiles import layer_values
+from qref_triton.formats.octets import Rows, group_values, locate
 from qref_triton.instructions import opaque
 from qref_triton.numerics import rounded
 from qref_triton.ops.matmul.results import store_result
@@ -46,9 +47,10 @@ def few_rows_kernel(
     first_row, row_count = span(first_row_tile, 2, ROWS, rows)
     x += first_row * x_stride + first_k
     x += clamped(ROWS, row_count) * x_stride
-    data += first_column * row_stride + column_offset(first_k, decoder)
-    data += clamped(COLUMNS, column_count) * row_stride
-    chain = segment_chains(x, data, codebook, decoder, length, compute_dtype, operand_dtype, DEPTH)
+    w = locate(data, row_stride, first_column, column_count, first_k, COLUMNS, decoder)
+    chain = segment_chains(
+        x, w, codebook, decoder, length, compute_dtype, operand_dtype, COLUMNS, DEPTH
+    )
 
     row, column = tl.arange(0, ROWS)[None, :], tl.arange(0, COLUMNS)[:, None]
     chains += (first_k // SEGMENT * rows + first_row) * columns + first_column
@@ -58,17 +60,17 @@ def few_rows_kernel(
 @triton.jit
 def segment_chains(
     x: tensor,
-    data: tensor,
+    w: Rows,
     codebook: tensor,
     decoder: tl.constexpr,
     length: tensor,
     compute_dtype: tl.constexpr,
     operand_dtype: tl.constexpr,
+    COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
 ) -> tensor:
-    """`length` values from the pointers x [rows] and data [columns] on -> [columns, rows]."""
+    """`length` values from the pointers x [rows] and the weights w on -> [columns, rows]."""
     ROWS: tl.constexpr = x.shape[0]
-    COLUMNS: tl.constexpr = data.shape[0]
     # Tensor cores want the tall tile on the left. FMAs are faster with it on the right.
     is_fma: tl.constexpr = operand_dtype == tl.float32
     chain = tl.zeros([ROWS, COLUMNS] if is_fma else [COLUMNS, ROWS], tl.float32)
@@ -76,10 +78,14 @@ def segment_chains(
         k = start + tl.arange(0, DEPTH)[None, :]
         inputs = rounded(tl.load(x[:, None] + k, k < length, other=0.0), operand_dtype)
         if decoder.is_plain:
-            weights = decoder.decode(tl.load(data[:, None] + k, k < length, other=0))
+            weights = decoder.decode(tl.load(w + k, k < length, other=0))
+        elif decoder.is_layer:
+            n = w[1].reshape(COLUMNS)
+            weights = layer_values(w[0], n, w[2] + start, DEPTH, decoder, compute_dtype)
+            weights = tl.where(k < length, weights, 0.0)
         else:
             group = (start >> 5) + tl.arange(0, DEPTH // 32)[:, None]
-            weights = group_values(data[None, :], group, length >> 5, codebook, decoder)
+            weights = group_values(w, group, length >> 5, codebook, decoder)
         weights = rounded(rounded(weights, compute_dtype), operand_dtype)
         if is_fma:
             chain = tl.dot(inputs, weights.T, chain, input_precision="ieee")

@@ -9,7 +9,8 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref.arguments.matmul import FMA_SEGMENT
-from qref_triton.formats.octets import as_floats, as_rows, column_offset, read_group, read_octet
+from qref_triton.formats.layers.tiles import in_matrix
+from qref_triton.formats.octets import as_floats, as_rows, locate, read_group, read_octet
 from qref_triton.formats.words import load_pair
 from qref_triton.instructions import dot_bytes
 from qref_triton.numerics import missing, rounded
@@ -122,9 +123,8 @@ def store_chains(
     start, count = span(first_run, 0, RUN_GROUPS, groups)
     first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
     index, group = tl.arange(0, RUN_GROUPS)[:, None], clamped(RUN_GROUPS, count)[:, None]
-    data += first_column * row_stride + column_offset(32 * start, decoder)
-    data += clamped(COLUMNS, column_count)[None, :] * row_stride
-    words, scales, offsets = read_group(data, group, codebook, decoder)
+    w = locate(data, row_stride, first_column, column_count, 32 * start, COLUMNS, decoder)
+    words, scales, offsets = read_group(w, group, codebook, decoder)
     # Past the end of K these may be NaN, which the activations' zeros would not cancel.
     scales = (tl.where(index < count, scales[0], 0.0), tl.where(index < count, scales[1], 0.0))
     offsets = (tl.where(index < count, offsets[0], 0.0), tl.where(index < count, offsets[1], 0.0))
@@ -199,10 +199,16 @@ def unpack_kernel(
     """Weights -> codes [columns, width], and scales and offsets [groups * parts, columns]."""
     start, count = span(first_depth_tile, 0, DEPTH // 32, groups)
     first_column, column_count = span(first_column_tile, 1, COLUMNS, columns)
-    data += first_column * row_stride + column_offset(32 * start, decoder)
-    data += clamped(COLUMNS, column_count)[None, :] * row_stride
+    if decoder.is_layer:  # here a tile may have rows of several matrices
+        row = (
+            data.first_output + first_column.to(tl.int32) + clamped(COLUMNS, column_count)[None, :]
+        )
+        layer = in_matrix(data, (row // data.outputs)[:, :, None])
+        w = (layer, row % data.outputs, 32 * start.to(tl.int32))
+    else:
+        w = locate(data, row_stride, first_column, column_count, 32 * start, COLUMNS, decoder)
     octet = clamped(DEPTH // 8, 4 * count)[:, None]
-    first, second, scale, offset = read_octet(data, octet >> 2, octet & 3, codebook, decoder)
+    first, second, scale, offset = read_octet(w, octet >> 2, octet & 3, codebook, decoder)
 
     column, k = tl.arange(0, COLUMNS)[:, None], tl.arange(0, DEPTH)[None, :]
     codes += 32 * ((first_column + column) * groups + start) + k

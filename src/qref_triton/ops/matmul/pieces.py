@@ -13,7 +13,7 @@ from qref_triton.ops.matmul import int8
 from qref_triton.ops.matmul.ladders import Rung
 from qref_triton.ops.matmul.scratch import Views
 from qref_triton.runtime.launch import Aligned, Launch
-from qref_triton.runtime.weights import Weights, plain_weights
+from qref_triton.runtime.weights import AnyWeights, Weights, plain_weights
 
 
 def staging(plan: MatmulPlan, is_few: bool, x: torch.Tensor, scratch: Views) -> list[Launch]:
@@ -27,17 +27,23 @@ def staging(plan: MatmulPlan, is_few: bool, x: torch.Tensor, scratch: Views) -> 
     return [Launch(int8.quantize_kernel, (pitch // tile, rows), arguments)]
 
 
-def unpacking(weights: Weights, width: int, scratch: Views) -> tuple[Launch, tuple[Any, ...]]:
+def unpacking(weights: AnyWeights, width: int, scratch: Views) -> tuple[Launch, tuple[Any, ...]]:
     """The launch that fills a kernel's `w_codes, w_scales, w_offsets, parts`, and those."""
     offsets = Aligned(scratch["w_offsets"]) if weights.decoder.has_offsets else None
     unpacked = (Aligned(scratch["w"]), Aligned(scratch["w_scales"]), offsets)
-    columns, tile_columns, tile_depth = len(weights.rows), 16, 256
+    columns, tile_columns, tile_depth = weights.height, 16, 256
     launch = Launch(
         int8.unpack_kernel,
         (ceil_div(width, tile_depth), ceil_div(columns, tile_columns)),
         (*weights.arguments(), *unpacked, columns, width // 32, tile_columns, tile_depth),
     )
     return launch, (*unpacked, weights.decoder.parts)
+
+
+def stored_rows(weights: AnyWeights) -> torch.Tensor:
+    """The numbers of a weight that is read in place."""
+    assert isinstance(weights, Weights)
+    return weights.rows
 
 
 def adding_tile(segments: int, rows: int) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """The launches that make up a checked call of `matmul`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,12 +20,13 @@ from qref_triton.ops.matmul.pieces import (
     on_rung,
     quantized,
     staging,
+    stored_rows,
     unpacking,
 )
 from qref_triton.ops.matmul.results import add_segments_kernel
 from qref_triton.ops.matmul.scratch import Views, is_read_in_place
 from qref_triton.runtime.launch import Aligned, Launch, device
-from qref_triton.runtime.weights import Weights, device_weights
+from qref_triton.runtime.weights import AnyWeights
 
 
 def takes_few_rows_kernel(plan: MatmulPlan) -> bool:
@@ -39,7 +40,7 @@ class Slice(NamedTuple):
     """Some rows of x, some rows of a weight, and the block of the result that they fill."""
 
     rows: slice
-    weights: Weights
+    weights: AnyWeights
     is_in_place: bool
     bias: torch.Tensor | None
     out: torch.Tensor
@@ -56,6 +57,7 @@ class Schedule:
     plan: MatmulPlan
     is_few: bool
     x: torch.Tensor
+    weights: Sequence[AnyWeights]  # of each part
     bias: torch.Tensor | None
     out: torch.Tensor
     scratch: Views
@@ -63,14 +65,14 @@ class Schedule:
 
     def launches(self) -> list[Launch]:
         """All of them, so that whatever is refused is refused before anything is written."""
-        weights = {part: device_weights(part.tensor) for part in self.plan.parts}
+        weights = dict(zip(self.plan.parts, self.weights, strict=True))
         launches = staging(self.plan, self.is_few, self.x, self.scratch)
         for product in self.plan.products():
             for piece in self._slices(product, weights[product.part]):
                 launches += self._multiplying(piece, self._rung(piece))
         return launches
 
-    def _slices(self, product: Product, weights: Weights) -> Iterator[Slice]:
+    def _slices(self, product: Product, weights: AnyWeights) -> Iterator[Slice]:
         rows = slice(product.rows.start, product.rows.stop)
         is_in_place = is_read_in_place(product.part.format, self.plan)
         for start in range(0, len(product.weight_rows), self.slice_columns):
@@ -78,7 +80,7 @@ class Schedule:
             columns = product.part.columns[start : start + self.slice_columns]
             yield Slice(
                 rows,
-                weights._replace(rows=weights.rows[source.start : source.stop]),
+                weights.take(slice(source.start, source.stop)),
                 is_in_place,
                 None if self.bias is None else self.bias[columns.start : columns.stop],
                 self.out[rows, columns.start : columns.stop],
@@ -126,7 +128,7 @@ class Schedule:
     def _many_floats(self, piece: Slice, rung: Rung) -> list[Launch]:
         rows, columns = piece.out.shape
         x = self.scratch.get("x", self.x)[piece.rows]
-        w = piece.weights.rows if piece.is_in_place else self.scratch["w"][:columns]
+        w = stored_rows(piece.weights) if piece.is_in_place else self.scratch["w"][:columns]
         blocks = (ceil_div(rows, rung.rows), ceil_div(columns, rung.columns))
         operands = (*matrix(x), *matrix(w))
         sizes = (rows, Aligned(columns), Aligned(self.plan.width))

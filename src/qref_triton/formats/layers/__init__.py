@@ -1,0 +1,94 @@
+"""Decoders for the formats that store a matrix as several arrays. `gptq.py` is the first to read.
+
+They read the producer's own arrays, so nothing is repacked. A decoder takes a *run* of inputs:
+
+    decode(w, n, k, lane, format, dtype) -> values, codes, scale, offset
+
+The run is inputs `k + lane` of output `n`, all of which broadcast to three axes. Mostly `lane` is
+0 to 7 on the last axis and `k` a multiple of 8, so that the run shares its words and its scale.
+Where sizes or an order of the inputs rule that out, `lane` is just 0 and `k` may be anything.
+
+`values` still have to be rounded to `dtype`. The other three are the terms of "int8", and the
+compiler drops whichever a kernel leaves unused.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, ClassVar, NamedTuple
+
+import triton.language as tl
+
+from qref.formats import LayerFormat
+from qref.formats.options import options_of
+from qref.numerics import Array
+
+# Indices within a matrix are int32, and some count bits.
+MOST_SIDE = 2**24
+MOST_VALUES = 2**31 - 1
+
+
+def _nothing(*_: Any) -> Any:
+    return {}
+
+
+class Family(NamedTuple):
+    """Declaring one in this package registers it for the reference's families of those `names`.
+
+    is_input_major: neighbouring outputs lie together in memory, and not neighbouring inputs.
+    constants: format -> what the decoder finds in its `format`, besides or for the options.
+    stretches: format, N, K -> the lengths that a run must not straddle, besides K and a group.
+    tables: format, K -> constant arrays, which the decoder reads as if they were parts.
+    """
+
+    names: tuple[str, ...]
+    decode: Any
+    is_input_major: bool = False
+    constants: Callable[[Any], Mapping[str, Any]] = _nothing
+    stretches: Callable[[Any, int, int], tuple[int, ...]] = _nothing
+    tables: Callable[[Any, int], Mapping[str, Array]] = _nothing
+
+    def decoder(self, format: LayerFormat, outputs: int, inputs: int) -> "LayerDecoder":
+        options = {name: getattr(format, name) for name in options_of(format)}
+        group_size = options["group_size"] = min(options.get("group_size") or MOST_SIDE, MOST_SIDE)
+        stretches = (inputs, group_size, *self.stretches(format, outputs, inputs))
+        return LayerDecoder(
+            self.decode,
+            Constants(**options | dict(self.constants(format))),
+            run=1 if any(length % 8 for length in stretches) else 8,
+            parts=2 if format.int8_group == 16 else 1,
+            is_input_major=self.is_input_major,
+        )
+
+
+class Constants(SimpleNamespace):
+    """A format's options. A `group_size` for the whole row is a number too large to matter."""
+
+    def __init__(self, **values: Any) -> None:
+        # Triton passes a number on to another function as it is, but a string only if wrapped.
+        super().__init__(
+            **{k: tl.constexpr(v) if isinstance(v, str) else v for k, v in values.items()}
+        )
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(vars(self).items()))
+
+
+@dataclass(frozen=True, repr=False)
+class LayerDecoder:
+    """What a kernel knows about a layer when it is compiled. See `Decoder`, too."""
+
+    decode: Any
+    format: Constants
+    run: int
+    parts: int
+    is_input_major: bool
+    is_indirect: bool = False  # whether the part "columns" says which k to decode for each column
+
+    is_layer: ClassVar[bool] = True
+    is_plain: ClassVar[bool] = False
+    has_offsets: ClassVar[bool] = True  # one of 0 changes no result
+
+    def __repr__(self) -> str:
+        facts = (self.format, self.run, self.parts, self.is_indirect)
+        return "_".join([self.decode.__name__, *map(str, facts)])

@@ -1,0 +1,39 @@
+"""HQQ. The matrix is reshaped to have a group in each row (axis 1) or column (axis 0).
+
+W_q [rows / slabs, columns]    scale, zero [rows, 1] or [1, columns]
+"""
+
+import triton
+import triton.language as tl
+from triton.language import tensor
+
+from qref_triton.formats.layers import Family
+from qref_triton.formats.layers.reading import Layer, address, numbers, read_float
+from qref_triton.formats.layers.terms import Decoded, less_float_zero, step_for
+
+
+@triton.jit
+def decode_hqq(
+    w: Layer, n: tensor, k: tensor, lane: tensor, format: tl.constexpr, dtype: tl.constexpr
+) -> Decoded:
+    part, flat = w.parts.codes, n * w.inputs + k
+    columns = format.group_size if format.axis == 1 else part.pitch
+    row, column, slab_rows = flat // columns, flat % columns, part.size // columns
+    start = address(w, w.parts.codes, row % slab_rows)
+    words = tl.load(start + column + lane) if format.bits == 3 else numbers(start, column, lane, 8)
+    codes = words >> format.bits * (format.slabs - 1 - row // slab_rows) & 2**format.bits - 1
+
+    group = row if format.axis == 1 else column + lane
+    scale, zero = read_float(w, w.parts.scales, 0, group), read_float(w, w.parts.zeros, 0, group)
+    stored: tl.constexpr = w.parts.scales.data.dtype.element_ty
+    values = step_for(codes.to(tl.float32) - zero, stored, dtype) * scale
+    _, codes, scale, offset = less_float_zero(codes, zero, scale, 128 if format.bits == 8 else 0)
+    return values, codes, scale, offset
+
+
+HQQ = Family(
+    ("hqq",),
+    decode_hqq,
+    constants=lambda format: {"slabs": format.slabs, "group_size": format.group_size},
+    stretches=lambda format, *shape: format.grouped_shape(*shape)[1:],
+)

@@ -1,0 +1,63 @@
+"""The usual ways from codes to what a decoder returns: values, and the terms of "int8"."""
+
+from typing import TypeAlias
+
+import triton
+import triton.language as tl
+from triton.language import tensor
+
+from qref_triton.numerics import rounded
+
+Decoded: TypeAlias = tl.tuple  # values, codes, scale, offset
+
+
+@triton.jit
+def through(values: tensor, dtype: tl.constexpr) -> tensor:
+    """float32 with the precision of `dtype`."""
+    return rounded(rounded(values, dtype), tl.float32)
+
+
+@triton.jit
+def step_for(values: tensor, stored: tl.constexpr, dtype: tl.constexpr) -> tensor:
+    """A step of a producer that computes in its `stored` type, if that is the one asked for."""
+    return through(values, dtype) if stored == dtype else values
+
+
+@triton.jit
+def without_codes(values: tensor) -> Decoded:
+    """For a format that "int8" refuses."""
+    return values, 0, 0.0, 0.0
+
+
+@triton.jit
+def scaled(elements: tensor, scale: tensor, unit: tl.constexpr = 1.0) -> Decoded:
+    """element * scale, of float32 elements that are multiples of `unit`."""
+    return elements * scale, (elements * (1 / unit)).to(tl.int32), scale * unit, 0.0
+
+
+@triton.jit
+def less_zero(codes: tensor, zero: tensor, scale: tensor, is_wide: tl.constexpr) -> Decoded:
+    """(code - zero) * scale, of integers. If the difference `is_wide`, it may not fit an int8."""
+    values = (codes - zero).to(tl.float32) * scale
+    if is_wide:
+        terms = (codes - 128, scale, tl.cast(128 - zero, tl.float32) * scale)
+    else:
+        terms = (codes - zero, scale, 0.0)
+    return values, terms[0], terms[1], terms[2]
+
+
+@triton.jit
+def less_float_zero(codes: tensor, zero: tensor, scale: tensor, centre: tl.constexpr) -> Decoded:
+    """The same with a float32 zero. `centre` is what brings the codes into an int8."""
+    return (codes.to(tl.float32) - zero) * scale, codes - centre, scale, (centre - zero) * scale
+
+
+@triton.jit
+def with_offset(
+    codes: tensor, products: tensor, scale: tensor, offset: tensor, is_wide: tl.constexpr
+) -> Decoded:
+    """code * scale + offset, given the `products`."""
+    values = products + offset
+    if is_wide:
+        codes, offset = codes - 128, 128 * scale + offset
+    return values, codes, scale, offset
