@@ -10,7 +10,7 @@ from qref.formats import find_format
 
 HOLES = {
     "cuda": [],
-    "triton": ["kv.e*"],
+    "triton": [],
 }
 
 

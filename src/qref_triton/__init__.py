@@ -17,6 +17,7 @@ from qref_triton.ops.dequantize import dequantize, gather
 from qref_triton.ops.experts.call import experts, experts_workspace
 from qref_triton.ops.matmul.call import matmul, matmul_workspace, native_arithmetic
 from qref_triton.ops.norm import add_norm, norm
+from qref_triton.ops.quantize import quantize
 from qref_triton.ops.rope import rope
 from qref_triton.ops.routing import route
 from qref_triton.runtime.launch import device
@@ -41,6 +42,7 @@ __all__ = [
     "native_arithmetic",
     "norm",
     "prepare",
+    "quantize",
     "rope",
     "route",
     "scale",

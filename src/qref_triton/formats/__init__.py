@@ -23,7 +23,7 @@ from functools import cache
 from typing import Any, ClassVar
 
 from qref.errors import UnsupportedError
-from qref.formats import BlockFormat, Format, LayerFormat, find_row_format
+from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, find_row_format
 from qref_triton.formats.layers import Family
 
 
@@ -40,6 +40,7 @@ class Decoder:
     header_bytes: int  # a header starts with the scale of its row, of 16 or else of 32 bits
 
     is_layer: ClassVar[bool] = False
+    is_cache: ClassVar[bool] = False
 
     def __repr__(self) -> str:
         return f"{self.name}_{self.block_size}_{self.block_bytes}_{self.group_size}"
@@ -65,6 +66,8 @@ class Decoder:
 
 
 def has_decoder(format: Format) -> bool:
+    if isinstance(format, CacheFormat):  # see `caches`
+        return True
     if isinstance(format, LayerFormat):
         return format.family in _families()
     return f"decode_{format.name.replace('.', '_')}" in _functions()

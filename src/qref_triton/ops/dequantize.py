@@ -8,7 +8,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref.arguments.decoding import checked_dtype, checked_row_ids, require_matrix
-from qref.formats import LayerFormat, QTensor
+from qref.formats import CacheFormat, LayerFormat, QTensor
 from qref.launch import ceil_div
 from qref.numerics import FLOAT32
 from qref_triton.formats.layers.reading import Layer
@@ -16,6 +16,7 @@ from qref_triton.formats.layers.tiles import in_matrix, layer_values
 from qref_triton.formats.octets import column_offset, octet_values, with_header
 from qref_triton.instructions import prefetch
 from qref_triton.numerics import cast, missing, rounded, unify_nans
+from qref_triton.ops.caches import cache_decoding
 from qref_triton.ops.rotation import BLOCK, weight_kernel
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Aligned, Launch, device
@@ -168,7 +169,7 @@ def dequantize(w: QTensor, dtype: object = None, *, out: Any = None, stream: Any
     dtype = checked_dtype(w, dtype)
     with arrays.working_on(stream):
         result = arrays.output(out, w.shape, dtype)
-        decoding(stored_weights(w), result.view(w.rows, w.width)).run()
+        _launch(w, result.view(w.rows, w.width)).run()
         return arrays.delivered(result, out, *w.parts.values())
 
 
@@ -181,8 +182,14 @@ def gather(
     with arrays.working_on(stream):
         row_ids = _device_ids(w, ids)
         result = arrays.output(out, (*row_ids.shape, w.width), dtype)
-        decoding(stored_weights(w), result.view(row_ids.numel(), w.width), row_ids).run()
+        _launch(w, result.view(row_ids.numel(), w.width), row_ids).run()
         return arrays.delivered(result, out, *w.parts.values(), ids)
+
+
+def _launch(w: QTensor, out: torch.Tensor, ids: torch.Tensor | None = None) -> Launch:
+    if isinstance(w.format, CacheFormat):
+        return cache_decoding(w, out, ids)
+    return decoding(stored_weights(w), out, ids)
 
 
 def _device_ids(w: QTensor, ids: Any) -> torch.Tensor:

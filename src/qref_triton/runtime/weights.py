@@ -9,11 +9,20 @@ import torch
 from qref.arguments.decoding import require_qtensor
 from qref.backend import Preparable
 from qref.errors import QrefError, UnsupportedError
-from qref.formats import BlockFormat, Format, LayerFormat, PlainFormat, QTensor, find_format
+from qref.formats import (
+    BlockFormat,
+    CacheFormat,
+    Format,
+    LayerFormat,
+    PlainFormat,
+    QTensor,
+    find_format,
+)
 from qref.formats.bank import ExpertBank
 from qref.formats.codebooks import codebook
 from qref_triton.formats import Decoder, find_decoder
 from qref_triton.runtime.arrays import device_tensor, torch_device, torch_dtype, upload
+from qref_triton.runtime.caches import prepare_cache
 from qref_triton.runtime.launch import Aligned
 from qref_triton.runtime.layers import LayerWeights, layer_weights, prepare_layer
 
@@ -48,6 +57,8 @@ def prepare(w: Preparable) -> Preparable:
     if isinstance(w, ExpertBank):
         return w.map(lambda each: prepare(each) if isinstance(each, QTensor) else _array(each))
     require_qtensor(w)
+    if isinstance(w.format, CacheFormat):
+        return prepare_cache(w)
     if isinstance(w.format, LayerFormat):
         return prepare_layer(w)
     weights = row_weights(w)

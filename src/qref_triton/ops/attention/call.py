@@ -64,7 +64,11 @@ def attention(
             )
             for launch in schedule.launches(rung):
                 launch.run()
-        caches = (cache.parts["data"] if isinstance(cache, QTensor) else cache for cache in (k, v))
+        caches = [
+            part
+            for cache in (k, v)
+            for part in (cache.parts.values() if isinstance(cache, QTensor) else [cache])
+        ]
         return arrays.delivered(schedule.out, out, q, *caches, *given.values())
 
 

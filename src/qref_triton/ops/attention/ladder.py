@@ -6,10 +6,12 @@ from typing import NamedTuple
 import triton.language as tl
 
 from qref.arguments.attention import AttentionPlan
+from qref.formats import CacheFormat
 from qref.launch.attention import rows_each
 from qref.numerics import TensorCore
 from qref.numerics.dots import Arithmetic
 from qref_triton.formats import Decoder, find_decoder
+from qref_triton.formats.caches import CacheDecoder, find_cache_decoder
 
 
 class Rung(NamedTuple):
@@ -81,8 +83,8 @@ def _covering(size: int, most: int, rung: Rung, plan: AttentionPlan) -> int:
 class Tile:
     """What the kernel knows when it is compiled: a rung, cut to a plan's heads and types."""
 
-    key_decoder: Decoder
-    value_decoder: Decoder
+    key_decoder: Decoder | CacheDecoder
+    value_decoder: Decoder | CacheDecoder
     rows: tl.constexpr
     keys: tl.constexpr
     depth: tl.constexpr
@@ -109,5 +111,8 @@ class Tile:
             "compute_dtype": getattr(tl, plan.compute_dtype.name),
             "operand_dtype": getattr(tl, plan.operand_dtype.name),
         }
-        decoders = find_decoder(plan.key_format), find_decoder(plan.value_format)
-        return cls(*decoders, **{name: tl.constexpr(value) for name, value in facts.items()})
+        key, value = (
+            find_cache_decoder(format) if isinstance(format, CacheFormat) else find_decoder(format)
+            for format in (plan.key_format, plan.value_format)
+        )
+        return cls(key, value, **{name: tl.constexpr(value) for name, value in facts.items()})

@@ -8,13 +8,14 @@ import torch
 
 from qref.arguments.attention import AttentionPlan
 from qref.errors import QrefError
-from qref.formats import QTensor, RowFormat
+from qref.formats import CacheFormat, QTensor, RowFormat
 from qref.launch import Device, ceil_div
 from qref.launch.attention import segments, splits_keys
 from qref_triton.ops.attention.kernels import attention_kernel, merging_kernel
 from qref_triton.ops.attention.ladder import Rung, Tile, columns
 from qref_triton.ops.matmul.scratch import Layout, Views
 from qref_triton.runtime import arrays
+from qref_triton.runtime.caches import CacheArrays, cache_arrays, codes_dtype
 from qref_triton.runtime.launch import Aligned, Launch
 from qref_triton.runtime.weights import device_weights, stored_dtype
 
@@ -32,7 +33,28 @@ class Cache(NamedTuple):
         return *_strided(self.rows), self.codebook
 
 
-def device_cache(name: str, cache: Any, format: RowFormat, plan: AttentionPlan) -> Cache:
+class RotatedCache(NamedTuple):
+    """Its rows go by number, so strides count rows."""
+
+    parts: CacheArrays
+    page_size: int
+    kv_heads: int
+
+    def arguments(self) -> tuple[Any, ...]:
+        return 0, self.page_size * self.kv_heads, self.kv_heads, 1, tuple(self.parts)
+
+
+def _of_arrays(parts: CacheArrays, size: int, plan: AttentionPlan) -> Cache | RotatedCache:
+    if parts.codes.itemsize > 1:
+        return RotatedCache(parts, plan.page_size, plan.kv_heads)
+    return Cache(parts.codes.view(plan.pages, plan.page_size, plan.kv_heads, size), parts.scales)
+
+
+def device_cache(
+    name: str, cache: Any, format: RowFormat | CacheFormat, plan: AttentionPlan
+) -> Cache | RotatedCache:
+    if isinstance(format, CacheFormat):
+        return _of_arrays(cache_arrays(cache), cache.width, plan)
     if isinstance(cache, QTensor):
         rows, codebook, _ = device_weights(cache)
         shape = (plan.pages, plan.page_size, plan.kv_heads, rows.shape[1])
@@ -66,8 +88,8 @@ def partials(plan: AttentionPlan, device: Device) -> Layout:
 class Schedule:
     plan: AttentionPlan
     q: torch.Tensor
-    k: Cache
-    v: Cache
+    k: Cache | RotatedCache
+    v: Cache | RotatedCache
     out: torch.Tensor
     scratch: Views
     query_starts: torch.Tensor | None = None
@@ -82,7 +104,13 @@ class Schedule:
         def array(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
             return torch.empty(shape, dtype=dtype, device="meta")
 
-        def cache(format: RowFormat, size: int) -> Cache:
+        def cache(format: RowFormat | CacheFormat, size: int) -> Cache | RotatedCache:
+            if isinstance(format, CacheFormat):
+                count = plan.pages * plan.page_size * plan.kv_heads * size
+                _, *others = (getattr(torch, part.type) for part in format.fields + format.shared)
+                scales = array((1,), others[0]) if others else None
+                codes = array((count,), codes_dtype(format))
+                return _of_arrays(CacheArrays(codes, scales), size, plan)
             dtype = stored_dtype(format)
             row = format.row_bytes(size) // dtype.itemsize
             rows = array((plan.pages, plan.page_size, plan.kv_heads, row), dtype)

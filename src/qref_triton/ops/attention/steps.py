@@ -8,6 +8,9 @@
     sight       the keys that each row sees, from low up to high [rows, 1], and then as two
                 scalars those that all of them see
     scoring     the plan's factor and cap
+
+An FP8 cache has its scale for a codebook. A rotated one has its codes and scales there, and its
+rows are numbers in place of pointers, since each is in both arrays.
 """
 
 import triton
@@ -15,6 +18,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref.arguments import attention
+from qref_triton.formats.caches import rotated_values
 from qref_triton.formats.octets import group_values
 from qref_triton.functions import exp2, tanh
 from qref_triton.instructions import opaque
@@ -149,16 +153,37 @@ def _read(
     tile: tl.constexpr,
 ) -> tensor:
     """Operands [keys, COUNT] from channel `first` of `rows` on, and 0 from channel `size` on."""
-    if decoder.is_plain:
+    if decoder.is_cache:
+        decoded = _from_cache(rows, first, codebook, decoder, size, COUNT)
+    elif decoder.is_plain:
         stored = _channels(rows[:, None], first, size, COUNT)
         decoded = decoder.decode(stored)
     else:
         group = first // 32 + tl.arange(0, COUNT // 32)[:, None]
         decoded = group_values(rows[None, :], group, size // 32, codebook, decoder)
     operands = rounded(rounded(decoded, tile.compute_dtype), tile.operand_dtype)
-    if rows.dtype.element_ty.primitive_bitwidth == 8 and tile.operand_dtype != tl.float32:
+    is_packed: tl.constexpr = decoder.is_cache or rows.dtype.element_ty.primitive_bitwidth == 8
+    if is_packed and tile.operand_dtype != tl.float32:
         operands = opaque(operands)
     return operands
+
+
+@triton.jit
+def _from_cache(
+    rows: tensor,
+    first: tensor,
+    parts: tensor,
+    decoder: tl.constexpr,
+    size: tl.constexpr,
+    COUNT: tl.constexpr,
+) -> tensor:
+    if decoder.block_size == 1:
+        decoded = decoder.decode(_channels(rows[:, None], first, size, COUNT), parts, decoder)
+        if size % COUNT != 0:  # a scale that is not finite would spoil the padding
+            decoded = tl.where(first + tl.arange(0, COUNT)[None, :] < size, decoded, 0.0)
+    else:
+        decoded = rotated_values(parts, rows, first, size, COUNT, decoder)
+    return decoded
 
 
 @triton.jit

@@ -1,0 +1,245 @@
+"""From numbers to packed bytes, by the encoders that take one pass.
+
+Where a scale covers more than a block, a first kernel finds the largest magnitude under it.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from triton.language import tensor
+
+from qref.arguments.one_pass import QuantizePlan, checked_result, plan_quantize
+from qref.errors import QrefError
+from qref.formats import BlockFormat, Format, LayerFormat, QTensor
+from qref.formats.fp8 import Fp8
+from qref.formats.nvfp4 import Nvfp4
+from qref.launch import ceil_div
+from qref.launch.rows import next_power_of_two
+from qref_triton.encoders import Encoder, find_encoder
+from qref_triton.encoders.blocks import Blocks, any_of, bits_of, float_of, largest
+from qref_triton.numerics import rounded
+from qref_triton.ops.rows import RowLaunch, Rows, Tile, on_the_device, pointers, vector_length
+from qref_triton.runtime import arrays
+from qref_triton.runtime.launch import Launch
+
+_VALUES = 2048  # for each program, 16 to a thread
+_MOST_BLOCKS = 1024
+
+
+class Shape(NamedTuple):
+    """A matrix and its tiles, in rows and in blocks. A program takes 2^`shift` blocks of a row."""
+
+    rows: int
+    blocks: int
+    tile_rows: int
+    tile_blocks: int
+    shift: int
+
+
+class Place(NamedTuple):
+    """Where a program's blocks are: int64 [blocks, 1], but for the one `matrix`."""
+
+    matrix: tensor
+    row: tensor
+    block: tensor
+
+
+@triton.jit
+def quantize_kernel(
+    first_row_tile: tl.int64,
+    first_column_tile: tl.int64,
+    first_matrix: tl.int64,
+    x: Rows,
+    shape: Shape,
+    tiles: tensor,
+    codes: tensor,
+    scales: tensor,
+    shared: tensor,
+    encoder: tl.constexpr,
+    BLOCKS: tl.constexpr,
+    VECTOR: tl.constexpr,
+) -> None:
+    """`tiles` is what `survey_kernel` left, or None if each block is a tile."""
+    at = _place(first_row_tile, first_column_tile, first_matrix, shape, BLOCKS)
+    given = _load(x, at, shape, encoder.size, VECTOR)
+    values = rounded(given, tl.float32)
+    index = (at.matrix * shape.rows + at.row) * shape.blocks + at.block
+    if tiles is None:
+        tile, leads = index, tl.full(index.shape, True, tl.int1)
+        peak, has_zero = largest(values), any_of(values == 0)
+    else:
+        tile = _tile_of(at, shape)
+        leads = (at.row % shape.tile_rows == 0) & (at.block % shape.tile_blocks == 0)
+        peak, has_zero = float_of(tl.load(tiles + 2 * tile)), tl.load(tiles + 2 * tile + 1) != 0
+        if shared is not None:
+            shared += tile
+
+    if encoder.is_swizzled:
+        scales += _swizzled(at, shape)
+    elif scales is not None:
+        scales += tile if encoder.scales_tiles else index * encoder.scale_count
+    codes += index * encoder.block_bytes
+    encoder.encode(values, Blocks(given, codes, scales, shared, peak, has_zero, leads), encoder)
+
+
+@triton.jit
+def survey_kernel(
+    first_row_tile: tl.int64,
+    first_column_tile: tl.int64,
+    first_matrix: tl.int64,
+    x: Rows,
+    shape: Shape,
+    tiles: tensor,
+    SIZE: tl.constexpr,
+    BLOCKS: tl.constexpr,
+    VECTOR: tl.constexpr,
+) -> None:
+    """Zeros [tiles, 2] -> the bits of each tile's `largest`, and whether it holds a zero.
+
+    A maximum is the same in any order, so atomics cannot change the bytes.
+    """
+    at = _place(first_row_tile, first_column_tile, first_matrix, shape, BLOCKS)
+    values = rounded(_load(x, at, shape, SIZE, VECTOR), tl.float32)
+    tile, peak = _tile_of(at, shape), bits_of(largest(values))
+    zeros = any_of(values == 0)
+    tl.store(tiles + 2 * tile + 1, zeros.to(tl.int32), zeros)
+    first = tl.min(tile)
+    if first == tl.max(tile):  # atomics on one address take turns
+        tl.atomic_max(tiles + 2 * first, tl.max(peak), sem="relaxed")
+    else:
+        tl.atomic_max(tiles + 2 * tile, peak, sem="relaxed")
+
+
+@triton.jit
+def _place(
+    first_row_tile: tensor,
+    first_column_tile: tensor,
+    first_matrix: tensor,
+    shape: Shape,
+    BLOCKS: tl.constexpr,
+) -> Place:
+    """Threads past an edge repeat the last block there. They store the same bytes, unmasked."""
+    number = (first_row_tile + tl.program_id(0)) * BLOCKS + tl.arange(0, BLOCKS)[:, None]
+    row = number >> shape.shift
+    block = (first_column_tile + tl.program_id(1) - row << shape.shift) + number
+    matrix = first_matrix + tl.program_id(2)
+    return Place(matrix, tl.minimum(row, shape.rows - 1), tl.minimum(block, shape.blocks - 1))
+
+
+@triton.jit
+def _load(x: Rows, at: Place, shape: Shape, SIZE: tl.constexpr, VECTOR: tl.constexpr) -> tensor:
+    tile = Tile(at.matrix * shape.rows + at.row, at.block * SIZE, tl.arange(0, SIZE)[None, :], True)
+    return tl.load(pointers(x, tile, VECTOR))
+
+
+@triton.jit
+def _tile_of(at: Place, shape: Shape) -> tensor:
+    row = at.matrix * tl.cdiv(shape.rows, shape.tile_rows) + at.row // shape.tile_rows
+    return row * tl.cdiv(shape.blocks, shape.tile_blocks) + at.block // shape.tile_blocks
+
+
+@triton.jit
+def _swizzled(at: Place, shape: Shape) -> tensor:
+    """Scales lie in runs of 512, for 128 rows by 4 blocks."""
+    row = at.matrix * tl.cdiv(shape.rows, 128) + (at.row >> 7)
+    run = row * tl.cdiv(shape.blocks, 4) + (at.block >> 2)
+    return 512 * run + 16 * (at.row & 31) + 4 * (at.row >> 5 & 3) + (at.block & 3)
+
+
+def quantize(
+    x: Any,
+    format: str | Format,
+    importance: Any = None,
+    *,
+    fallback: bool = False,
+    rule: str | None = None,
+    scale: Any = None,
+    out: QTensor | None = None,
+    stream: Any = None,
+) -> QTensor:
+    """See `qref.quantize`. On the device, a block that it would refuse gets a scale of NaN."""
+    plan = plan_quantize(x, format, importance, fallback=fallback, rule=rule, scale=scale, out=out)
+    with arrays.working_on(stream):
+        values, parts = on_the_device(x, "x"), _parts(plan, out)
+        for launch in encoding(plan, values, parts):
+            launch.run()
+        if out is not None:
+            return out
+        if arrays.on_device(x, plan.scale):
+            return QTensor(plan.format, plan.shape, parts)
+        on_host = {name: arrays.download(part) for name, part in parts.items()}
+        return checked_result(x, QTensor(plan.format, plan.shape, on_host))
+
+
+def encoding(plan: QuantizePlan, x: torch.Tensor, parts: dict[str, torch.Tensor]) -> list[Launch]:
+    """The launches that fill `parts`. What no block owns is cleared here."""
+    encoder = find_encoder(plan.format, plan.rule, plan.shape[-1])
+    codes, scales, shared = _by_role(plan, parts)
+    if x.numel() == 0:
+        for name in plan.parts:
+            _bytes(parts[name]).zero_()
+        return []
+    if codes.data_ptr() % encoder.alignment:
+        raise QrefError(f"out's codes must be aligned to {encoder.alignment} bytes")
+    if scales is not None and encoder.is_swizzled:
+        scales.zero_()
+
+    count = min(_VALUES // encoder.size, _MOST_BLOCKS)
+    matrices, shape = _shape(plan, encoder, count)
+    grid = (ceil_div(shape.rows, count >> shape.shift), ceil_div(shape.blocks, 1 << shape.shift))
+    rows = Rows.of(x, "x", plan.shape[-1])
+    constants = (count, vector_length([rows], encoder.size))
+
+    def launch(kernel: Any, *arguments: Any) -> Launch:
+        return RowLaunch(kernel, (*grid, matrices), (rows, shape, *arguments, *constants))
+
+    if (shape.tile_rows, shape.tile_blocks) == (1, 1) and not isinstance(plan.format, Nvfp4):
+        return [launch(quantize_kernel, None, codes, scales, shared, encoder)]
+    across = ceil_div(shape.rows, shape.tile_rows) * ceil_div(shape.blocks, shape.tile_blocks)
+    tiles = arrays.empty((matrices * across, 2), np.dtype(np.int32)).zero_()
+    return [
+        launch(survey_kernel, tiles, encoder.size),
+        launch(quantize_kernel, tiles, codes, scales, shared, encoder),
+    ]
+
+
+def _shape(plan: QuantizePlan, encoder: Encoder, count: int) -> tuple[int, Shape]:
+    """How many matrices there are, and each one. Only a layer's format cares where they end."""
+    split = -2 if isinstance(plan.format, LayerFormat) else 0
+    rows, width = math.prod(plan.shape[split:-1]), plan.shape[-1]
+    tile = (rows, width) if isinstance(plan.format, Nvfp4) else (1, encoder.size)
+    if isinstance(plan.format, Fp8):
+        tile = plan.format.tile_shape(rows, width)
+    blocks = width // encoder.size
+    shift = min(next_power_of_two(blocks), count).bit_length() - 1
+    shape = Shape(rows, blocks, min(tile[0], rows), min(tile[1], width) // encoder.size, shift)
+    return math.prod(plan.shape[:split]), shape
+
+
+def _parts(plan: QuantizePlan, out: QTensor | None) -> dict[str, torch.Tensor]:
+    parts = {}
+    for name, (dtype, shape) in plan.parts.items():
+        given = None if out is None else arrays.device_tensor(out.parts[name], "out")
+        if given is not None and isinstance(plan.format, BlockFormat) and given.is_contiguous():
+            given = _bytes(given).view(shape)  # blocks may come in an array of any shape
+        parts[name] = arrays.output(given, shape, dtype)
+    return parts | ({} if plan.scale is None else {"scale": on_the_device(plan.scale, "scale")})
+
+
+def _by_role(
+    plan: QuantizePlan, parts: dict[str, torch.Tensor]
+) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None]:
+    """The kernel's `codes, scales, shared`. Every format declares its parts in that order."""
+    codes, scales, shared = [*(parts[name] for name in plan.parts), None, None][:3]
+    assert codes is not None
+    if scales is not None and scales.itemsize == 1:
+        scales = _bytes(scales)  # Triton has no 8-bit floats on older cards
+    return _bytes(codes), scales, parts.get("scale", shared)
+
+
+def _bytes(part: torch.Tensor) -> torch.Tensor:
+    return part.view(-1).view(torch.uint8) if part.numel() else part.new_empty(0, dtype=torch.uint8)
