@@ -39,7 +39,10 @@ static u32 running, started, finished;
 [[gnu::noinline]] static void change(Resumption from, Resumption to) {
   if (!__builtin_setjmp(from)) jump(to);
 }
-static void pause(bool waits) { is_waiting[running] = waits, change(coroutines[running], scheduler); }
+static void pause(bool waits) {
+  is_waiting[running] = waits;
+  change(coroutines[running], scheduler);
+}
 
 static u32 own_thread() { return threadIdx.y * blockDim.x + threadIdx.x; }
 
@@ -72,7 +75,8 @@ template <class T> T __shfl_up_sync(u32 mask, T value, u32 distance) {
   return __shfl_sync(mask, value, own_thread() - distance);
 }
 static bool __any_sync(u32 mask, bool flag) {
-  for (u32 distance = 1; distance < 32; distance *= 2) flag |= __shfl_xor_sync(mask, flag, distance);
+  for (u32 distance = 1; distance < 32; distance *= 2)
+    flag |= __shfl_xor_sync(mask, flag, distance);
   return flag;
 }
 static bool __all_sync(u32 mask, bool flag) { return !__any_sync(mask, !flag); }

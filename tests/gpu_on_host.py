@@ -38,6 +38,7 @@ class GpuOnHost:
         subprocess.run(["g++", *FLAGS, header], check=True)
 
     def install(self, monkeypatch):
+        self.bands = []  # those of this test's memory
         for module in (arrays, driver):
             monkeypatch.setattr(module, "driver", lambda: self)
         for module in (arrays, call):
@@ -69,14 +70,15 @@ class GpuOnHost:
             self.build(missing)
         for kernel, sizes, words in queue:
             assert self.kernels[kernel](sizes, words) == len(words), f"the arguments of {kernel}"
-        for band in self.memory if queue else ():
+        for band in self.bands if queue else ():
             assert (band == POISON).all(), "a kernel wrote outside its memory"
 
     def cuMemAlloc_v2(self, address, size, *pool_and_stream):
         memory = np.full(size + 2 * GUARD_BYTES + 256, POISON, np.uint8)
         start = GUARD_BYTES + -memory.ctypes.data % 256
         address[0] = memory.ctypes.data + start
-        self.memory += memory[:start], memory[start + size :]
+        self.memory.append(memory)
+        self.bands += memory[:start], memory[start + size :]
 
     def cuMemcpyHtoD_v2(self, target, source, size):
         ctypes.memmove(target, source, size)

@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from gpu_on_host import GpuOnHost
 from helpers import activations, assert_exact_instructions, assert_same_bytes
 from holes import is_excused
 
@@ -39,11 +38,6 @@ ENCODERS = [
     ("kv.exl2_q4", "exllama", BFLOAT16),
     ("kv.exl3_q7", "exllama", FLOAT32),
 ]
-
-
-@pytest.fixture(scope="module")
-def gpu_on_host(tmp_path_factory):
-    return GpuOnHost(tmp_path_factory.mktemp("host"))
 
 
 @pytest.fixture

@@ -3,11 +3,12 @@
 Each test runs on a GPU if there is one, and in any case with the kernels built for the host.
 """
 
+import itertools
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
-from gpu_on_host import GpuOnHost
 from helpers import activations, assert_same_bytes, random_tensor, weights
 
 import qref
@@ -15,9 +16,11 @@ import qref_cuda
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import any_bits, layer_tensor, wide
 from qref.formats import LayerFormat, find_format, layer_formats, row_formats
+from qref.launch import Device
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32
 from qref_cuda.ops.weights import Repacked
 from qref_cuda.runtime.arrays import upload
+from qref_cuda.runtime.compiler import compile_kernel
 
 # Options that no listed format has, and that take other branches of a decoder.
 UNLISTED = [
@@ -37,11 +40,6 @@ UNLISTED = [
 IK = [format for format in row_formats() if format.name.startswith("ik.")]
 FORMATS = [*IK, *layer_formats(), *map(find_format, UNLISTED)]
 TRANSFORMED = ["gptq-4bit-g32-act", "exl3-3bit-mcg"]
-
-
-@pytest.fixture(scope="module")
-def gpu_on_host(tmp_path_factory):
-    return GpuOnHost(tmp_path_factory.mktemp("host"))
 
 
 @pytest.fixture(params=["host", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -71,11 +69,11 @@ def assert_all_same(pairs):
 @pytest.mark.parametrize("format", FORMATS, ids=str)
 def test_values_and_int8_terms(cuda, format):
     half = BFLOAT16 if getattr(format, "scale_type", "") == "bf16" else FLOAT16
-    pairs = []
+    rotates, pairs = getattr(format, "rotates", False), []
     for fill, dtype in ((any_bits, FLOAT32), (wide, half)):
-        w = tensor(format, (2, 40, 512), fill)
+        w = tensor(format, (2, 40, 128 if rotates else 512), fill)
         pairs.append((cuda.dequantize(cuda.prepare(w), dtype), qref.dequantize(w, dtype)))
-    if isinstance(format, LayerFormat) and not format.rotates:
+    if isinstance(format, LayerFormat) and not rotates:
         w = tensor(format, (133, 77), wide)
         pairs.append((cuda.dequantize(uploaded(w), half), qref.dequantize(w, half)))
     if format.int8_group:
@@ -86,7 +84,7 @@ def test_values_and_int8_terms(cuda, format):
 
 
 @pytest.mark.parametrize("width", [96, 2880, 384])
-@pytest.mark.parametrize("name", ["ct.packed-7bit-g64-zp", "modelopt.nvfp4"])
+@pytest.mark.parametrize("name", ["ct.packed-7bit-g64-zp", "ct.nvfp4"])
 def test_widths_that_take_shorter_blocks(cuda, name, width):
     w = tensor(name, (3, width))
     prepared, x = cuda.prepare(w), activations((2, width))
@@ -175,9 +173,56 @@ def test_a_bad_order_on_the_device_stays_inside_the_matrix(cuda, name, part):
     assert not results[-1].numpy().any()
 
 
+def test_attention_refuses_a_cache_that_would_have_to_be_repacked(cuda):
+    q, cache = activations((1, 1, 32)), tensor("ik.q8_kv", (4, 1, 32))
+    for each in (cache, cuda.prepare(cache)):
+        with pytest.raises(qref.UnsupportedError, match="only as a weight"):
+            cuda.attention(q, each, each)
+
+
 def test_a_strided_part_is_refused(cuda):
     w = uploaded(tensor("gptq-4bit-g128", (8, 256)))
     scales = qref_cuda.DeviceArray(w.parts["scales"].address, (2, 8), FLOAT16, (2, 4))
     w = qref.QTensor(w.format, w.shape, {**w.parts, "scales": scales}, "up")
     with pytest.raises(qref.QrefError, match="'up': scales must be contiguous"):
         cuda.dequantize(w)
+
+
+def compile_launches(gpu, arch, operations):
+    """Compile what `operations` launches on a card of `arch`. Nothing runs."""
+    with pytest.MonkeyPatch.context() as patch:
+        gpu.install(patch)
+        patch.setattr(gpu, "queue", [])
+        patch.setattr(gpu, "gpu", replace(gpu.gpu, device=Device.of_arch(f"sm_{arch}")))
+        patch.setattr(qref_cuda.ops.matmul, "require_arithmetic", lambda _: None)
+        patch.setenv("XDG_CACHE_HOME", str(gpu.folder))
+        operations()
+        assert gpu.queue
+        for kernel in {kernel for kernel, _, _ in gpu.queue}:
+            assert compile_kernel(kernel, arch).startswith(b"\x7fELF")
+
+
+def test_every_family_compiles(gpu_on_host):
+    families = {getattr(format, "family", format): format for format in FORMATS}
+    for format, arch in zip(families.values(), itertools.cycle((75, 80, 89, 90, 120))):
+        w = tensor(format, (8, 256))
+        compile_launches(gpu_on_host, arch, lambda: qref_cuda.dequantize(uploaded(w)))  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    ("arch", "name", "arithmetic"),
+    [
+        (75, "exl2-8b32x1_6b32x1_5b64x1_4b32x1_3b32x2_2b64", "int8"),
+        (80, "bnb-nf4-g64-dq", "ieee"),
+        (89, "ct.nvfp4", "int8"),
+        (90, "exl3-3bit-mcg", "sm90"),
+        (120, "hqq-3bit-bf16", "sm80"),
+    ],
+)
+def test_the_kernels_compile_over_blocks(gpu_on_host, arch, name, arithmetic):
+    def operations():
+        w = qref_cuda.prepare(tensor(name, (64, 512)))
+        qref_cuda.dequantize(w, FLOAT16)
+        qref_cuda.matmul(activations((1, 512)), w, arithmetic=arithmetic)
+
+    compile_launches(gpu_on_host, arch, operations)

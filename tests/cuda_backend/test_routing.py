@@ -1,23 +1,16 @@
 """The routing kernel without a GPU: its own source built for the host, and NVRTC for every card."""
 
 import itertools
-import struct
-import subprocess
-from pathlib import Path
 
-import cffi
 import numpy as np
 import pytest
 from route_calls import LONE_TOKEN, ROUTE_CALLS, check_bad_lookups
 
 import qref
 import qref_cuda
-from qref.launch import Device, grid_chunks
-from qref_cuda.runtime import arrays, call
 from qref_cuda.runtime.arrays import DeviceArray
-from qref_cuda.runtime.compiler import SOURCES, compile_kernel
-
-TWO_BLOCKS = Device("host", 90, 0, 1, grid_limits=(2, 2, 2))
+from qref_cuda.runtime.call import Call
+from qref_cuda.runtime.compiler import compile_kernel
 
 
 def as_device_array(host):
@@ -33,36 +26,11 @@ def route_on_views(*inputs, **options):
 
 
 @pytest.fixture
-def kernels(monkeypatch, tmp_path):
-    """A card whose memory is the host's. Gives the list of the kernels that it has run."""
-    seen = []
-
-    def launch(_, kernel, blocks, threads, arguments):
-        seen.append(kernel)
-        ffi, built = cffi.FFI(), tmp_path / f"{len(seen)}.so"
-        signature = "void run(unsigned blocks, unsigned warps, const char *words)"
-        ffi.cdef(f"{signature};")
-        source = f"""#include "warp_on_host.h"\n#include "{kernel.source}"
-            extern "C" {signature} {{ run_grid({kernel}, blocks, warps, words); }}"""
-        flags = ["-std=c++20", "-ffp-contract=off", "-shared", "-fPIC", "-fno-gnu-unique"]
-        includes = [f"-I{SOURCES}", f"-I{Path(__file__).parent}"]
-        command = ["g++", *flags, *includes, "-xc++", "-", "-o", built]
-        subprocess.run(command, input=source, text=True, check=True)
-        library = ffi.dlopen(str(built))
-        for first, size in grid_chunks(blocks, TWO_BLOCKS):
-            words = (*first, *arguments)
-            library.run(size[0], threads[1], struct.pack(f"<{len(words)}q", *words))
-
-    for owner, name, replacement in [
-        (call, "device", lambda: TWO_BLOCKS),
-        (call, "current_gpu", lambda: None),
-        (call.Call, "launch", launch),
-        (arrays, "allocate", lambda shape, dtype, _: as_device_array(np.full(shape, 77, dtype))),
-        (arrays, "upload", as_device_array),
-        (arrays, "view", lambda array, what: array),
-        (DeviceArray, "numpy", lambda array: array.owner),
-    ]:
-        monkeypatch.setattr(owner, name, replacement)
+def kernels(gpu_on_host, monkeypatch, tmp_path):
+    """Gives the list of the kernels that have been launched."""
+    seen, launch = [], Call.launch
+    monkeypatch.setattr(Call, "launch", lambda *job: seen.append(job[1]) or launch(*job))
+    gpu_on_host.install(monkeypatch)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     return seen
 

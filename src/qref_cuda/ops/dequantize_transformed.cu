@@ -4,7 +4,8 @@
 #include "ops/row_ids.cuh"
 
 // A block makes `window` columns of one row. It decodes the row as stored, files each value under
-// its input in shared memory, and then writes whole cache lines.
+// its input in shared memory, and then writes whole cache lines. What belongs to another window
+// goes to a spare place after this one.
 template <class Format, class Out>
 __global__ void __launch_bounds__(128) dequantize_reordered(Chunk chunk, Format format, Matrix w,
                                                             RowIds ids, Matrix out, Order order,
@@ -24,8 +25,7 @@ __global__ void __launch_bounds__(128) dequantize_reordered(Chunk chunk, Format 
     Pack<Out, 8> values = decode_eight<Out, true>(format, w.row(source), k, width);
     Pack<u32, 8> columns = *reinterpret_cast<const Pack<u32, 8> *>(inputs + k);
 #pragma unroll
-    for (int n = 0; n < 8; ++n)
-      if (columns.at[n] - first < count) filed[columns.at[n] - first] = values.at[n];
+    for (int n = 0; n < 8; ++n) filed[min(columns.at[n] - first, count)] = values.at[n];
   }
   __syncthreads();
   if (u64(target) % 16 == 0)

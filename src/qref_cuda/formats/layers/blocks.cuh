@@ -43,7 +43,12 @@ struct CodeBlocks : Scaled<size, bytes, group, offsets> {
     return number(stored_at<Scale>(block, scales, i / group));
   }
   static DEVICE float extra(auto block, Index i) {
-    return number(stored_at<Extra>(block, extras, Rule::has_one_extra ? 0 : i / group));
+    if constexpr (Rule::has_one_extra) return about_one(stored_at<Extra>(block, extras, 0));
+    else return number(stored_at<Extra>(block, extras, i / group));
+  }
+  // Kernels pad rows with zero bytes that must not come to 0 / 0, so those stand for a factor of 1.
+  static DEVICE float about_one(float factor) {
+    return reinterpret<float>(reinterpret<u32>(factor) ^ reinterpret<u32>(1.0f));
   }
 
   DEVICE Pack<float, 4> values(auto block, Index i) const {
@@ -85,8 +90,9 @@ struct CodeBlocks : Scaled<size, bytes, group, offsets> {
     fill_plane<2>(block, i, fours), fill_plane<1>(block, i, fours);
     for (u32 j = 0; j < 32 && (i + j) % group == 0; j += group) {
       store_at<Scale>(block + scales, (i + j) / group, layer.scale(n, k + j));
-      if (!Rule::has_one_extra || i + j == 0)
+      if constexpr (!Rule::has_one_extra)
         store_at<Extra>(block + extras, (i + j) / group, layer.extra(n, k + j));
+      else if (i + j == 0) store_at<Extra>(block + extras, 0, about_one(layer.extra(n, k)));
     }
   }
   template <int width> static DEVICE void fill_plane(u8 *block, u32 i, const u32 *fours) {

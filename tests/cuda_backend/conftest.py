@@ -1,0 +1,7 @@
+import pytest
+from gpu_on_host import GpuOnHost
+
+
+@pytest.fixture(scope="session")
+def gpu_on_host(tmp_path_factory):
+    return GpuOnHost(tmp_path_factory.mktemp("host"))
