@@ -132,7 +132,7 @@ def _layer_decoding(weights: LayerWeights, out: torch.Tensor, ids: torch.Tensor 
     if weights.is_rotated:
         row_tiles = ceil_div(rows, BLOCK.value) if ids is None else rows
         blocks = (ceil_div(width, BLOCK.value), row_tiles, matrices)
-        return Launch(weight_kernel, blocks, arguments)
+        return Launch(weight_kernel, blocks, arguments, warps=8)  # with 4, registers spill
     tile = _TALL_TILE if weights.decoder.is_input_major else (_ROWS, COLUMNS.value)
     blocks = (ceil_div(width, tile[1]), ceil_div(rows, tile[0]), matrices)
     return Launch(layer_kernel, blocks, (*arguments, *tile))
