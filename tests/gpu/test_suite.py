@@ -15,8 +15,8 @@ BY_VARIANT = ("attention", "experts", "quantize")
 GROUPS = sorted(
     {
         (name, f"{case.group}/{case.variant}" if case.operation.name in BY_VARIANT else case.group)
-        for case in select_cases()
         for name in backend_names()
+        for case in select_cases()
         if not is_excused(case, name)
     }
 )
