@@ -183,9 +183,9 @@ def test_attention_refuses_a_cache_that_would_have_to_be_repacked(cuda):
 def test_a_strided_part_is_refused(cuda):
     w = uploaded(tensor("gptq-4bit-g128", (8, 256)))
     scales = qref_cuda.DeviceArray(w.parts["scales"].address, (2, 8), FLOAT16, (2, 4))
-    w = qref.QTensor(w.format, w.shape, {**w.parts, "scales": scales}, "up")
+    strided = qref.QTensor(w.format, w.shape, {**w.parts, "scales": scales}, "up")
     with pytest.raises(qref.QrefError, match="'up': scales must be contiguous"):
-        cuda.dequantize(w)
+        cuda.dequantize(strided)
 
 
 def compile_launches(gpu, arch, operations):
