@@ -20,7 +20,7 @@ from qref_cuda.runtime.compiler import Kernel
 
 _WARPS, _STEPS = 8, 4
 _TRANSFORMED = "ops/dequantize_transformed.cu"
-_WINDOW_BYTES = 2**15
+_WINDOW_BYTES = 60 * 2**10  # every card gives a block 64 KiB
 
 
 def dequantize(w: QTensor, dtype: object = None, *, out: Any = None, stream: Any = None) -> Any:
@@ -82,11 +82,13 @@ def _decode_reordered(
 ) -> None:
     types, order = (decoder_type(w.format), element_type(dtype)), w.transforms.order
     kernel = Kernel(_TRANSFORMED, "dequantize_reordered", types)
-    window = min(target.width, _WINDOW_BYTES // dtype.itemsize)
+    column_bytes = 2 * dtype.itemsize  # a block takes two rows
+    window = min(target.width, _WINDOW_BYTES // column_bytes)
+    matrices, outputs = (order.rows, outputs) if ids is None else (1, target.rows)
     rows = (codebook_address(call, w.format), *w.rows, *ids_argument(ids), *target)
     arguments = (*rows, order.address, order.width, outputs, window)
-    blocks = (ceil_div(target.width, window), target.rows)
-    call.launch(kernel, blocks, (128, 1), arguments, (window + 1) * dtype.itemsize)
+    blocks = (ceil_div(target.width, window), matrices * ceil_div(outputs, 2))
+    call.launch(kernel, blocks, (256, 1), arguments, (window + 1) * column_bytes)
 
 
 def _decode_rotated(
