@@ -59,12 +59,17 @@ using Square = HalfPair[HADAMARD][HADAMARD / 2 + 1];
 constexpr int SQUARE_THREADS = 256;
 
 // Inputs k to k + 15 of a row.
-DEVICE void decode_sixteen(HalfPair (&pairs)[8], auto format, const u8 *row, u32 k) {
+template <class Format>
+DEVICE void decode_sixteen(HalfPair (&pairs)[8], Format format, const u8 *row, u32 k) {
+  if constexpr (requires { format.sixteen(pairs, row, k); })
+    format.sixteen(pairs, row + k / Format::block_size * Format::block_bytes,
+                   k % Format::block_size);
+  else
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    auto four = reinterpret<Pack<u32, 4>>(decode_eight<f16, true>(format, row, k + 8 * half, ~0u));
-    for (int n = 0; n < 4; ++n) pairs[4 * half + n] = {four.at[n]};
-  }
+    for (int half = 0; half < 2; ++half) {
+      Pack<f16, 8> eight = decode_eight<f16, true>(format, row, k + 8 * half, ~0u);
+      for (int n = 0; n < 4; ++n) pairs[4 * half + n] = {reinterpret<Pack<u32, 4>>(eight).at[n]};
+    }
 }
 
 // As ExLlamaV3's kernel rounds it. Each side's seven strides take two passes, in registers.

@@ -17,9 +17,17 @@ template <int doubled_rate> struct Trellis : Layer {
 
 // The hash's halves, each forced into a narrow range of float16, are added.
 template <u32 multiplier, u32 increment> struct SumOfHalves {
+  static DEVICE u32 hashed(u32 state) {
+    return state * multiplier + increment & 0x8FFF8FFF ^ 0x3B603B60;
+  }
   static DEVICE float value(const u32 *, u32 state, int) {
-    HalfPair halves{state * multiplier + increment & 0x8FFF8FFF ^ 0x3B603B60};
+    HalfPair halves{hashed(state)};
     return through<f16>(halves.first() + halves.second());
+  }
+  static DEVICE HalfPair pair(u32 first_state, u32 second_state) {
+    u32 first = hashed(first_state), second = hashed(second_state);
+    return HalfPair{permute_bytes(first, second, 0x5410)} +
+           HalfPair{permute_bytes(first, second, 0x7632)};
   }
 };
 using Hash3inst = SumOfHalves<89226354, 64248484>;
@@ -50,6 +58,18 @@ template <class Hash, int doubled_rate, int size> struct Windows : Scaled<size, 
       four.at[n] = Hash::value(nullptr, state, 0);
     }
     return four;
+  }
+
+  // Inputs i to i + 15, which never leave float16, where the hash can do that.
+  static DEVICE void sixteen(HalfPair (&pairs)[8], const u8 *block, u32 i)
+    requires requires { Hash::pair(0, 0); }
+  {
+    auto windows = *reinterpret_cast<const Pack<u32, 4> *>(block + i);
+#pragma unroll
+    for (int n = 0; n < 8; ++n) {
+      auto state = [&](int j) { return windows.at[n % 4] >> shift(n / 4 * 2 + j) & 0xFFFF; };
+      pairs[n] = Hash::pair(state(0), state(1));
+    }
   }
 
   static DEVICE void fill(u8 *block, const auto &layer, u32 n, u32 k) {
