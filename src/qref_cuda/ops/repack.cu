@@ -12,38 +12,54 @@ __global__ void __launch_bounds__(256) repack(Chunk chunk, Decoder layer, Matrix
   Blocks::fill(block, layer, row % layer.outputs, k);
 }
 
-// A thread decodes 8 places of one row. Each goes to its input's column if `by_input`.
-template <class Decoder, class Element, class Rule, class Out>
+// Places k to k + 7 of output n, where k is a multiple of 8.
+template <class Out> DEVICE auto eight_values(const auto &layer, u32 n, u32 k, auto value) {
+  float values[8];
+#pragma unroll
+  for (u32 j = 0; j < 8; ++j)
+    values[j] = value(layer.code(n, k | j), layer.scale(n, k | j), layer.extra(n, k | j));
+  Pack<Pack<Out, 2>, 4> pairs;
+  for (u32 j = 0; j < 4; ++j) pairs.at[j] = narrow<Out>(values[2 * j], values[2 * j + 1]);
+  return pairs;
+}
+
+// A thread decodes 8 places of one row, `steps` times, since finding the row costs as much as one
+// step. Each goes to its input's column if `by_input`.
+template <class Decoder, class Element, class Rule, class Out, int steps>
 __global__ void __launch_bounds__(256)
     decode_layer(Chunk chunk, Decoder layer, i64 rows, RowIds ids, Matrix out, i64 by_input) {
-  i64 first = (chunk.x() * blockDim.x + threadIdx.x) * 8;
   i64 row = chunk.y() * blockDim.y + threadIdx.y;
-  if (row >= out.rows || first >= out.width) return;
-  u32 k = first, count = min(out.width - first, 8ll);
+  if (row >= out.rows) return;
+  u32 stride = 8 * blockDim.x, start = chunk.x() * steps * stride;
+  u32 end = min(start + steps * stride, u32(out.width));
   Out *target = out.row<Out>(row);
   i64 source = ids.data ? ids[row] : row;
   if (u64(source) >= u64(rows)) {
-    for (u32 j = 0; j < count; ++j) target[k + j] = missing<Out>();
+#pragma unroll 1
+    for (u32 k = start + threadIdx.x; k < end; k += blockDim.x) target[k] = missing<Out>();
     return;
   }
 
-  layer.go_to_matrix(source / layer.outputs);
-  u32 n = source % layer.outputs;
-  auto value = [&](u32 k) __attribute__((always_inline)) {
-    float code = Element::value(layer.codebook, layer.code(n, k), 0);
-    return Rule::value(code, number(layer.scale(n, k)), number(layer.extra(n, k)));
+  i64 matrix = source < layer.outputs ? 0 : source / layer.outputs;
+  u32 n = source - matrix * layer.outputs;
+  layer.go_to_matrix(matrix);
+  auto value = [&](auto code, auto scale, auto extra) __attribute__((always_inline)) {
+    return Rule::value(Element::value(layer.codebook, code, 0), number(scale), number(extra));
   };
   bool scatters = by_input && layer.order.data;
-  if (count == 8 && !scatters && u64(target) % 16 == 0) {
-    Pack<Pack<Out, 2>, 4> pairs;
-#pragma unroll
-    for (u32 j = 0; j < 8; j += 2) pairs.at[j / 2] = narrow<Out>(value(k | j), value(k | j + 1));
-    *reinterpret_cast<decltype(pairs) *>(target + k) = pairs;
-  } else {
+  bool is_regular = !scatters && u64(target) % 16 == 0;
+  u32 k = start + 8 * threadIdx.x;
 #pragma unroll 1
-    for (u32 j = k; j < k + count; ++j)
-      target[scatters ? layer.order[j] : j] = narrow<Out>(value(j), 0).at[0];
-  }
+  for (; is_regular && k + 8 <= end; k += stride)
+    *reinterpret_cast<Pack<Pack<Out, 2>, 4> *>(target + k) =
+        eight_values<Out>(layer, n, k / 8 * 8, value); // shows the compiler k's low bits
+#pragma unroll 1
+  for (; k < end; k += stride)
+#pragma unroll 1
+    for (u32 j = k; j < min(k + 8, end); ++j) {
+      float one = value(layer.code(n, j), layer.scale(n, j), layer.extra(n, j));
+      target[scatters ? layer.order[j] : j] = narrow<Out>(one, 0).at[0];
+    }
 }
 
 // How a format states the order of its sum.

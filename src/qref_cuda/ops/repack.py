@@ -19,7 +19,7 @@ from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
 
 _SOURCE = "ops/repack.cu"
-_THREADS = 256
+_THREADS, _STEPS = 256, 4
 
 # The members of layer.cuh's Layer, each as the things that it may hold.
 _MEMBERS = (
@@ -61,10 +61,11 @@ def decode_layer(
     """Fill `target` with the values of `w`, or of its rows `ids`: by input, or else in `order`."""
     out = element_type(dtype)
     decoder = layer_decoder(w.format, out)
-    kernel = Kernel(_SOURCE, "decode_layer", (decoder.type, decoder.element, decoder.rule, out))
+    types = (decoder.type, decoder.element, decoder.rule, out)
+    kernel = Kernel(_SOURCE, "decode_layer", (*types, _STEPS))
     rows = target.rows if ids is None else w.rows
     arguments = (*_layer(call, w, order), rows, *ids_argument(ids), *target, by_input)
-    _launch(call, kernel, ceil_div(target.width, 8), target.rows, arguments)
+    _launch(call, kernel, ceil_div(target.width, 8 * _STEPS), target.rows, arguments)
 
 
 def find_order(call: Call, w: QTensor, ordering: Ordering, target: Matrix) -> None:
