@@ -15,9 +15,12 @@ __global__ void __launch_bounds__(256) repack(Chunk chunk, Decoder layer, Matrix
 // Places k to k + 7 of output n, where k is a multiple of 8.
 template <class Out> DEVICE auto eight_values(const auto &layer, u32 n, u32 k, auto value) {
   float values[8];
+  auto emit = [&](u32 j, auto... terms) { values[j] = value(terms...); };
+  if constexpr (requires { layer.eight(n, k, emit); }) layer.eight(n, k, emit);
+  else
 #pragma unroll
-  for (u32 j = 0; j < 8; ++j)
-    values[j] = value(layer.code(n, k | j), layer.scale(n, k | j), layer.extra(n, k | j));
+    for (u32 j = 0; j < 8; ++j)
+      emit(j, layer.code(n, k | j), layer.scale(n, k | j), layer.extra(n, k | j));
   Pack<Pack<Out, 2>, 4> pairs;
   for (u32 j = 0; j < 4; ++j) pairs.at[j] = narrow<Out>(values[2 * j], values[2 * j + 1]);
   return pairs;
@@ -47,7 +50,7 @@ __global__ void __launch_bounds__(256)
     return Rule::value(Element::value(layer.codebook, code, 0), number(scale), number(extra));
   };
   bool scatters = by_input && layer.order.data;
-  bool is_regular = !scatters && u64(target) % 16 == 0;
+  bool is_regular = !scatters && u64(target) % 16 == 0 && layer.allows_eights();
   u32 k = start + 8 * threadIdx.x;
 #pragma unroll 1
   for (; is_regular && k + 8 <= end; k += stride)

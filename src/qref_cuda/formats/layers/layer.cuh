@@ -8,6 +8,11 @@
 //   extra(n, k)     its zero, its offset or a second factor, if the format has any
 //
 // terms.cuh turns the three into a value, and blocks.cuh lays them out for the fast kernels.
+//
+// A format that fits no blocks may also read places k to k + 7 with wide loads:
+//
+//   eight(n, k, emit)    calls emit(j, code, scale, extra) for each place k + j
+//   allows_eights()      whether this layer's shape and addresses suit that
 #pragma once
 #include "formats/layers/terms.cuh"
 
@@ -19,6 +24,10 @@ struct Stored {
   template <class T> DEVICE T at(u64 row, u64 column) const {
     return reinterpret_cast<const T *>(data + row * pitch)[column];
   }
+  template <class T> DEVICE Pack<T, 8> eight(u64 row, u64 column) const {
+    return at<Pack<T, 8>>(row, column / 8);
+  }
+  DEVICE bool is_aligned(u32 bytes) const { return u64(data) % bytes == 0; }
   // Number `index` of a stream of numbers that runs along a row, lowest bit first.
   template <int width> DEVICE u32 along(u64 row, u64 index) const {
     u32 shift = index * width % 8, bits = at<u8>(row, index * width / 8);
@@ -56,6 +65,7 @@ struct Layer {
   }
   DEVICE u64 flat(u32 n, u32 k) const { return n * u64(inputs) + k; }
   DEVICE Constant<0> extra(u32, u32) const { return {}; }
+  DEVICE bool allows_eights() const { return true; }
 };
 
 // A zero that is stored, or else is the middle code.
