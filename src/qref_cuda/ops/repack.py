@@ -13,7 +13,7 @@ from qref.numerics.dtypes import DType
 from qref_cuda.formats import element_type, packed_rows, table_address
 from qref_cuda.formats.blocks import Blocks
 from qref_cuda.formats.layers import layer_decoder
-from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Ordering
+from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Ordering, TrellisDecoder
 from qref_cuda.runtime.arrays import ABSENT, DeviceArray, Matrix
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
@@ -65,7 +65,9 @@ def decode_layer(
     kernel = Kernel(_SOURCE, "decode_layer", (*types, _STEPS))
     rows = target.rows if ids is None else w.rows
     arguments = (*_layer(call, w, order), rows, *ids_argument(ids), *target, by_input)
-    _launch(call, kernel, ceil_div(target.width, 8 * _STEPS), target.rows, arguments)
+    # A trellis is in square tiles, so a warp that spans eight rows reads the fewest cache lines.
+    across = 4 if isinstance(decoder, TrellisDecoder) else 32
+    _launch(call, kernel, ceil_div(target.width, 8 * _STEPS), target.rows, arguments, across)
 
 
 def find_order(call: Call, w: QTensor, ordering: Ordering, target: Matrix) -> None:
