@@ -89,6 +89,17 @@ def dequantize_kernel(
 
 
 @triton.jit
+def _band_span(
+    first_tile: tensor, size: tl.constexpr, rows: tensor, bands: tl.constexpr
+) -> tl.tuple:
+    """`span`, taking a tile from each band in turn while the words they share are in the cache."""
+    tile = first_tile + tl.program_id(1)
+    if bands > 1:
+        tile = tile % bands * tl.cdiv(rows, bands * size) + tile // bands
+    return tile * size, tl.minimum(rows - tile * size, size).to(tl.int32)
+
+
+@triton.jit
 def layer_kernel(
     first_column_tile: tl.int64,
     first_row_tile: tl.int64,
@@ -99,13 +110,14 @@ def layer_kernel(
     out: tensor,
     rows: tl.int64,
     width: tl.int64,
+    BANDS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
     """out [matrices, rows, width] = the outputs `ids` of a layer, or `rows` of each matrix."""
     dtype: tl.constexpr = out.dtype.element_ty
     start, column_count = span(first_column_tile, 0, COLUMNS, width)
-    first_row, row_count = span(first_row_tile, 1, ROWS, rows)
+    first_row, row_count = _band_span(first_row_tile, ROWS, rows, BANDS)
     matrix = first_matrix + tl.program_id(2)
     row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
 
@@ -134,8 +146,9 @@ def _layer_decoding(weights: LayerWeights, out: torch.Tensor, ids: torch.Tensor 
         blocks = (ceil_div(width, BLOCK.value), row_tiles, matrices)
         return Launch(weight_kernel, blocks, arguments, warps=8)  # with 4, registers spill
     tile = _TALL_TILE if weights.decoder.is_input_major else (_ROWS, COLUMNS.value)
-    blocks = (ceil_div(width, tile[1]), ceil_div(rows, tile[0]), matrices)
-    return Launch(layer_kernel, blocks, (*arguments, *tile))
+    bands = weights.decoder.bands if ids is None else 1
+    blocks = (ceil_div(width, tile[1]), bands * ceil_div(rows, bands * tile[0]), matrices)
+    return Launch(layer_kernel, blocks, (*arguments, bands, *tile))
 
 
 def decoding(weights: AnyWeights, out: torch.Tensor, ids: torch.Tensor | None = None) -> Launch:

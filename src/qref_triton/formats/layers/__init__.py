@@ -36,6 +36,7 @@ class Family(NamedTuple):
     """Declaring one in this package registers it for the reference's families of those `names`.
 
     is_input_major: neighbouring outputs lie together in memory, and not neighbouring inputs.
+    bands: format -> how many equal bands of outputs share the same words of memory.
     constants: format -> what the decoder finds in its `format`, besides or for the options.
     stretches: format, N, K -> the lengths that a run must not straddle, besides K and a group.
     tables: format, K -> constant arrays, which the decoder reads as if they were parts.
@@ -44,6 +45,7 @@ class Family(NamedTuple):
     names: tuple[str, ...]
     decode: Any
     is_input_major: bool = False
+    bands: Callable[[Any], int] = lambda format: 1
     constants: Callable[[Any], Mapping[str, Any]] = _nothing
     stretches: Callable[[Any, int, int], tuple[int, ...]] = _nothing
     tables: Callable[[Any, int], Mapping[str, Array]] = _nothing
@@ -58,6 +60,7 @@ class Family(NamedTuple):
             run=1 if any(length % 8 for length in stretches) else 8,
             parts=2 if format.int8_group == 16 else 1,
             is_input_major=self.is_input_major,
+            bands=self.bands(format),
         )
 
 
@@ -83,6 +86,7 @@ class LayerDecoder:
     run: int
     parts: int
     is_input_major: bool
+    bands: int
     is_indirect: bool = False  # whether the part "columns" says which k to decode for each column
 
     is_layer: ClassVar[bool] = True

@@ -22,4 +22,4 @@ def decode_bitnet(
     return less_zero(codes, 1, tl.div_rn(1.0, scale) if format.scaling == "div" else scale, False)
 
 
-BITNET = Family(("bitnet",), decode_bitnet)
+BITNET = Family(("bitnet",), decode_bitnet, bands=lambda format: 4)

@@ -34,6 +34,7 @@ def decode_hqq(
 HQQ = Family(
     ("hqq",),
     decode_hqq,
+    bands=lambda format: format.slabs if format.axis == 1 else min(format.group_size, 128),
     constants=lambda format: {"slabs": format.slabs, "group_size": format.group_size},
     stretches=lambda format, *shape: format.grouped_shape(*shape)[1:],
 )
