@@ -24,7 +24,7 @@ def _decoded(
     """The 8 columns from `first` on, along the last axis. Those past K repeat earlier ones."""
     lane = tl.arange(0, 8)[None, None, :]
     if decoder.run == 8:
-        k = tl.minimum(first, w.inputs - 8)
+        k = tl.minimum(first, w.inputs - 8) & -8  # so the compiler knows the low bits
     else:
         k = tl.minimum(first + lane, w.inputs - 1)
         lane = tl.zeros([1, 1, 1], tl.int32)
