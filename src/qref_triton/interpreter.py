@@ -130,8 +130,12 @@ def _cast(builder: InterpreterBuilder, source: TensorHandle, target: tl.dtype) -
 
 
 def _fma(builder: InterpreterBuilder, *operands: TensorHandle) -> TensorHandle:
+    if all(operand.dtype.scalar == tl.float16 for operand in operands):
+        # float64 rounds this sum only where it lies nowhere near a tie of float16.
+        a, b, c = (operand.data.astype(np.float64) for operand in operands)
+        return TensorHandle((a * b + c).astype(np.float16), tl.float16)
     if any(operand.dtype.scalar != tl.float32 for operand in operands):
-        raise UnsupportedError("the interpreter models tl.fma in float32 only")
+        raise UnsupportedError("the interpreter models tl.fma in float16 and float32 only")
     return _handle(numerics.fma(*map(_values, operands)), tl.float32)
 
 

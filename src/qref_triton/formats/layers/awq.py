@@ -53,8 +53,10 @@ def decode_awq_gemv_fast(
         read_float(w, w.parts.scales, group, n),
         read_float(w, w.parts.offsets, group, n),
     )
-    # The product is exact in float32 and the sum in float64, so the value is rounded only once.
-    values = (codes.to(tl.float32) * scale).to(tl.float64) + offset.to(tl.float64)
+    if dtype == tl.float16:  # which the scale and the offset were stored in
+        values = tl.fma(codes.to(dtype), scale.to(dtype), offset.to(dtype))
+    else:  # the product is exact in float32 and the sum in float64, so this too rounds once
+        values = (codes.to(tl.float32) * scale).to(tl.float64) + offset.to(tl.float64)
     return values, codes, scale, offset
 
 
