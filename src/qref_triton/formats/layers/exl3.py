@@ -36,12 +36,13 @@ def decode_trellis(
     k += lane
     words: tl.constexpr = 4 * format.half_bits
     ring = address(w, w.parts.codes, k >> 4).to(tl.pointer_type(tl.uint32)) + (n >> 4) * words
-    position = 32 * (n & 7) + 8 * (k >> 1 & 3) + 4 * (n >> 3 & 1) + 2 * (k >> 3 & 1) + (k & 1)
-    # The state is the 16 bits up to this one. The ring runs down each word from the top.
-    last_bit = ((position + 1) * format.half_bits >> 1) - 1
+    pair = 16 * (n & 7) + 4 * (k >> 1 & 3) + 2 * (n >> 3 & 1) + (k >> 3 & 1)
+    # Two inputs share the 32 bits up to this one. The ring runs down each word from the top.
+    last_bit = (pair + 1) * format.half_bits - 1
     last = last_bit >> 5
     before, word = tl.load(ring + tl.where(last == 0, words - 1, last - 1)), tl.load(ring + last)
-    state = (before << 1 << (last_bit & 31) | word >> 31 - (last_bit & 31)) & 0xFFFF
+    both = before << 1 << (last_bit & 31) | word >> 31 - (last_bit & 31)
+    state = tl.where(k & 1 == 0, both >> (format.half_bits + 1) // 2, both) & 0xFFFF
     return without_codes(_value(state, format))
 
 
