@@ -19,10 +19,13 @@ def decode_marlin(
 ) -> Decoded:
     group, k = k // format.group_size, k + lane
     # In a tile of 64 outputs and 16 inputs, a thread has four codes of every eighth output.
-    thread = 4 * (n & 7) + (k >> 1 & 3)
-    own = 4 * (n >> 3 & 7) + 2 * (k >> 3 & 1) + (k & 1)
-    slot = 1024 * (n >> 6) + 32 * thread + interleaved(own, 32 // format.bits)
-    codes = number(address(w, w.parts.codes, k >> 4), slot, format.bits)
+    # Its 32 codes are `bits` words, and the next pair of inputs is the next thread's.
+    per_word: tl.constexpr = 32 // format.bits
+    first_thread, four = 32 * (n >> 6) + 4 * (n & 7), 4 * (n >> 3 & 7)
+    words = address(w, w.parts.codes, k >> 4, first_thread * format.bits + four // per_word)
+    word = tl.load(words + (k >> 1 & 3) * format.bits)
+    slot = interleaved(four | 2 * (k >> 3 & 1) | k & 1, per_word) & per_word - 1
+    codes = word >> slot * format.bits & 2**format.bits - 1
 
     square = n & -64 | (n & 7) << 3 | n >> 3 & 7
     in_pairs = n & -32 | (n & 6) << 2 | n >> 2 & 6 | n & 1
@@ -30,7 +33,7 @@ def decode_marlin(
         w, w.parts.scales, group, tl.where(w.inputs > format.group_size, square, in_pairs)
     )
     if format.has_zeros:
-        slot = interleaved(square, 32 // format.bits)
+        slot = interleaved(square, per_word)
         zero = number(address(w, w.parts.zeros, group), slot, format.bits)
     else:
         zero = 2 ** (format.bits - 1)
