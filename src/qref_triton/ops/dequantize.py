@@ -28,9 +28,6 @@ from qref_triton.tiles import clamped, span
 _ROWS = 4
 COLUMNS = tl.constexpr(1024)
 
-# Where outputs are neighbours in memory, a warp reads 32 of them and the tile is then transposed.
-_TALL_TILE = (32, 128)
-
 # About how many values a multiprocessor works on at a time.
 _IN_FLIGHT = 2**15
 
@@ -145,7 +142,9 @@ def _layer_decoding(weights: LayerWeights, out: torch.Tensor, ids: torch.Tensor 
         row_tiles = ceil_div(rows, BLOCK.value) if ids is None else rows
         blocks = (ceil_div(width, BLOCK.value), row_tiles, matrices)
         return Launch(weight_kernel, blocks, arguments, warps=8)  # with 4, registers spill
-    tile = _TALL_TILE if weights.decoder.is_input_major else (_ROWS, COLUMNS.value)
+    # Where outputs are neighbours in memory, a warp reads 32 of them and the tile is transposed.
+    height = weights.decoder.tile_outputs if weights.decoder.is_input_major else _ROWS
+    tile = (height, _ROWS * COLUMNS.value // height)
     bands = weights.decoder.bands if ids is None else 1
     blocks = (ceil_div(width, tile[1]), bands * ceil_div(rows, bands * tile[0]), matrices)
     return Launch(layer_kernel, blocks, (*arguments, bands, *tile))

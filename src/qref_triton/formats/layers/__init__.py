@@ -36,6 +36,7 @@ class Family(NamedTuple):
     """Declaring one in this package registers it for the reference's families of those `names`.
 
     is_input_major: neighbouring outputs lie together in memory, and not neighbouring inputs.
+    tile_outputs: if so, how many a tile needs to use all of each 32 bytes that it reads.
     bands: format -> how many equal bands of outputs share the same words of memory.
     constants: format -> what the decoder finds in its `format`, besides or for the options.
     stretches: format, N, K -> the lengths that a run must not straddle, besides K and a group.
@@ -45,6 +46,7 @@ class Family(NamedTuple):
     names: tuple[str, ...]
     decode: Any
     is_input_major: bool = False
+    tile_outputs: int = 32
     bands: Callable[[Any], int] = lambda format: 1
     constants: Callable[[Any], Mapping[str, Any]] = _nothing
     stretches: Callable[[Any, int, int], tuple[int, ...]] = _nothing
@@ -60,6 +62,7 @@ class Family(NamedTuple):
             run=1 if any(length % 8 for length in stretches) else 8,
             parts=2 if format.int8_group == 16 else 1,
             is_input_major=self.is_input_major,
+            tile_outputs=self.tile_outputs,
             bands=self.bands(format),
         )
 
@@ -86,6 +89,7 @@ class LayerDecoder:
     run: int
     parts: int
     is_input_major: bool
+    tile_outputs: int
     bands: int
     is_indirect: bool = False  # whether the part "columns" says which k to decode for each column
 
