@@ -25,7 +25,8 @@ def decode_awq(
     w: Layer, n: tensor, k: tensor, lane: tensor, format: tl.constexpr, dtype: tl.constexpr
 ) -> Decoded:
     slot, group = interleaved(n, 8), k // format.group_size
-    codes = number(address(w, w.parts.codes, k + lane), slot, 4)
+    word = tl.load(address(w, w.parts.codes, k, n >> 3) + lane * w.parts.codes.pitch)
+    codes = word >> 4 * (slot & 7) & 15
     zero = number(address(w, w.parts.zeros, group), slot, 4)
     return less_zero(codes, zero, read_float(w, w.parts.scales, group, n), False)
 
@@ -60,6 +61,6 @@ def decode_awq_gemv_fast(
     return values, codes, scale, offset
 
 
-AWQ = Family(("awq",), decode_awq, is_input_major=True)
+AWQ = Family(("awq",), decode_awq, is_input_major=True, tile_outputs=64)
 AWQ_GEMV = Family(("awq_gemv",), decode_awq_gemv)
 AWQ_GEMV_FAST = Family(("awq_gemv_fast",), decode_awq_gemv_fast)
