@@ -40,4 +40,4 @@ def decode_marlin(
     return less_zero(codes, zero, scale, format.bits == 8)
 
 
-MARLIN = Family(("marlin",), decode_marlin, is_input_major=True)
+MARLIN = Family(("marlin",), decode_marlin, is_input_major=True, tile_outputs=64)
