@@ -81,7 +81,8 @@ def layer_weights(w: QTensor, *, in_summed_order: bool) -> LayerWeights:
     for name, table in _tables(format, inputs, arrays.torch_device()).items():
         parts[name] = _as_part(table, table.shape, 0)
     padded = padded_shape(format, outputs, inputs)
-    decoder = family.decoder(format, *padded)
+    is_aligned = all(part.data.data_ptr() % 16 == 0 for part in parts.values())
+    decoder = family.decoder(format, *padded, is_aligned)
     outputs, inputs = padded if in_summed_order else (outputs, padded[1])
     order = _ORDERS[w] if w in _ORDERS else order_of(parts, decoder, inputs)
     rows = range(math.prod(w.shape[:-2]) * outputs)

@@ -37,6 +37,7 @@ class Family(NamedTuple):
 
     is_input_major: neighbouring outputs lie together in memory, and not neighbouring inputs.
     tile_outputs: if so, how many a tile needs to use all of each 32 bytes that it reads.
+    reads_runs: it calls `read_run`, so a layer whose parts are aligned gets a kernel of its own.
     bands: format -> how many equal bands of outputs share the same words of memory.
     constants: format -> what the decoder finds in its `format`, besides or for the options.
     stretches: format, N, K -> the lengths that a run must not straddle, besides K and a group.
@@ -47,15 +48,21 @@ class Family(NamedTuple):
     decode: Any
     is_input_major: bool = False
     tile_outputs: int = 32
+    reads_runs: bool = False
     bands: Callable[[Any], int] = lambda format: 1
     constants: Callable[[Any], Mapping[str, Any]] = _nothing
     stretches: Callable[[Any, int, int], tuple[int, ...]] = _nothing
     tables: Callable[[Any, int], Mapping[str, Array]] = _nothing
 
-    def decoder(self, format: LayerFormat, outputs: int, inputs: int) -> "LayerDecoder":
+    def decoder(
+        self, format: LayerFormat, outputs: int, inputs: int, is_aligned: bool
+    ) -> "LayerDecoder":
+        """`is_aligned`: whether every part starts at a multiple of 16 bytes."""
         options = {name: getattr(format, name) for name in options_of(format)}
         group_size = options["group_size"] = min(options.get("group_size") or MOST_SIDE, MOST_SIDE)
         stretches = (inputs, group_size, *self.stretches(format, outputs, inputs))
+        if self.reads_runs:
+            options["is_aligned"] = is_aligned
         return LayerDecoder(
             self.decode,
             Constants(**options | dict(self.constants(format))),

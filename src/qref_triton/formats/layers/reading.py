@@ -49,6 +49,15 @@ def read_float(w: Layer, part: Part, row: tensor, column: tensor = 0) -> tensor:
 
 
 @triton.jit
+def read_run(start: tensor, lane: tensor, format: tl.constexpr) -> tensor:
+    """The elements `start + lane`, of 2 bytes or more. A run starts at a multiple of 8 of them."""
+    places = start + lane
+    if lane.numel == 8 and format.is_aligned:
+        places = tl.max_contiguous(tl.multiple_of(places, [1, 1, 16]), [1, 1, 8])
+    return tl.load(places)
+
+
+@triton.jit
 def read_index(w: Layer, part: Part, row: tensor, count: tensor) -> tensor:
     """A number below `count`. Nobody has checked what is on the device, so it is made one."""
     return tl.minimum(tl.maximum(read(w, part, row), 0), count - 1)
