@@ -8,8 +8,9 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref_triton.formats.layers import Family
-from qref_triton.formats.layers.reading import Layer, address, numbers, read_float
+from qref_triton.formats.layers.reading import Layer, address, numbers, read_float, read_run
 from qref_triton.formats.layers.terms import Decoded, less_float_zero, step_for
+from qref_triton.numerics import rounded
 
 
 @triton.jit
@@ -20,11 +21,17 @@ def decode_hqq(
     columns = format.group_size if format.axis == 1 else part.pitch
     row, column, slab_rows = flat // columns, flat % columns, part.size // columns
     start = address(w, w.parts.codes, row % slab_rows)
-    words = tl.load(start + column + lane) if format.bits == 3 else numbers(start, column, lane, 8)
+    if format.bits == 3:
+        words = read_run(start + column, lane, format)
+    else:
+        words = numbers(start, column, lane, 8)
     codes = words >> format.bits * (format.slabs - 1 - row // slab_rows) & 2**format.bits - 1
 
-    group = row if format.axis == 1 else column + lane
-    scale, zero = read_float(w, w.parts.scales, 0, group), read_float(w, w.parts.zeros, 0, group)
+    if format.axis == 1:
+        scale, zero = read_float(w, w.parts.scales, 0, row), read_float(w, w.parts.zeros, 0, row)
+    else:
+        scale = rounded(read_run(address(w, w.parts.scales, 0, column), lane, format), tl.float32)
+        zero = rounded(read_run(address(w, w.parts.zeros, 0, column), lane, format), tl.float32)
     stored: tl.constexpr = w.parts.scales.data.dtype.element_ty
     values = step_for(codes.to(tl.float32) - zero, stored, dtype) * scale
     _, codes, scale, offset = less_float_zero(codes, zero, scale, 128 if format.bits == 8 else 0)
@@ -34,6 +41,7 @@ def decode_hqq(
 HQQ = Family(
     ("hqq",),
     decode_hqq,
+    reads_runs=True,
     bands=lambda format: format.slabs if format.axis == 1 else min(format.group_size, 128),
     constants=lambda format: {"slabs": format.slabs, "group_size": format.group_size},
     stretches=lambda format, *shape: format.grouped_shape(*shape)[1:],
