@@ -15,7 +15,7 @@ import qref
 from qref.conformance import select_cases
 from qref.encoders.ggml import CACHE_ENCODERS
 from qref.formats import CACHE_FORMATS, find_format
-from qref.formats.caches import FP8_CACHES
+from qref.formats.caches import FP8_CACHES, expanded
 from qref.numerics import bits_of, unify_nans
 
 EVERY_FLOAT16 = np.arange(2**16, dtype=np.uint16).view(np.float16)
@@ -51,12 +51,18 @@ def test_exllamav2_fp8_of_every_float16():
     assert hashlib.sha256(codes.tobytes()).hexdigest() == digest
 
 
-@pytest.mark.parametrize("name", ["typical", "dim2304", "dim96", "edge", "small_ints"])
+@pytest.mark.parametrize("name", ["typical", "dim2304", "dim96", "edge", "small_ints", "compand"])
 @pytest.mark.parametrize("bits", range(2, 9))
 def test_exllamav3(name, bits):
     case = recorded("exl3_kv")[0][name]
     results = (case[f"b{bits}.{suffix}"] for suffix in ("q", "scales", "out"))
-    assert_recorded(case["x"], f"kv.exl3_q{bits}", *results)
+    compander = f"_a{case['compand_a'] * 100:.0f}" if case["compand_a"] else ""
+    assert_recorded(case["x"], f"kv.exl3_q{bits}{compander}", *results)
+
+
+def test_a_companders_borders_rise_so_that_bisection_finds_the_highest():
+    even = np.arange(-128, 128, dtype=np.float32) / 128
+    assert all((np.diff(expanded(even, compander)) > 0).all() for compander in range(1, 100))
 
 
 @pytest.mark.parametrize("format", FP8_CACHES, ids=str)
@@ -112,6 +118,8 @@ def test_slices_of_the_work_do_not_show(format):
     [
         ("kv.exl2_q4", {}, "96 values is no multiple of kv.exl2_q4's block of 64"),
         ("kv.exl2_q6", {}, "keys in kv.exl2_q8 and values in kv.exl2_q4"),
+        ("kv.exl3_q4_a0.65", {}, "01 to 99 hundredths, as in kv.exl3_q4_a65"),
+        ("kv.exl3_q4_a00", {}, "01 to 99 hundredths"),
         ("kv.exl3_q4", {"scale": 2}, "takes no scale="),
         ("q8_0", {"scale": 2}, "takes no scale="),
         ("kv.e4m3", {"scale": 0}, "scale must be positive"),

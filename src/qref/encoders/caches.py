@@ -18,8 +18,9 @@ def encode_cache(x: Array, format: CacheFormat, scale: Array) -> Fields:
         return {"codes": _fp8(cast(x, FLOAT32) / scale, np.dtype(format.fields[0].type))}
     if format == caches.EXL2_FP8_CACHE:
         return {"codes": (bits_of(cast(x, FLOAT16)) >> 8).astype(np.uint8)}
-    encode = _exl2 if format in caches.EXL2_CACHES else _exl3
-    return encode(cast(x, FLOAT16), format.bits)
+    if format in caches.EXL2_CACHES:
+        return _exl2(cast(x, FLOAT16), format.bits)
+    return _exl3(cast(x, FLOAT16), format.bits, format.compander)
 
 
 def _fp8(values: Array, dtype: DType) -> Array:
@@ -38,17 +39,34 @@ def _exl2(x: Array, bits: int) -> Fields:
     return {"codes": pack(codes, bits), "scales": unify_nans(largest / reach)}
 
 
-def _exl3(x: Array, bits: int) -> Fields:
+def _exl3(x: Array, bits: int, compander: int) -> Fields:
     """In float32. The codes are made with the scale before it is rounded."""
     reach = np.float32(2 ** (bits - 1))
     rotated = butterflies(cast(x, FLOAT32), caches.EXL3_STRIDES) * caches.EXL3_NORM
     scale = _largest(rotated) + np.float32(1e-10)
-    codes = _held(np.floor(rotated * (1 / scale) * reach + reach), bits)
+    scaled = rotated * (1 / scale)
+    if compander:
+        codes = _companded(scaled, bits, compander)
+    else:
+        codes = _held(np.floor(scaled * reach + reach), bits)
     words, below = [], bits
     for width in caches.planes(bits):
         below -= width
         words.append(pack(codes >> below, width, word=np.uint32))
     return {"codes": np.hstack(words).view(np.int32), "scales": cast(scale, FLOAT16)}
+
+
+def _companded(scaled: Array, bits: int, compander: int) -> Array:
+    """uint8: the highest code whose lower border each value reaches. NaN gives 0.
+
+    Upstream inverts the cubic with approximate cube roots. Bisection needs only the cubic itself.
+    """
+    reach, codes = np.float32(2 ** (bits - 1)), np.zeros(scaled.shape, np.uint8)
+    borders = caches.expanded(np.arange(2**bits, dtype=FLOAT32) / reach - 1, compander)
+    for bit in reversed(range(bits)):
+        trial = codes + 2**bit
+        codes = np.where(scaled >= borders[trial], trial, codes)
+    return codes
 
 
 def _largest(groups: Array) -> Array:

@@ -3,9 +3,10 @@
 Like a GGUF format, each cuts the last axis into blocks. But each field is an array of its own.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from qref.errors import QrefError
 from qref.formats.bits import unpack, widen
 from qref.formats.declaration import Field, Format
-from qref.numerics import FLOAT16, FLOAT32, Array, cast, unify_nans
+from qref.numerics import FLOAT16, FLOAT32, Array, cast, fma, unify_nans
 from qref.numerics.dtypes import DType
 from qref.numerics.hadamard import butterflies
 
@@ -38,6 +39,7 @@ class CacheFormat(Format):
     fields: tuple[Field, ...]
     decode: Callable[[Parts], Array]
     shared: tuple[Field, ...] = ()
+    compander: int = 0  # ExLlamaV3's `compand_a`, in hundredths. 0 is none
 
     @property
     def bits_per_weight(self) -> float:
@@ -83,13 +85,27 @@ def planes(bits: int) -> list[int]:
     return [width for width in (8, 4, 2, 1) if bits & width]
 
 
-def decode_exl3(parts: Parts, bits: int) -> Array:
+def compander_slope(compander: int) -> float:
+    """`compand_a` itself, as float32 holds it."""
+    return float(np.float32(compander / 100))
+
+
+def expanded(even: Array, compander: int) -> Array:
+    """ExLlamaV3's cubic a * t + (1 - a) * t^3, which draws float32 levels in toward 0."""
+    slope = np.array(compander_slope(compander), FLOAT32)
+    levels: Array = even * fma(even * even, 1 - slope, slope)
+    return levels
+
+
+def decode_exl3(parts: Parts, bits: int, compander: int) -> Array:
     """In float32, and rounded to float16 at the end."""
     words, codes = parts["codes"].view(np.uint32), np.zeros((1, GROUP), np.uint16)
     for width in planes(bits):  # a plane is as many words as it is wide
         codes, words = codes << width | unpack(words[:, :width], width), words[:, width:]
     reach = 2 ** (bits - 1)
     levels = (widen(codes) - reach + 0.5) / reach  # exact, and never 0
+    if compander:
+        levels = expanded(levels, compander)
     rotated = levels * (widen(parts["scales"]) * EXL3_NORM)
     return cast(butterflies(rotated, EXL3_STRIDES), FLOAT16)
 
@@ -105,10 +121,23 @@ def _exl2(bits: int) -> CacheFormat:
     return CacheFormat(f"kv.exl2_q{bits}", bits, 64, fields, partial(decode_exl2, bits=bits))
 
 
-def _exl3(bits: int) -> CacheFormat:
+@cache  # so that a name always gives the same format
+def _exl3(bits: int, compander: int) -> CacheFormat:
     codes = Field("codes", "int32", bits, "rotated values, in bit planes")
     fields = (codes, Field("scales", "float16", 1, "the largest rotated magnitude"))
-    return CacheFormat(f"kv.exl3_q{bits}", bits, GROUP, fields, partial(decode_exl3, bits=bits))
+    name = f"kv.exl3_q{bits}" + (f"_a{compander:02}" if compander else "")
+    decode = partial(decode_exl3, bits=bits, compander=compander)
+    return CacheFormat(name, bits, GROUP, fields, decode, compander=compander)
+
+
+def companded_cache(name: str) -> CacheFormat:
+    """The format with a name such as "kv.exl3_q4_a65"."""
+    if not (found := re.fullmatch(r"kv\.exl3_q([2-8])_a(?!00)([0-9]{2})", name)):
+        raise QrefError(
+            f"unknown format {name!r}: a companded cache has 2 to 8 bits and a compand_a of "
+            "01 to 99 hundredths, as in kv.exl3_q4_a65"
+        )
+    return _exl3(*map(int, found.groups()))
 
 
 FP8_CACHES = (
@@ -120,6 +149,7 @@ EXL2_FP8_CACHE = CacheFormat(
     "kv.exl2_fp8", 8, 1, (Field("codes", "uint8", 1, "high bytes of float16"),), decode_exl2_fp8
 )
 EXL2_CACHES = (_exl2(4), _exl2(8))  # ExLlamaV2's Q6 is keys of 8 bits and values of 4
-EXL3_CACHES = tuple(map(_exl3, range(2, 9)))
+# Any other width and compander can be named as well.
+EXL3_CACHES = (*(_exl3(bits, 0) for bits in range(2, 9)), _exl3(4, 65))
 
 CACHE_FORMATS = (*FP8_CACHES, EXL2_FP8_CACHE, *EXL2_CACHES, *EXL3_CACHES)

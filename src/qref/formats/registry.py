@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from qref.errors import QrefError, UnsupportedError
-from qref.formats.caches import CACHE_FORMATS
+from qref.formats.caches import CACHE_FORMATS, companded_cache
 from qref.formats.declaration import Format, RowFormat
 from qref.formats.layers import LayerFormat
 from qref.formats.options import parsed
@@ -70,6 +70,8 @@ def find_format(name: str | Format) -> Format:
         return formats[wanted]
     if wanted == "kv.exl2_q6":
         raise QrefError("ExLlamaV2's Q6 cache is keys in kv.exl2_q8 and values in kv.exl2_q4")
+    if wanted.startswith("kv.exl3_q") and "_a" in wanted:
+        return companded_cache(wanted)
     first, *words = wanted.split("-")
     if family := _families_by_name().get(first):
         return family(**parsed(family, words))

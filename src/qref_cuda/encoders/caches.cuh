@@ -74,7 +74,7 @@ template <int bits> struct Exl2Cache {
 };
 
 // In float32. The codes are made with the scale before it is rounded.
-template <int bits> struct Exl3Cache {
+template <int bits, int compander = 0> struct Exl3Cache {
   static constexpr int block_size = 32, reach = 1 << (bits - 1);
 
   // A plane of each width that `bits` is the sum of, from the top of a code down.
@@ -86,6 +86,17 @@ template <int bits> struct Exl3Cache {
     if constexpr (width > 1) put_planes<width / 2>(block, code);
   }
 
+  // The highest code whose lower border `scaled` reaches, by bisection. NaN gives 0.
+  static DEVICE u32 companded(float scaled) {
+    float border = -1;
+#pragma unroll
+    for (int bit = 0; bit < bits; ++bit) {
+      float trial = border + 1.0f / (1 << bit);
+      border = scaled >= expanded<compander>(trial) ? trial : border;
+    }
+    return border * reach + reach;
+  }
+
   static DEVICE auto encode(auto x, Site site) {
     auto sums = each<32>([&](int n) { return through<f16>(widen(x.at[n])); });
     butterflies<1, 16>(sums.at);
@@ -93,8 +104,10 @@ template <int bits> struct Exl3Cache {
     float scale = largest_number(rotated) + 1e-10f, factor = 1 / scale;
     static_cast<f16 *>(site.scales)[site.index] = narrow<f16>(scale, 0).at[0];
     Bits<4 * bits> block;
-    put_planes<8>(
-        block, [&](int n) { return held<bits>(floorf(rotated.at[n] * factor * reach + reach)); });
+    put_planes<8>(block, [&](int n) {
+      if constexpr (compander > 0) return companded(rotated.at[n] * factor);
+      else return held<bits>(floorf(rotated.at[n] * factor * reach + reach));
+    });
     return block;
   }
 };

@@ -20,13 +20,15 @@ from qref_cuda.runtime.driver import Gpu
 
 def decoder_type(format: Format) -> str:
     """The C++ name of its decoder: Q4_K, GGML_MXFP4."""
+    if isinstance(format, CacheFormat) and format.compander:
+        return f"Exl3Cache<{format.bits}, {format.compander}>"
     return format.name if isinstance(format, Blocks) else format.name.upper().replace(".", "_")
 
 
 def has_decoder(format: Format) -> bool:
     if isinstance(format, LayerFormat):
         return has_layer_decoder(format)
-    return _is_declared(decoder_type(format))
+    return isinstance(format, CacheFormat) or _is_declared(decoder_type(format))
 
 
 @cache

@@ -100,8 +100,15 @@ template <int bits> struct Exl2Cache : CacheParts {
 using KV_EXL2_Q4 = Exl2Cache<4>;
 using KV_EXL2_Q8 = Exl2Cache<8>;
 
+// ExLlamaV3's cubic, which draws levels in toward 0. `compander` is its slope there, in hundredths.
+template <int compander> DEVICE float expanded(float even) {
+  constexpr float slope = compander / 100.0f;
+  if constexpr (compander == 0) return even;
+  else return even * fmaf(even * even, 1 - slope, slope);
+}
+
 // In float32, and rounded to float16 at the end.
-template <int bits> struct Exl3Cache : CacheParts {
+template <int bits, int compander = 0> struct Exl3Cache : CacheParts {
   // A block has a plane of each width that `bits` is the sum of, from the top of a code down.
   template <int width> static DEVICE u32 code(const u8 *block, u32 own, int n) {
     constexpr int below = bits % width, above = bits - width - below;
@@ -119,8 +126,10 @@ template <int bits> struct Exl3Cache : CacheParts {
     float scale = widen(*scales_of<4 * bits, 1>(block)) * EXL3_CACHE_NORM;
     Pack<float, 8> values;
 #pragma unroll
-    for (int n = 0; n < 8; ++n)
-      values.at[n] = (byte_as_float<reach>(code<8>(block, own, n), 0) + 0.5f) / reach * scale;
+    for (int n = 0; n < 8; ++n) {
+      float even = (byte_as_float<reach>(code<8>(block, own, n), 0) + 0.5f) / reach;
+      values.at[n] = expanded<compander>(even) * scale;
+    }
     rotate_block<4>(values.at, own);
 #pragma unroll
     for (float &value : values.at) value = through<f16>(value);

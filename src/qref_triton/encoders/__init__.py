@@ -49,6 +49,7 @@ class Encoder:
     rule: str = ""
     scales_tiles: bool = False  # whether the scales are one for each tile instead
     is_swizzled: bool = False
+    slope: float = 0  # of ExLlamaV3's compander
 
     def __repr__(self) -> str:
         _, *facts = vars(self).values()
@@ -98,4 +99,5 @@ def _cache_encoder(format: CacheFormat, size: int) -> Encoder:
         return Encoder(kv.encode_exl2_fp8, size, size)
     is_exl2, size = format in caches.EXL2_CACHES, format.block_size
     encode = kv.encode_exl2 if is_exl2 else kv.encode_exl3
-    return Encoder(encode, size, size * format.bits // 8, size // caches.GROUP)
+    slope = caches.compander_slope(format.compander)
+    return Encoder(encode, size, size * format.bits // 8, size // caches.GROUP, slope=slope)

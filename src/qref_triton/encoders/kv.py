@@ -13,7 +13,7 @@ from qref_triton.encoders.blocks import (
     store_codes,
 )
 from qref_triton.encoders.minifloats import nearest
-from qref_triton.formats.caches import EXL3_NORM, butterflies
+from qref_triton.formats.caches import EXL3_NORM, butterflies, expanded
 from qref_triton.numerics import cast, missing
 
 
@@ -48,12 +48,25 @@ def encode_exl3(x: tensor, blocks: Blocks, encoder: tl.constexpr) -> None:
     reach: tl.constexpr = 2.0 ** (bits - 1)
     rotated = butterflies(x.to(tl.float16).to(tl.float32), 1, 16) * EXL3_NORM
     scale = _largest_number(rotated) + 1e-10
-    codes = _held(rotated * tl.div_rn(1.0, scale) * reach + reach, bits).to(tl.int32)
+    scaled = rotated * tl.div_rn(1.0, scale)
+    if encoder.slope > 0:
+        scaled = _border_below(scaled, bits, encoder.slope)
+    codes = _held(scaled * reach + reach, bits).to(tl.int32)
     for power in tl.static_range(4):  # a plane for each power of two in `bits`, widest first
         if bits & 2**power:
             words_before = bits - bits % 2 ** (power + 1)
             store_codes(blocks.codes + 4 * words_before, codes >> bits % 2**power, 2**power)
     store(blocks.scales, cast(scale, tl.float16))
+
+
+@triton.jit
+def _border_below(scaled: tensor, bits: tl.constexpr, slope: tl.constexpr) -> tensor:
+    """The highest even border that, once expanded, each value reaches. NaN gives the lowest."""
+    border = tl.full(scaled.shape, -1, tl.float32)
+    for bit in tl.static_range(bits):
+        trial = border + 0.5**bit
+        border = tl.where(scaled >= expanded(trial, slope), trial, border)
+    return border
 
 
 @triton.jit

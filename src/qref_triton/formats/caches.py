@@ -32,6 +32,7 @@ class CacheDecoder:
     decode: Any
     block_size: int
     bits: int
+    slope: float  # of ExLlamaV3's compander, or 0 without one
 
     is_cache: ClassVar[bool] = True
 
@@ -45,7 +46,8 @@ def find_cache_decoder(format: CacheFormat) -> CacheDecoder:
         decode = _fp8 if format.shared else _high_byte
     else:
         decode = _exl2 if format in caches.EXL2_CACHES else _exl3
-    return CacheDecoder(format.name.removeprefix("kv."), decode, format.block_size, format.bits)
+    name, slope = format.name.removeprefix("kv."), caches.compander_slope(format.compander)
+    return CacheDecoder(name, decode, format.block_size, format.bits, slope)
 
 
 @triton.jit
@@ -90,8 +92,16 @@ def _exl3(codes: tensor, scales: tensor, octet: tensor, decoder: tl.constexpr) -
         for plane in tl.static_range(len(planes)):
             code += planes[plane][0][i] * planes[plane][1]
         level = (code.to(tl.float32) + 0.5) * 2.0 ** (1 - bits) - 1  # exact
+        if decoder.slope > 0:
+            level = expanded(level, decoder.slope)
         values += (level * scale,)
     return butterflies(as_rows(stack(values)[:, :, None, :]), 1, 16).to(tl.float16)
+
+
+@triton.jit
+def expanded(even: tensor, slope: tl.constexpr) -> tensor:
+    """ExLlamaV3's cubic, which draws levels in toward 0."""
+    return even * tl.fma(even * even, 1 - slope, slope)
 
 
 @triton.jit

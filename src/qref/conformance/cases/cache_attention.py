@@ -25,6 +25,7 @@ CACHE_LAYERS = {
     "kv.exl3_q6-q5": Layer(4, 2, 64, 64, q_dtype=BFLOAT16, formats=("kv.exl3_q6", "kv.exl3_q5")),
     "kv.exl3_q4-q3": Layer(4, 2, 128, 128, formats=("kv.exl3_q4", "kv.exl3_q3")),
     "kv.exl3_q2": Layer(4, 2, 32, 32, formats=("kv.exl3_q2", "kv.exl3_q2")),
+    "kv.exl3_q4_a65": Layer(4, 2, 64, 64, formats=("kv.exl3_q4_a65", "kv.exl3_q4_a65")),
 }
 
 # Each pair is a kernel to compile. One layer of each kind of decoder gets the longer list.

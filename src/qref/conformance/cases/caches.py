@@ -26,6 +26,16 @@ from qref.ops.quantize import quantize
 _SCALE = 0.0137  # no power of two, so that dividing by it differs from multiplying by its inverse
 _SHAPE = (8, 4, 128)
 _WIDE = "36 heads of 64, which is no multiple of 512 (kv-width-not-block-multiple)."
+# A compander changes only the levels, so its format does without the other cases.
+_OF_A_COMPANDER = (
+    "one-block",
+    "ragged",
+    "zeros",
+    "non-finite",
+    "ties",
+    "every-code",
+    "awkward-scales",
+)
 
 
 def cache_bytes(x: Array, format: str, **options: Any) -> Array:
@@ -218,16 +228,22 @@ def _ggml_cases() -> Iterator[Case]:
         yield Case(ENCODE_AS_GGML, "kv.ggml", name, "vanishing", purpose, make)
 
 
+def _format_cases(format: CacheFormat) -> Iterator[Case]:
+    for dtype in FLOATS:
+        ids = (format.name, dtype.name)
+        for input in _inputs(format):
+            if dtype in input.dtypes:
+                make = partial(_encoding, format, input, dtype)
+                yield Case(ENCODE, *ids, *input[:2], make, large=input.name == "many-rows")
+        for name, purpose, tensor in _tensors(format):
+            if dtype == FLOAT16 or name != "many-rows":
+                make = partial(_decoding, tensor, dtype)
+                yield Case(DECODE, *ids, name, purpose, make, large=name == "many-rows")
+
+
 def cases() -> Iterator[Case]:
     yield from _ggml_cases()
     for format in CACHE_FORMATS:
-        for dtype in FLOATS:
-            ids = (format.name, dtype.name)
-            for input in _inputs(format):
-                if dtype in input.dtypes:
-                    make = partial(_encoding, format, input, dtype)
-                    yield Case(ENCODE, *ids, *input[:2], make, large=input.name == "many-rows")
-            for name, purpose, tensor in _tensors(format):
-                if dtype == FLOAT16 or name != "many-rows":
-                    make = partial(_decoding, tensor, dtype)
-                    yield Case(DECODE, *ids, name, purpose, make, large=name == "many-rows")
+        for case in _format_cases(format):
+            if not format.compander or case.name in _OF_A_COMPANDER:
+                yield case

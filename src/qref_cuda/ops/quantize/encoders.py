@@ -50,6 +50,8 @@ def _fp8(format: Fp8, rule: str, outputs: int, inputs: int) -> Encoder:
 
 
 def _cache(format: CacheFormat, width: int) -> Encoder:
+    if format.compander:
+        return Encoder(f"encoders::{decoder_type(format)}", format.block_size)
     if format.block_size > 1:
         family = "Exl2Cache" if format in EXL2_CACHES else "Exl3Cache"
         return Encoder(f"encoders::{family}<{format.bits}>", format.block_size)
