@@ -1,5 +1,6 @@
 """ik_llama.cpp's types against its own library, and rows that start with a header."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -54,6 +55,36 @@ def test_what_upstream_quantized_comes_back(format, model):
     error = np.linalg.norm(qref.dequantize(model[bare(format)]) - x, axis=1)
     # No code of b bits beats 2^-b on normal values, and these lose under one more bit.
     assert (error / np.linalg.norm(x, axis=1) < 2 * 2**-format.bits_per_weight).all()
+
+
+@pytest.mark.parametrize("name", ["q6_0", "q8_kv"])
+def test_rounding_to_nearest_gives_upstreams_bytes(name):
+    x = ik.hard_rows()
+    data = qref.quantize(x, name).parts["data"]
+    assert hashlib.sha256(data).hexdigest() == RECORDED[name]["hard_rows"]
+    twice = np.asfortranarray(np.vstack([x, x]))  # strided, and more than a slice
+    assert_same_bytes(qref.quantize(twice, name).parts["data"], np.vstack([data, data]))
+
+
+@pytest.mark.parametrize("name", ["q6_0", "q8_kv"])
+@pytest.mark.parametrize("shape", [(0, 32), (2, 0), (2, 3, 64)])
+def test_nothing_or_next_to_nothing_comes_back_as_zeros(name, shape):
+    values = qref.dequantize(qref.quantize(np.full(shape, 2**-130, np.float32), name))
+    assert np.array_equal(values, np.zeros(shape))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "importance", "message"),
+    [
+        ("q6_0", 3e38, None, "its scale overflows float16"),
+        ("q8_kv", np.inf, None, "only finite values"),
+        ("q6_0", 1, np.ones(256, np.float32), "without an importance matrix"),
+        ("iq4_ks", 1, None, "has no encoder"),
+    ],
+)
+def test_what_cannot_be_encoded(name, value, importance, message):
+    with pytest.raises(qref.QrefError, match=message):
+        qref.quantize(np.full(256, value, np.float32), name, importance)
 
 
 def test_a_cut_between_blocks_keeps_the_header(model):

@@ -2,9 +2,9 @@
 
     PYTHONPATH=tests python -m oracles.ik path/to/libggml.so
 
-The library is to be built from `COMMIT` with -ffp-contract=off. Only IQ6_K's cubic depends on that.
+Build the library from `COMMIT` with -ffp-contract=off. IQ6_K's cubic and Q6_0's fit need that.
 `MODEL` is quantized and written by the library. `DIGESTS` pins what its row decoders give, for that
-file and for `any_bits`.
+file and for `any_bits`, and what its two encoders without a search make of `hard_rows`.
 """
 
 import ctypes
@@ -20,6 +20,7 @@ import qref
 from qref.conformance import numbers
 from qref.conformance.generator import Generator
 from qref.formats import row_formats
+from qref.formats.ik.linear import Q8_KV
 from qref.numerics import unify_nans
 
 COMMIT = "8337e4cd3861406fc04e0854b1409cd1b027fbc9"
@@ -32,6 +33,19 @@ def originals():
     """The float32 [3, 768] that each tensor of `MODEL` was made from. Its rows differ in size."""
     bell = Generator("ik").integers(-1000, 1001, 3, 768, 4).sum(axis=2)
     return np.ldexp(bell, [[-14], [-12], [-16]]).astype(np.float32)
+
+
+def hard_rows():
+    """float32 [rows, 768]: rows of many sizes, then zeros, constants, ties and outliers."""
+    generator = Generator("ik rows")
+    bell = generator.integers(-(2**20), 2**20, 80, 768, 4).sum(axis=2)
+    x = np.ldexp(bell, np.arange(80)[:, None] // 2 - 45).astype(np.float32)
+    zeros, signs = np.zeros_like(x[0]), np.copysign(np.float32(1), x[0])
+    ties = [generator.integers(-2 * top, 2 * top + 1, 768) / 2 for top in (32, 127)]
+    ties[0][::32], ties[1][0] = -32, 127
+    lone, outlier = np.where(np.arange(768) % 50 == 7, x[[60, 40]], [zeros, x[20]])
+    edges = [zeros, -zeros, zeros + 0.3, zeros - 0.3, signs, *ties, lone, outlier, x[0] * 2**-80]
+    return np.vstack([x, *edges], dtype=np.float32)
 
 
 def any_bits(format):
@@ -83,6 +97,23 @@ def record(path):
         random = any_bits(format).parts["data"]
         types[name.lower()] = {"model": decoded(name, data), "any_bits": decoded(name, random)}
     call("gguf_write_to_file", model, bytes(MODEL), False)
+
+    x = hard_rows()
+    q6_0, q8_kv = (np.zeros((len(x), size), np.uint8) for size in (624, 776))
+    call("quantize_row_q6_0_ref", x, q6_0, c_int64(x.size))
+    call(
+        "ggml_quantize_chunk",
+        Q8_KV.ggml_type,
+        x,
+        q8_kv,
+        c_int64(0),
+        c_int64(len(x)),
+        width,
+        None,
+        None,
+    )
+    for name, data in (("q6_0", q6_0), ("q8_kv", q8_kv)):
+        types[name]["hard_rows"] = hashlib.sha256(data).hexdigest()
     DIGESTS.write_text(json.dumps({"commit": COMMIT, "types": types}, indent=1) + "\n")
 
 

@@ -8,6 +8,7 @@ from qref.arguments.arrays import float_dtype, shape_of
 from qref.config.fields import positive
 from qref.encoders.ggml import CACHE_ENCODERS, CACHE_RULE, ENCODERS
 from qref.encoders.ggml.fallback import fallback_for
+from qref.encoders.ik import IK_ENCODED
 from qref.encoders.layers import rules_of
 from qref.errors import QrefError
 from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, PlainFormat, find_format
@@ -22,7 +23,7 @@ def quantize_format(x: Any, name: str | Format, importance: Any, fallback: bool)
     if not shape:
         raise QrefError("x needs at least one axis")
     if isinstance(format, BlockFormat):
-        if format.name not in ENCODERS:
+        if format.name not in ENCODERS and format not in IK_ENCODED:
             raise QrefError(f"{format} has no encoder")
         format = _fitting(format, shape[-1], fallback)
     _check_dtype(x, format)
@@ -42,6 +43,8 @@ def quantize_rule(format: Format, rule: str | None, importance: Any = None) -> s
         rules = list(rules_of(format))
     elif isinstance(format, CacheFormat):
         rules = ["vllm" if format.shared else "exllama"]
+    elif format in IK_ENCODED:
+        rules = ["ik-nearest"]
     else:
         rules = ["ggml", CACHE_RULE] if format.name in CACHE_ENCODERS else ["ggml"]
     if importance is not None and (rule == CACHE_RULE or isinstance(format, CacheFormat)):
@@ -52,6 +55,8 @@ def quantize_rule(format: Format, rule: str | None, importance: Any = None) -> s
         raise QrefError(f"{format} has no encoder")
     if importance is not None and isinstance(format, LayerFormat):
         raise QrefError(f"importance is for GGML types, and {format} is rounded without it")
+    if importance is not None and format in IK_ENCODED:
+        raise QrefError(f"{format} is rounded to nearest, without an importance matrix")
     if rule is not None and rule not in rules:
         raise QrefError(f"{format} has no rule {rule!r}: the choices are {', '.join(rules)}")
     return rule or rules[0]

@@ -10,10 +10,12 @@ from qref.encoders.caches import encode_cache
 from qref.encoders.declaration import Blocks, Encoder, Overflow
 from qref.encoders.ggml import CACHE_ENCODERS, CACHE_RULE, ENCODERS
 from qref.encoders.ggml.arithmetic import row_totals
+from qref.encoders.ik import encode_q6_0, encode_q8_kv
 from qref.encoders.layers import rules_of
 from qref.encoders.plain import encode_plain
 from qref.errors import QrefError
 from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, PlainFormat, QTensor
+from qref.formats.ik.linear import Q6_0, Q8_KV
 from qref.formats.tensor import slices
 from qref.numerics import FLOAT32, Array, cast
 from qref.ops.rows import require_host
@@ -71,6 +73,10 @@ def quantize(
         _check_values(w, matrix)
         if isinstance(format, PlainFormat):
             _fill_plain(w, format, matrix)
+        elif format == Q6_0:
+            _fill_blocks(w, format, Encoder(encode_q6_0), matrix, None)
+        elif format == Q8_KV:
+            _fill_q8_kv(w, matrix)
         else:
             encoders = CACHE_ENCODERS if rule == CACHE_RULE else ENCODERS
             _fill_blocks(w, format, encoders[format.name], matrix, importance)
@@ -143,6 +149,14 @@ def _fill_plain(w: QTensor, format: PlainFormat, x: Array) -> None:
             place = _place(w, rows, columns, int(fits.argmin()))
             raise QrefError(f"{place} is {values.flat[fits.argmin()]!s}, which overflows {format}")
         w.parts["data"].view(format.dtype)[rows, columns] = stored
+
+
+def _fill_q8_kv(w: QTensor, x: Array) -> None:
+    """Whole rows at a time, since a scale depends on all of its row."""
+    step = max(1, _SLICE // max(1, w.width))
+    for start in range(0, w.rows, step):
+        rows = slice(start, start + step)
+        w.parts["data"][rows] = encode_q8_kv(cast(x[rows], FLOAT32))
 
 
 def _fill_blocks(
