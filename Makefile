@@ -26,7 +26,7 @@ endif
 # The first run builds ggml's C library, which takes cmake and a C++ compiler.
 test: $(DEV)/installed
 	$(DEV)/bin/python tests/oracles/ggml.py
-	$(DEV)/bin/pytest -n 2 $(PYTEST_OPTIONS)
+	OMP_NUM_THREADS=1 $(DEV)/bin/pytest -n 2 --dist worksteal $(PYTEST_OPTIONS)
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check

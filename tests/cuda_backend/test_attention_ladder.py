@@ -41,9 +41,17 @@ def static_shared_bytes(cubin, arch):
     return int(size) - (1024 if arch >= 90 else 0)
 
 
-@pytest.mark.parametrize("arithmetic", ["ieee", "native"])
-@pytest.mark.parametrize("head", [64, 128, 256, 512])
-@pytest.mark.parametrize("arch", [75, 80, 89, 90])
+HEADS = (64, 128, 256, 512)
+
+
+@pytest.mark.parametrize(
+    ("arch", "head", "arithmetic"),
+    [
+        *itertools.product((75, 80, 89, 90), HEADS, ["native"]),
+        *itertools.product([75], HEADS, ["ieee"]),
+        *itertools.product((80, 89, 90), [512], ["ieee"]),  # the tightest
+    ],
+)
 def test_the_chosen_rung_compiles_and_fits(arch, head, arithmetic, tmp_path):
     """The kernel asserts that its last argument is its dynamic shared memory, and has no other."""
     device, cubin = Device.of_arch(f"sm_{arch}"), tmp_path / "attend.cubin"

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
+from backend_cases import is_excused
 from helpers import activations, assert_exact_instructions, assert_same_bytes
-from holes import is_excused
 
 import qref
 import qref_cuda

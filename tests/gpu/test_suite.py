@@ -1,11 +1,10 @@
 """Both backends against the whole conformance suite, to the very bit."""
 
 import pytest
-from holes import is_excused
+from backend_cases import is_excused
 from on_device import OnDevice
 
 import qref
-from qref.backend import backend_names
 from qref.conformance import Verdict, select_cases
 from qref.conformance.conventions import ROUTERS
 from qref.numerics.tensor_cores import TENSOR_CORES
@@ -14,16 +13,10 @@ from qref.numerics.tensor_cores import TENSOR_CORES
 BY_VARIANT = ("attention", "experts", "quantize")
 GROUPS = sorted(
     {
-        (name, f"{case.group}/{case.variant}" if case.operation.name in BY_VARIANT else case.group)
-        for name in backend_names()
+        f"{case.group}/{case.variant}" if case.operation.name in BY_VARIANT else case.group
         for case in select_cases()
-        if not is_excused(case, name)
+        if not is_excused(case)
     }
-)
-EACH_GROUP = pytest.mark.parametrize(
-    ("backend", "group"),
-    [pytest.param(*pair, marks=pytest.mark.gpu) for pair in GROUPS],
-    indirect=["backend"],
 )
 WITH_CAPACITY = [f"route/{name}" for name, use in ROUTERS.items() if use.router.capacity]
 
@@ -38,12 +31,12 @@ def assert_exact(report, backend):
         assert result.verdict == Verdict.EXACT or excused, f"{result.case.id}: {result.message}"
 
 
-@EACH_GROUP
+@pytest.mark.parametrize("group", GROUPS)
 def test_on_the_device_with_guard_bands(backend, group):
     assert_exact(qref.check(OnDevice(backend), group, strict=True), backend)
 
 
-@EACH_GROUP
+@pytest.mark.parametrize("group", GROUPS)
 def test_from_the_host_as_turing_with_small_grids(backend, group):
     # The expert layer takes a dozen launches for each chunk, and has cases of 72,000 pairs.
     with qref.launch.restrict("sm_75", grid_limit=61 if group.startswith("experts") else 7):
