@@ -8,7 +8,7 @@ DEMO := .venv-demo
 TORCH := $(shell grep '^torch==' constraints.txt)
 GPU := $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
 
-.PHONY: demo test lint spec families
+.PHONY: demo test test-slow lint spec families
 
 # The demo keeps to the small cases; `qref conform` alone runs them all.
 demo: $(DEMO)/installed $(if $(filter-out 0,$(GPU)),$(DEMO)/installed-gpu)
@@ -24,9 +24,11 @@ else
 endif
 
 # The first run builds ggml's C library, which takes cmake and a C++ compiler.
-test: $(DEV)/installed
+test: MARKS = not slow
+test-slow: MARKS = slow
+test test-slow: $(DEV)/installed
 	$(DEV)/bin/python tests/oracles/ggml.py
-	OMP_NUM_THREADS=1 $(DEV)/bin/pytest -n 2 --dist worksteal $(PYTEST_OPTIONS)
+	OMP_NUM_THREADS=1 $(DEV)/bin/pytest -n 2 --dist worksteal -m '$(MARKS)' $(PYTEST_OPTIONS)
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check

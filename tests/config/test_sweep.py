@@ -18,6 +18,7 @@ from qref.config.reading.families import rules
 from qref.config.reading.layers import WITHOUT_ATTENTION
 
 
+@pytest.mark.slow
 def test_every_decoder_agrees_or_is_refused_by_name():
     """One test, so that parallel workers do not each trace every model."""
     outcomes = {family: decoder_sweep.outcome_of(family) for family in text_decoders()}

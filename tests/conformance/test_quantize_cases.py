@@ -27,6 +27,7 @@ def in_c(fused):
     return kernel
 
 
+@pytest.mark.slow
 def test_ggml_gives_the_answers_of_the_manifest(monkeypatch):
     monkeypatch.setattr(
         "qref.conformance.cases.quantize.quantize",

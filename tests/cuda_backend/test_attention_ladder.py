@@ -52,6 +52,7 @@ HEADS = (64, 128, 256, 512)
         *itertools.product((80, 89, 90), [512], ["ieee"]),  # the tightest
     ],
 )
+@pytest.mark.slow
 def test_the_chosen_rung_compiles_and_fits(arch, head, arithmetic, tmp_path):
     """The kernel asserts that its last argument is its dynamic shared memory, and has no other."""
     device, cubin = Device.of_arch(f"sm_{arch}"), tmp_path / "attend.cubin"

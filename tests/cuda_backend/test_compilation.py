@@ -19,6 +19,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
+@pytest.mark.slow
 def test_decoding_compiles(format):
     regular = itertools.cycle((True, False))
     for arch, dtype in zip(ARCHITECTURES, itertools.cycle(format.output_dtypes)):

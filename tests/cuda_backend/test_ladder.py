@@ -36,6 +36,7 @@ def test_every_format_and_shape_has_a_rung_that_fits(arch):
 
 @pytest.mark.parametrize("arithmetic", ["ieee", "int8", "native"])
 @pytest.mark.parametrize("arch", NATIVE)
+@pytest.mark.slow
 def test_kernels_compile_with_the_planned_shared_memory(arch, arithmetic):
     """Each kernel asserts its size. Formats and rungs take turns, for the product is vast."""
     arithmetic = NATIVE[arch] if arithmetic == "native" else arithmetic

@@ -93,6 +93,7 @@ def test_only_a_captured_table_outlives_the_cache(launched, monkeypatch, capture
 
 
 @pytest.mark.parametrize("source", ["ops/norm.cu", "ops/activation.cu", "ops/rope.cu"])
+@pytest.mark.slow
 def test_kernels_compile_for_every_generation(launched, source):
     for one in CALLS:
         one.run(qref_cuda)

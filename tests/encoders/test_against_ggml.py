@@ -40,6 +40,7 @@ def test_every_type_that_ggml_can_quantize_has_an_encoder():
 
 
 @every_encoder
+@pytest.mark.slow
 def test_smollm2(name, way):
     weight, importance = smollm2.down_projection()
     assert_bytes_are_ggmls(weight[::12], name, way, importance)

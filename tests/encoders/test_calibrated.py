@@ -70,6 +70,7 @@ def test_exl2_has_exllamav2s_layout_and_its_first_scales():
     assert group_scales(source[order[:32]].astype(np.float64), 4)[1] == case["q_scale_max"][0]
 
 
+@pytest.mark.slow
 def test_exl3_at_3_bits_beats_gptq_at_3_bits_and_more():
     """One block of a real layer. benchmarks/calibrated_error.py takes more."""
     weight, inputs = layers()["v_proj"]

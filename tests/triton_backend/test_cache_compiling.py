@@ -50,6 +50,7 @@ def launches_of(format, rule, x):
 
 
 @pytest.mark.parametrize(("format", "rule"), ENCODERS)
+@pytest.mark.slow
 def test_encoders_compile_to_exact_instructions_and_wide_loads(format, rule):
     turn = ENCODERS.index((format, rule))
     x = activations((4, 256), (np.float16, BFLOAT16, np.float32)[turn % 3])
@@ -76,6 +77,7 @@ def test_decoders_compile_to_exact_instructions(format, arch):
     ("arch", "arithmetic", "keys", "values"),
     [(75, "ieee", "kv.exl2_q4", "kv.e4m3"), (90, "sm90", "kv.exl3_q4", "kv.exl2_q4")],
 )
+@pytest.mark.slow
 def test_attention_fits_the_card_and_keeps_its_order(arch, arithmetic, keys, values):
     k, v = (qref.quantize(activations((8, 1, 64)), format) for format in (keys, values))
     plan = plan_attention(activations((1, 1, 64)), k, v, arithmetic=arithmetic)

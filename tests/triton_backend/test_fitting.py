@@ -45,6 +45,7 @@ def assert_chosen_rung_fits(arch, job, head, cache="f16", arithmetic=None):
 
 @pytest.mark.parametrize("head", [64, 128, 256, 512])
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_89", "sm_90"])
+@pytest.mark.slow
 def test_the_prefill_rung_fits(arch, head):
     assert_chosen_rung_fits(arch, "prefill", head)
 
