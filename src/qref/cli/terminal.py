@@ -13,6 +13,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 from qref.conformance.wording import printable as printable
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+JobsOption = Annotated[
+    int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Work in N processes.")
+]
 PatternsArgument = Annotated[
     list[str] | None,
     typer.Argument(
