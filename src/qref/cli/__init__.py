@@ -4,37 +4,53 @@ Exit status 0 is success, 1 is a finding (`terminal.finish`) and 2 is bad input 
 """
 
 import io
+import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import typer
 
-from qref.cli import conform, explain, listing, terminal, verify
+from qref.cli import terminal
 from qref.errors import QrefError
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command("list")(listing.listing)
-app.add_typer(explain.app, name="explain")
-app.command()(conform.conform)
-app.command()(verify.verify)
+# A function, or a Typer of subcommands. Only the one that runs is imported.
+_COMMANDS = {
+    "list": "qref.cli.listing:listing",
+    "explain": "qref.cli.explain:app",
+    "conform": "qref.cli.conform:conform",
+    "verify": "qref.cli.verify:verify",
+}
 
 
-@app.callback()
 def _qref() -> None:
     """The right answer, to the byte, for the arithmetic of quantized language models."""
+
+
+def _app(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        callback=_qref,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in names:
+        command = pkgutil.resolve_name(_COMMANDS[name])
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:] if arguments is None else arguments
+    named = [name for name in arguments[:1] if name in _COMMANDS]
     try:
-        app(args=arguments, prog_name="qref")
+        _app(named or _COMMANDS)(args=arguments, prog_name="qref")
     except QrefError as error:
         terminal.note(f"qref: {error}")
         sys.exit(2)

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from qref.conformance.wording import printable as printable
 
@@ -47,14 +45,16 @@ def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[str, int], None]]:
     """A bar on stderr, if that is a terminal. Yields `advance(label, amount)`."""
+    if not sys.stderr.isatty():
+        yield lambda label, amount: None
+        return
+    # Imported here, because it takes as long as a short command does.
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
     columns = BarColumn(), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(
-        *columns,
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
-    ) as bar:
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
         yield lambda label, amount: bar.update(task, description=printable(label), advance=amount)
 
