@@ -1,0 +1,1 @@
+"""The reference decoder. `docs/model.md` describes it."""
