@@ -54,6 +54,11 @@ class Scale:
     def write(self, blocks: Array, values: Array) -> None:
         """Store `values`, which broadcast to [n, count]."""
         patterns = np.broadcast_to(bits_of(values), (len(blocks), len(self.bits)))
+        first, places = int(self.bits[0, 0]), self.bits.ravel()
+        if first % 8 == 0 and (places == first + np.arange(len(places))).all():  # whole bytes
+            stored = patterns.astype(f"u{self.dtype.itemsize}", order="C").view(np.uint8)
+            blocks[:, first // 8 :][:, : stored.shape[1]] = stored
+            return
         for byte in np.unique(self.bits // 8):
             column = blocks[:, byte].copy()
             for which, place in np.argwhere(self.bits // 8 == byte).tolist():

@@ -1,17 +1,22 @@
 """Calling someone else's kernel, and bringing what it returns to the host."""
 
+import importlib
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
 from qref.conformance.case import Call, Kernel, Outputs
+from qref.conformance.dlpack import from_dlpack
 from qref.conformance.wording import counted
 from qref.errors import UnsupportedError
 from qref.formats import QTensor
-from qref.numerics import Array, as_dtype
+from qref.numerics import Array
+
+# The modules whose frames lie between the suite and a kernel.
+_CALLERS = {str(Path(__file__).with_name(f"{name}.py")) for name in ("calling", "case", "arrays")}
 
 
 class KernelFault(Exception):
@@ -27,30 +32,38 @@ def call_kernel(kernel: Kernel, call: Call, count: int = 1) -> Outputs:
     before = {name: array.tobytes() for name, array in call.arrays().items()}
     try:
         returned = call.to(kernel)
+    except KernelFault:
+        raise
     except (UnsupportedError, NotImplementedError) as refusal:
         raise UnsupportedError(str(refusal) or type(refusal).__name__) from None
     except (Exception, SystemExit) as error:
         raise KernelFault("raised", f"The kernel raised {error!r}{_origin(error)}.") from error
 
     for name, array in call.arrays().items():
-        if array.tobytes() != before[name]:
-            raise KernelFault("mutated", f"The kernel changed its input {name}.")
+        require_unchanged(name, array, before[name])
     outputs = (returned,) if count == 1 else returned
     if not isinstance(outputs, tuple | list) or len(outputs) != count:
         raise KernelFault("type", f"The kernel must return a tuple of {counted(count, 'array')}.")
-    return tuple(map(_on_the_host, outputs))
+    return tuple(map(on_the_host, outputs))
+
+
+def require_unchanged(name: str, array: Array, before: bytes) -> None:
+    if array.tobytes() != before:
+        raise KernelFault("mutated", f"The kernel changed its input {name}.")
 
 
 def _origin(error: BaseException) -> str:
-    """The line of the kernel itself that was running: the frame below `Call.to`."""
-    frames = traceback.extract_tb(error.__traceback__)[2:]
-    return f" at {Path(frames[0].filename).name}:{frames[0].lineno}" if frames else ""
+    """The line of the kernel itself that was running."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = next((frame for frame in frames if frame.filename not in _CALLERS), None)
+    return f" at {Path(own.filename).name}:{own.lineno}" if own else ""
 
 
-def _on_the_host(output: object) -> Array:
+def on_the_host(output: object) -> Array:
+    """Any library's array as NumPy's, or the bytes of a `QTensor`."""
     if isinstance(output, QTensor):
         if "data" not in output.parts:  # the bytes of its parts, end to end
-            parts = (_on_the_host(part).tobytes() for part in output.parts.values())
+            parts = (on_the_host(part).tobytes() for part in output.parts.values())
             return np.frombuffer(b"".join(parts), np.uint8)
         output = output.parts["data"]
     if isinstance(output, np.ndarray):
@@ -61,14 +74,16 @@ def _on_the_host(output: object) -> Array:
     torch = sys.modules.get("torch")  # whoever returns a tensor has imported it already
     try:
         if torch and isinstance(output, torch.Tensor):
-            return _from_torch(output, torch)
-        return np.from_dlpack(output, device="cpu")
+            return np.asarray(torch_arrays().from_torch(output))
+        return from_dlpack(output)
     except Exception as error:
         message = f"The kernel returned {kind} that NumPy cannot take: {error!r}."
         raise KernelFault("type", message) from error
 
 
-def _from_torch(tensor: Any, torch: Any) -> Array:
-    """By way of integers, because neither DLPack nor torch hands bfloat16 to NumPy."""
-    integers = tensor.detach().cpu().view(getattr(torch, f"int{8 * tensor.element_size()}"))
-    return np.asarray(integers.numpy()).view(as_dtype(tensor.dtype))
+def torch_arrays() -> ModuleType:
+    """The conversions to and from torch, which is imported only when someone asks for it."""
+    try:
+        return importlib.import_module("qref.conformance.runtimes._torch_arrays")
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(f"{error.name} is not installed: pip install torch") from None

@@ -33,7 +33,8 @@ def _key(case: Case) -> str:
 def covering(cases: Sequence[Case]) -> list[Case]:
     """`cases`, and the others that share a line of the manifest with them."""
     keys = set(map(_key, cases))
-    return [case for case in all_cases() if _key(case) in keys]
+    groups = dict.fromkeys(case.group for case in cases)
+    return [case for case in select_cases(*groups) if _key(case) in keys]
 
 
 def committed() -> dict[str, Entry]:

@@ -1,10 +1,11 @@
 """Running cases against a kernel, a backend or a runtime."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from qref.conformance.arrays import Arrays, taking
 from qref.conformance.case import Case, Kernel, Mistake
-from qref.conformance.catalogue import all_mistakes, select_cases
+from qref.conformance.catalogue import mistakes_for, select_cases
 from qref.conformance.findings import find_causes
 from qref.conformance.judge import Verdict
 from qref.conformance.report import Report
@@ -17,16 +18,24 @@ from qref.errors import QrefError
 _FRUITLESS_SEARCHES = 4
 
 
-def check(kernel: object, *patterns: str, strict: bool = False, large: bool = True) -> Report:
+def check(
+    kernel: object,
+    *patterns: str,
+    arrays: Arrays = "numpy",
+    strict: bool = False,
+    large: bool = True,
+) -> Report:
     """Run the cases that match `patterns`, such as "dequantize/q4_k", and diagnose any failure.
 
     `kernel` is a function with the operation's signature, or a module with a function named for
     each operation. It declines a case by raising `UnsupportedError` or `NotImplementedError`.
+    `arrays` says what it takes: "numpy", "torch", "torch:cuda", or a function that converts a
+    NumPy array. It may return any library's arrays.
     `strict` demands the reference's very bits, NaN and zeros included. `large=False` leaves out
     the cases of millions of elements.
     """
     name = getattr(kernel, "__name__", type(kernel).__name__)
-    return run_cases(kernel, select_cases(*patterns, large=large), name, strict)
+    return run_cases(taking(kernel, arrays), select_cases(*patterns, large=large), name, strict)
 
 
 def run_cases(
@@ -64,12 +73,15 @@ class _Search:
         """A large case is not looked into once a small one has failed for no known reason."""
         return not (case.large and self._unexplained[case.group])
 
-    def suspects(self, case: Case) -> list[Mistake]:
-        """The mistakes already named, and then the others for as long as that pays."""
-        known = [each for each in all_mistakes() if each.applies_to(case) and self.goes_on(case)]
+    def suspects(self, case: Case) -> Iterator[Mistake]:
+        """The mistakes already named, and then the others for as long as that pays.
+
+        A generator, so that a run without failures never imports the catalogue.
+        """
+        known = mistakes_for(case) if self.goes_on(case) else []
         if self._unexplained[case.group][case.variant] >= _FRUITLESS_SEARCHES:
-            return [each for each in known if each.name in self._named]
-        return sorted(known, key=lambda each: each.name not in self._named)
+            known = [each for each in known if each.name in self._named]
+        yield from sorted(known, key=lambda each: each.name not in self._named)
 
     def record(self, result: Result) -> None:
         if result.mistake:

@@ -1,6 +1,6 @@
 """One case against one kernel: call it, judge what it returns, and look for the cause."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from qref.conformance.result import Difference, Result, Value
 from qref.conformance.wording import hexadecimal, number
 from qref.errors import QrefError, UnsupportedError
 from qref.numerics import Array
+from qref.numerics.dtypes import float_info
 
 # By chance alone, an output lies nearer to some other answer in about half of its wrong elements.
 _MOST = 3 / 4
@@ -42,7 +43,7 @@ class Trial:
         return self.find_bounds()
 
     def run(
-        self, kernel: Kernel, strict: bool, suspects: Sequence[Mistake], patterns: bool = True
+        self, kernel: Kernel, strict: bool, suspects: Iterable[Mistake], patterns: bool = True
     ) -> Result:
         """Judge the kernel, and if it fails try the `suspects` in order.
 
@@ -59,13 +60,13 @@ class Trial:
         if result.verdict != Verdict.FAIL:
             return result
         if result.difference is None:  # the shape or the dtype is wrong, which a mistake may do too
-            alike = (each for each in suspects if self._making(each).equals(actual))
+            alike = (each for each, other in self._mistaken(suspects) if other.equals(actual))
             return replace(result, mistake=next(alike, None))
         output = result.difference.output
         got, wanted = (actual if strict else self.settled(actual))[output], self.expected[output]
-        wrong = judge(got, wanted, None if strict else self.bounds[output], strict).wrong
-        failure = _Failure(self, actual, output, wrong)
-        mistake = next((each for each in suspects if failure.fits(self._making(each))), None)
+        failure = _Failure(self, actual, output, got, strict)
+        fitting = (each for each, other in self._mistaken(suspects) if failure.fits(other))
+        mistake = next(fitting, None)
         if not patterns:
             return replace(result, mistake=mistake)
         # A mistake in the arithmetic itself is nobody's convention.
@@ -74,7 +75,7 @@ class Trial:
         if mistake or convention:
             return replace(result, mistake=mistake, convention=convention)
         period, isolated = self.case.operation.period(self.call), self.case.isolates is not None
-        return replace(result, patterns=find_patterns(got, wanted, wrong, period, isolated))
+        return replace(result, patterns=find_patterns(got, wanted, failure.wrong, period, isolated))
 
     def judge(self, actual: Outputs, strict: bool = False) -> Result:
         """The verdict on outputs from anywhere: that of the worst of them."""
@@ -122,6 +123,13 @@ class Trial:
         unbounded = replace(self, find_bounds=lambda: [None] * len(actual))
         return not (self._misfit(actual) or unbounded._compare(actual, strict=False).difference)
 
+    def _mistaken(self, suspects: Iterable[Mistake]) -> Iterator[tuple[Mistake, "Trial"]]:
+        for mistake in suspects:
+            try:
+                yield mistake, self._making(mistake)
+            except QrefError:  # it cannot be made with these arguments
+                continue
+
     def _making(self, mistake: Mistake) -> "Trial":
         """The trial in which the mistake's output is the right answer."""
         kernel = mistake.kernels[self.case.operation.name]
@@ -131,7 +139,7 @@ class Trial:
 
         def moved_bounds() -> list[Bound | None]:
             pairs = zip(mistaken, self.bounds, strict=True)
-            return [bound and Bound(out.astype(np.float64), bound.radius) for out, bound in pairs]
+            return [bound and _around(out, bound) for out, bound in pairs]
 
         return Trial(self.case, self.call, mistaken, moved_bounds)
 
@@ -154,20 +162,42 @@ class Trial:
                 continue
 
 
+@np.errstate(invalid="ignore")
+def _around(mistaken: Array, right: Bound) -> Bound:
+    """Where another kernel with the same mistake may land. It recognizes, and excuses nothing.
+
+    Both are rounded, so each may lie a radius from their common true value, on opposite sides. A
+    mistake that makes a value larger makes its last rounding coarser too.
+    """
+    value = mistaken.astype(np.float64)
+    if mistaken.dtype.kind in "iub":
+        return Bound(value, right.radius)
+    last_place = float(float_info(mistaken.dtype).eps) * np.abs(value)
+    return Bound(value, 2 * right.radius + np.nan_to_num(last_place, posinf=0))
+
+
 @dataclass(frozen=True)
 class _Failure:
-    """What a kernel returned, and the mask of the wrong elements of its first wrong output."""
+    """What a kernel returned. `got` is its first wrong output, settled."""
 
     trial: Trial
     actual: Outputs
     output: int
-    wrong: Array
+    got: Array
+    strict: bool
+
+    @cached_property
+    def wrong(self) -> Array:
+        """The mask of the wrong elements of `got`."""
+        bound = None if self.strict else self.trial.bounds[self.output]
+        return judge(self.got, self.trial.expected[self.output], bound, self.strict).wrong
 
     def fits(self, other: Trial) -> bool:
         """Whether the kernel is better described as computing `other`'s answer."""
-        # Where the other answer makes no difference, agreeing with it proves nothing.
+        # Where the other answer makes no difference, agreeing with it proves nothing. Only a
+        # strict failure can have the right values.
         if other.equals(self.actual):
-            return not self.trial.equals(self.actual)
+            return not (self.strict and self.trial.equals(self.actual))
         if self.trial.case.bounds is None:
             return False
         nearer = self._distances(other) < self._distances(self.trial)

@@ -1,6 +1,6 @@
 """Cases for writing and reading KV caches. Every subject starts with "kv."."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -241,9 +241,9 @@ def _format_cases(format: CacheFormat) -> Iterator[Case]:
                 yield Case(DECODE, *ids, name, purpose, make, large=name == "many-rows")
 
 
-def cases() -> Iterator[Case]:
+def cases(formats: Sequence[CacheFormat] = CACHE_FORMATS) -> Iterator[Case]:
     yield from _ggml_cases()
-    for format in CACHE_FORMATS:
+    for format in formats:
         for case in _format_cases(format):
             if not format.compander or case.name in _OF_A_COMPANDER:
                 yield case

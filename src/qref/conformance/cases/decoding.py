@@ -1,6 +1,6 @@
 """Cases for `dequantize` and `gather`, for every format and every dtype that it decodes to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -65,9 +65,9 @@ class _Recipe(NamedTuple):
     isolates: str | None = None
 
 
-def cases() -> Iterator[Case]:
+def cases(formats: Sequence[RowFormat] = row_formats()) -> Iterator[Case]:
     for operation, recipes_for in ((DEQUANTIZE, _dequantize_recipes), (GATHER, _gather_recipes)):
-        for format in row_formats():
+        for format in formats:
             recipes = list(recipes_for(format))
             for dtype in format.output_dtypes:
                 for name, purpose, make, large, isolates in recipes:

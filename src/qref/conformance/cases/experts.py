@@ -4,7 +4,7 @@ A kernel is compiled for each format, arithmetic and size of batch, so most form
 each arithmetic. Four unlike formats meet both, and Q4_K meets every kind of bank.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,8 +46,8 @@ class _Recipe(NamedTuple):
     large: bool = False
 
 
-def cases() -> Iterator[Case]:
-    for format in row_formats():
+def cases(formats: Sequence[RowFormat] = row_formats()) -> Iterator[Case]:
+    for format in formats:
         int8 = ["int8"] * isinstance(format, BlockFormat)
         others = ["sm75", "sm80", "sm100"] * (format.name == "q4_k")
         for arithmetic in ("ieee", *int8, "sm90", *others):

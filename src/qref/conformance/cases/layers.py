@@ -4,7 +4,7 @@ They follow from the declared parts. A shape is raised to the least that the for
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -67,8 +67,8 @@ class _Recipe(NamedTuple):
     isolates: str | None = None
 
 
-def cases() -> Iterator[Case]:
-    for format in layer_formats():
+def cases(formats: Sequence[LayerFormat] = layer_formats()) -> Iterator[Case]:
+    for format in formats:
         for operation, recipes in ((DEQUANTIZE, list(_decodings(format))), (GATHER, _GATHERS)):
             for dtype in format.output_dtypes:
                 for recipe in recipes:

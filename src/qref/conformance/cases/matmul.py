@@ -4,7 +4,7 @@ Every format gets a few small cases. Sizes and dtypes are handled by code that f
 five unlike formats get the rest.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -51,8 +51,8 @@ class _Recipe(NamedTuple):
     large: bool = False
 
 
-def cases() -> Iterator[Case]:
-    for format in row_formats():
+def cases(formats: Sequence[RowFormat] = row_formats()) -> Iterator[Case]:
+    for format in formats:
         for arithmetic in _arithmetics(format):
             for recipe in _recipes(format, arithmetic):
                 yield Case(

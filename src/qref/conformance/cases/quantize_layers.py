@@ -1,7 +1,7 @@
 """Cases for `quantize` into formats of several parts. The variant is the rule."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -179,8 +179,8 @@ def _recipes(format: LayerFormat) -> Iterator[tuple[str, str, _Draw, tuple[int, 
     yield "three-axes", "A stack, in which each matrix has its own scales.", _ordinary, (2, 8, 128)
 
 
-def cases() -> Iterator[Case]:
-    for format in layer_formats():
+def cases(formats: Sequence[LayerFormat] = layer_formats()) -> Iterator[Case]:
+    for format in formats:
         for rule in rules_of(format):
             # Version 1 of GPTQ cannot store every zero of an asymmetric grid.
             if rule != "autogptq-asymmetric" or getattr(format, "version", "") != "v1":

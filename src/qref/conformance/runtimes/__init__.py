@@ -13,7 +13,7 @@ from qref.errors import QrefError, UnsupportedError
 
 def runtime_names() -> list[str]:
     """Every adapter, whether or not its runtime is installed."""
-    return [module.name for module in pkgutil.iter_modules(__path__)]
+    return [each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_")]
 
 
 def load_runtime(name: str) -> ModuleType:
