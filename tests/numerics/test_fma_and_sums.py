@@ -6,7 +6,7 @@ from helpers import assert_same_bytes
 from oracles.rational import add, as_array, edge_values, fmaf, rounded
 
 import qref
-from qref.numerics import FLOATS, fma, pairwise_sum
+from qref.numerics import FLOATS, dot, fma, pairwise_sum
 
 
 def assert_fma_is_c_fmaf(a, b, c):
@@ -45,6 +45,9 @@ def test_fma_does_not_round_twice(last_place):
     ]
     expected = as_array([rounded(value, np.float32) for value in exact])
     assert_same_bytes(fma(a, b, c), expected)
+    # A chain has its own way of getting there. Zeros stand before and after the hard step.
+    left, right = (np.pad(each[:, None], ((0, 0), (1, 1))) for each in (a, b))
+    assert_same_bytes(dot(left, right, start=np.diag(c)).diagonal(), expected)
     with np.errstate(over="ignore"):
         assert ((a.astype(np.float64) * b + c).astype(np.float32) != expected).any()
 

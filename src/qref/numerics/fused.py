@@ -7,6 +7,8 @@ from qref.numerics.casts import cast
 from qref.numerics.dtypes import FLOAT16, FLOAT32, FLOATS, Array, bits_of
 from qref.numerics.special import unify_nans
 
+_PRODUCTS = 2**16  # so many at a time stay in the cache
+
 
 def fma(a: Array, b: Array, c: Array) -> Array:
     """float32 a * b + c, rounded once. The arguments broadcast, and are widened exactly."""
@@ -27,10 +29,38 @@ def fma_chain(a: Array, b: Array, chain: Array) -> Array:
         chain = chain.copy()
         for a_column, b_column in zip(a_columns, b_columns, strict=True):
             chain += a_column * b_column
-    else:
-        for a_column, b_column in zip(a_columns, b_columns, strict=True):
-            chain = _add_product(a_column.astype(np.float64) * b_column.astype(np.float64), chain)
-    return chain
+        return chain
+
+    # Scratch is made once: fresh memory for each step would cost more than the arithmetic.
+    step = max(min(_PRODUCTS // max(chain.size, 1), len(a_columns)), 1)
+    products, sums = np.empty((2, step, *chain.shape))
+    chains = np.empty((step + 1, *chain.shape), np.float32)
+    chains[0] = chain
+    for start in range(0, len(a_columns), step):
+        a_run, b_run = (each[start : start + step] for each in (a_columns, b_columns))
+        count = len(a_run)
+        np.multiply(a_run.astype(np.float64), b_run.astype(np.float64), out=products[:count])
+        _add_products(products[:count], sums[:count], chains[: count + 1])
+        chains[0] = chains[count]
+    return chains[0].copy()
+
+
+def _add_products(products: Array, sums: Array, chains: Array) -> None:
+    """Set chains[k + 1] to `_add_product(products[k], chains[k])`, at a fraction of the cost.
+
+    Rounding a sum to float64 and then to float32 can be wrong only if the first rounding lands
+    halfway between two float32. So the chain runs that way, and just those sums are checked.
+    """
+    for k, product in enumerate(products):
+        chains[k + 1] = np.add(product, chains[k], out=sums[k])
+    is_halfway = np.left_shift(bits_of(sums), 35, out=bits_of(sums)) == 2**63  # 29 bits are lost
+    is_subnormal = (chains[1:] <= 2**-126) & (chains[1:] >= -(2**-126))  # and here even more
+    doubtful = np.flatnonzero(is_halfway | is_subnormal)
+    if len(doubtful):
+        right = _add_product(products.take(doubtful), chains.take(doubtful))
+        if (bits_of(right) != bits_of(chains[1:].take(doubtful))).any():
+            for k, product in enumerate(products):
+                chains[k + 1] = _add_product(product, chains[k])
 
 
 def _add_product(product: Array, addend: Array) -> Array:
