@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from qref.arguments.activation import GluPlan, plan_glu, plan_scale, plan_softcap
+from qref.arguments.activation import GluPlan, ScalePlan, plan_glu, plan_scale, plan_softcap
 from qref.config import Glu, Scale
 from qref.conformance.bounds.estimate import FUNCTION_ULPS, Estimate, constant, exact, where
 from qref.conformance.case import Bound
@@ -67,11 +67,18 @@ def scale_bound(
 ) -> Bound:
     """The same for `qref.scale`."""
     plan = plan_scale(x, factor, residual=residual, dtype=dtype)
+    return bound_of_scale(exact(x), factor, None if residual is None else exact(residual), plan)
+
+
+def bound_of_scale(
+    x: Estimate, factor: Scale | float, residual: Estimate | None, plan: ScalePlan
+) -> Bound:
+    """For inputs that may have errors of their own."""
     scale = factor if isinstance(factor, Scale) else Scale(factor)
     number = exact(plan.factor) if scale.rounded else constant(scale.value)
-    result = exact(x) / number if scale.divide else exact(x) * number
+    result = x / number if scale.divide else x * number
     if residual is not None:
-        result = result.rounded(plan.step_dtype) + exact(residual)
+        result = result.rounded(plan.step_dtype) + residual
     return result.bound(plan.dtype)
 
 

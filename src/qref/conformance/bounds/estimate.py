@@ -39,6 +39,9 @@ class Estimate:
     def __getitem__(self, index: Any) -> "Estimate":
         return Estimate(self.value[index], self.radius[index])
 
+    def reshape(self, *shape: int) -> "Estimate":
+        return Estimate(self.value.reshape(shape), self.radius.reshape(shape))
+
     def widened(self, error: Array | float) -> "Estimate":
         return Estimate(self.value, self.radius + error)
 

@@ -26,7 +26,7 @@ def norm_bound(
 ) -> Bound:
     """The bound of each element of `qref.norm` with these arguments."""
     plan = plan_norm(x, weight, norm, bias=bias, gate=gate, dtype=dtype)
-    return _bound(x, weight, bias, gate, plan)
+    return bound_of_norm(exact(x), weight, bias, None if gate is None else exact(gate), plan)
 
 
 @np.errstate(all="ignore")
@@ -44,22 +44,23 @@ def add_norm_bounds(
     total = x.astype(np.float32) + residual.astype(np.float32)
     if plan.norm.residual != "unrounded":
         total = np.clip(total, -plan.residual_limit, plan.residual_limit).astype(residual.dtype)
-    return _bound(total, weight, bias, None, plan), None
+    return bound_of_norm(exact(total), weight, bias, None, plan), None
 
 
-def _bound(
-    x: Array, weight: Array | None, bias: Array | None, gate: Array | None, plan: NormPlan
+def bound_of_norm(
+    x: Estimate, weight: Array | None, bias: Array | None, gate: Estimate | None, plan: NormPlan
 ) -> Bound:
-    if not x.size:
+    """For inputs that may have errors of their own."""
+    if not x.value.size:
         return Bound(np.zeros(plan.shape), np.zeros(plan.shape))
 
-    def grouped(array: Array) -> Estimate:
-        return exact(array.reshape(-1, plan.weight_groups, plan.group_size))
+    def grouped(values: Estimate) -> Estimate:
+        return values.reshape(-1, plan.weight_groups, plan.group_size)
 
     norm, result = plan.norm, grouped(x)
     gain = gating = exact(1)
     if weight is not None:
-        gain = _step("gain", grouped(weight) + norm.weight_offset, plan)
+        gain = _step("gain", grouped(exact(weight)) + norm.weight_offset, plan)
     if gate is not None:
         gating = grouped(gate).sigmoid()
         gating = gating * grouped(gate) if norm.gate == "silu" else gating
@@ -75,7 +76,7 @@ def _bound(
     if weight is not None and not norm.weight_first:
         result *= gain
     if bias is not None:
-        result += grouped(bias)
+        result += grouped(exact(bias))
     if gate is not None and not norm.gate_first:
         result = _step("weighted", result, plan) * gating
     return Bound(*(side.reshape(plan.shape) for side in result.bound(plan.dtype, undefined)))

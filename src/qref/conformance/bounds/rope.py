@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from qref.arguments.rope import plan_rope
+from qref.arguments.rope import RopePlan, plan_rope
 from qref.config import Rope
 from qref.config.frequencies import magnitude
 from qref.conformance.bounds.estimate import (
@@ -29,9 +29,14 @@ def rope_bound(
 ) -> Bound:
     """The bound of each element of `qref.rope` with these arguments."""
     plan = plan_rope(x, positions, rope, sequence_length)
-    rope, length, pairs = plan.rope, sequence_length or 0, plan.width // 2
-    result = exact(x)
-    if not x.size or not pairs:
+    return bound_of_rope(exact(x), positions, plan, sequence_length or 0)
+
+
+def bound_of_rope(x: Estimate, positions: Array, plan: RopePlan, length: int) -> Bound:
+    """For an input that may have errors of its own."""
+    rope, pairs = plan.rope, plan.width // 2
+    result = Estimate(x.value.copy(), x.radius.copy())
+    if not x.value.size or not pairs:
         return Bound(result.value, result.radius)
 
     frequency = frequency_estimates(rope, plan.width, length)
@@ -48,8 +53,8 @@ def rope_bound(
     for member, sign in enumerate((1, -1) if rope.reverse else (-1, 1)):
         position = np.atleast_2d(positions).T[:, None, plan.table.axes[member]]
         cos, sin = _cos_and_sin(exact(position) * frequency)
-        along = exact(x[..., sources[member]]) * (cos * scale).rounded(table_dtype)
-        across = exact(x[..., sources[1 - member]]) * (sin * scale * sign).rounded(table_dtype)
+        along = x[..., sources[member]] * (cos * scale).rounded(table_dtype)
+        across = x[..., sources[1 - member]] * (sin * scale * sign).rounded(table_dtype)
         turned = (along.rounded(product_dtype) + across.rounded(product_dtype)).bound(plan.dtype)
         result.value[..., targets[member]], result.radius[..., targets[member]] = turned
     return Bound(result.value, result.radius)

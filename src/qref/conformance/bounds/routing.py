@@ -58,6 +58,7 @@ class Routing:
     def __init__(self, logits: Array, router: Router, **options: Any) -> None:
         self.dtype = plan_route(logits, router, **options).dtype
         self.logits, self.router, self.options = logits.reshape(-1, router.experts), router, options
+        self.radius: Array | float = 0  # of the logits, if they have errors of their own
 
     @property
     def ordered(self) -> bool:
@@ -67,7 +68,7 @@ class Routing:
     @cached_property
     def values(self) -> Estimate:
         """The scores, or the logits where those do the choosing."""
-        router, logits = self.router, exact(self.logits)
+        router, logits = self.router, exact(self.logits).widened(self.radius)
         if router.logit_scale != 1:
             logits = logits * router.logit_scale
         if router.softcap is not None:
