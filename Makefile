@@ -8,7 +8,7 @@ DEMO := .venv-demo
 TORCH := $(shell grep '^torch==' constraints.txt)
 GPU := $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
 
-.PHONY: demo test test-slow lint spec families
+.PHONY: demo test test-slow lint spec families scoreboard
 
 # The demo keeps to the small cases; `qref conform` alone runs them all.
 demo: $(DEMO)/installed $(if $(filter-out 0,$(GPU)),$(DEMO)/installed-gpu)
@@ -41,8 +41,13 @@ families: $(DEV)/installed
 	cd tests && ../$(DEV)/bin/python -m oracles.transformers_facts
 	cd tests && ../$(DEV)/bin/python decoder_sweep.py
 
+# Of every runtime that can run here, or with RUNTIMES="mlx torch" of those alone.
+scoreboard: $(DEV)/installed
+	$(DEV)/bin/python -m scoreboard $(RUNTIMES)
+
 spec: $(DEMO)/installed
 	$(DEMO)/bin/python -m qref.teach.spec_pages spec/formats
+	$(DEMO)/bin/python -m qref.teach.mistakes spec/mistakes.md
 
 $(DEV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(DEV)

@@ -1,0 +1,1 @@
+"""The generator of `docs/scoreboard.md`. See README.md in this folder."""

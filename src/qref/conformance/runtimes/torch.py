@@ -1,0 +1,102 @@
+"""PyTorch on the CPU: its casts, and the functions of `torch.nn.functional`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from qref.config import Attention, Glu, Norm
+from qref.conformance.runtimes._arguments import (
+    Sequence,
+    attend_each,
+    plain_array,
+    precision,
+    require,
+)
+from qref.conformance.runtimes._torch_arrays import from_torch, to_torch, torch_dtype
+from qref.errors import UnsupportedError
+from qref.formats import PlainFormat, QTensor, find_format
+from qref.numerics import Array
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+    "sigmoid": torch.sigmoid,
+}
+
+
+def version() -> str:
+    return str(torch.__version__)
+
+
+def dequantize(w: QTensor, dtype: object) -> Tensor:
+    return to_torch(plain_array(w)).to(torch_dtype(dtype))
+
+
+def quantize(x: Array, format: str, importance: Array | None = None, **options: object) -> Tensor:
+    target = find_format(format)
+    if not isinstance(target, PlainFormat):
+        raise UnsupportedError("packed formats")
+    return to_torch(x).to(torch_dtype(target.dtype)).flatten(0, -2).contiguous().view(torch.uint8)
+
+
+def matmul(x: Array, w: Any, *, bias: Array | None = None, **options: Any) -> Tensor:
+    weight, (operand, result) = plain_array(w), map(torch_dtype, precision(x, options))
+    require(weight.ndim == 2, "a weight for each batch entry")
+    operands = (to_torch(each).to(operand) for each in (x, weight, bias) if each is not None)
+    return F.linear(*operands).to(result)
+
+
+def norm(
+    x: Array,
+    weight: Array | None,
+    norm: Norm,
+    *,
+    bias: Array | None = None,
+    gate: Array | None = None,
+    dtype: object = None,
+) -> Tensor:
+    """It keeps float32 throughout, so it serves the conventions that round on the way too."""
+    require(norm.kind != "l2", "the L2 norm with eps under the root")
+    require(
+        replace(norm, rounds=()) == Norm(kind=norm.kind, eps=norm.eps), "gates, groups and offsets"
+    )
+    require(weight is None or weight.ndim == 1, "a weight for each head")
+    require(weight is None or weight.dtype == x.dtype, "a weight of another type than x")
+    require(dtype in (None, x.dtype), "a result of another type than x")
+    gain, shift = (None if each is None else to_torch(each) for each in (weight, bias))
+    if norm.kind == "l2_floor":
+        return F.normalize(to_torch(x), dim=-1, eps=norm.eps)
+    if norm.kind == "layer":
+        return F.layer_norm(to_torch(x), x.shape[-1:], gain, shift, norm.eps)
+    return F.rms_norm(to_torch(x), x.shape[-1:], gain, norm.eps)
+
+
+def glu(gate: Array, up: Array, glu: Glu, *, dtype: object = None) -> Tensor:
+    """One of its activations, and its product."""
+    require(glu.activation in _ACTIVATIONS, "activations that it has no function for")
+    require(glu == Glu(activation=glu.activation, casts=glu.casts), "limits, caps and sparsity")
+    result = torch_dtype(dtype or gate.dtype)
+    working = result if glu.casts == "stepwise" else torch.float32
+    active = _ACTIVATIONS[glu.activation](to_torch(gate).to(working))
+    return (active * to_torch(up).to(working)).to(result)
+
+
+def attention(q: Array, k: Any, v: Any, attention: Attention, **options: Any) -> Array:
+    require(attention.softcap is None and "sinks" not in options, "softcaps and sinks")
+    operand, result = map(torch_dtype, precision(q, options))
+
+    def attend(sequence: Sequence) -> Array:
+        query, key, value = (to_torch(each).to(operand) for each in sequence[:3])
+        out = F.scaled_dot_product_attention(
+            query, key, value, to_torch(sequence.visible), scale=attention.scale, enable_gqa=True
+        )
+        return from_torch(out.to(result))
+
+    return attend_each(attend, q, k, v, attention, options)
