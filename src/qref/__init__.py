@@ -12,6 +12,7 @@ _NAMES = {
     "qref.errors": ("QrefError", "UnsupportedError"),
     "qref.formats": ("Format", "QTensor"),
     "qref.formats.bank": ("ExpertBank",),
+    "qref.model": ("Model",),
     "qref.ops.activation": ("glu", "scale", "softcap"),
     "qref.ops.attention": ("attention",),
     "qref.ops.calibrated": ("quantize_calibrated",),
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from qref.errors import QrefError, UnsupportedError
     from qref.formats import Format, QTensor
     from qref.formats.bank import ExpertBank
+    from qref.model import Model
     from qref.ops.activation import glu, scale, softcap
     from qref.ops.attention import attention
     from qref.ops.calibrated import quantize_calibrated
@@ -64,6 +66,7 @@ __all__ = [
     "Format",
     "Glu",
     "Hessian",
+    "Model",
     "Norm",
     "QTensor",
     "QrefError",

@@ -58,6 +58,7 @@ _QWEN3_5 = _WIDE_HEADS | {
     "layer_types": ["linear_attention", "full_attention"], "linear_conv_kernel_dim": 4,
     "linear_num_key_heads": 2, "linear_num_value_heads": 6, "linear_key_head_dim": 16,
     "linear_value_head_dim": 16,
+    "rms_norm_eps": 1e-6,  # llama.cpp takes it for the L2 norms too, where transformers has 1e-6
 }  # fmt: skip
 _SLIDING = {"use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1}
 
@@ -99,6 +100,11 @@ VARIANTS = {
     "gemma2-scalar": _variant("gemma2", query_pre_attn_scalar=12),
     "qwen2_moe-window-dense": _variant("qwen2_moe", **_SLIDING, mlp_only_layers=[1]),
     "qwen3_moe-window-dense": _variant("qwen3_moe", **_SLIDING, decoder_sparse_step=2),
+    "granitemoe-shared": (
+        "GraniteMoeShared",
+        _GRANITE | _EXPERTS | {"shared_intermediate_size": 32},
+    ),
+    "qwen3_5-eps": _variant("qwen3_5", rms_norm_eps=1e-3, linear_value_head_dim=32),
 }
 
 

@@ -17,6 +17,10 @@ from oracles.decoders import text_decoders
 
 FOLDER = Path(str(files("qref.config.reading")))
 _FRACTION = "partial_rotary_factor"
+_READ_ELSEWHERE = {
+    "qk_nope_head_dim", "num_key_value_heads", "tie_word_embeddings", "attention_bias", "qkv_bias",
+    "mlp_bias",
+}  # fmt: skip
 
 
 def _keys_read():
@@ -24,7 +28,7 @@ def _keys_read():
     table = "".join(path.read_text() for path in FOLDER.glob("huggingface*.toml"))
     table = re.sub(r'families = ("""[^"]*"""|".*")', "", table)
     words = {*re.findall(r'"(\w+)"', code), *re.findall(r"\w+", re.sub("#.*", "", table))}
-    return words - {"rope_theta", "rope_parameters", _FRACTION} | {"qk_nope_head_dim"}
+    return words - {"rope_theta", "rope_parameters", _FRACTION} | _READ_ELSEWHERE
 
 
 def _defaults(kind, keys):

@@ -18,3 +18,12 @@ class Attention(fields.Convention):
         self._check(fields.flag, "causal")
         self._check(fields.size, "window", optional=True)
         self._check(fields.positive, "scale", "softcap", optional=True)
+
+    @staticmethod
+    def from_config(
+        config: object, layer_type: str | None = None, *, layer: int | None = None
+    ) -> "Attention":
+        """A model's window, scale and softcap. Where layers differ, name one or its type."""
+        from qref.config.reading.attention import attention_from  # which imports this module
+
+        return attention_from(config, layer_type, layer)

@@ -65,7 +65,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from qref.errors import QrefError
+from qref.numerics import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +116,14 @@ class Value:
     def rows(self) -> "Value":
         """[tokens, ...] -> [tokens, width]."""
         return replace(self, array=self.array.reshape(len(self.array), -1))
+
+    def behind(self, earlier: Array) -> "Value":
+        """With the rows of earlier tokens in front."""
+        return replace(self, array=np.concatenate([earlier, self.array]))
+
+    def pair(self) -> tuple["Value", "Value"]:
+        first, second = self.array
+        return replace(self, array=first), replace(self, array=second)
 
 
 @dataclass(frozen=True)

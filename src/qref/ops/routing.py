@@ -64,13 +64,17 @@ def softmax(x: Array) -> Array:
     return np.asarray(powers / pairwise_sum(powers)[:, None])
 
 
-def sqrt_softplus(x: Array) -> Array:
-    """√ln(1 + e^x), as √(max(x, 0) + ln(1 + t)) for t = e^-|x|, which cannot overflow."""
+def softplus(x: Array) -> Array:
+    """ln(1 + e^x), as max(x, 0) + ln(1 + t) for t = e^-|x|, which cannot overflow."""
     small = exp(-np.abs(x))
     near_one = single(1) + small
     # That sum rounds away most of a small t. The quotient puts it back.
     tail = np.where(near_one == 1, small, log(near_one) * (small / (near_one - single(1))))
-    return np.asarray(np.sqrt(relu(x) + tail))
+    return np.asarray(relu(x) + tail)
+
+
+def sqrt_softplus(x: Array) -> Array:
+    return np.asarray(np.sqrt(softplus(x)))
 
 
 _SCORES = {"softmax": softmax, "sigmoid": sigmoid, "sqrt_softplus": sqrt_softplus}

@@ -10,7 +10,7 @@ from qref.checkpoint.conversion import names
 from qref.checkpoint.conversion.architectures import architecture_of, converter_transforms, sizes_of
 from qref.checkpoint.conversion.transforms import Transform, take_rows
 from qref.checkpoint.tensors import Checkpoint
-from qref.config.reading.settings import whole
+from qref.config.reading.settings import Settings, whole
 from qref.config.reading.sources import read_settings
 from qref.errors import QrefError
 from qref.formats import QTensor, RowFormat, stack
@@ -40,11 +40,7 @@ class Weights:
         self.is_gguf = self.settings.is_gguf
         self.architecture = architecture_of(self.settings)
         self.sizes = sizes_of(self.settings, self.architecture)
-        if self.is_gguf:
-            blocks = self.settings.require("block_count", whole)
-            self.layers = blocks - counted_prediction_blocks(checkpoint)
-        else:
-            self.layers = self.settings.require("num_hidden_layers", whole)
+        self.layers = layer_count(checkpoint, self.settings)
         self.sources = self._sources()
         claimed = {name for source in self.sources.values() for name in source.names}
         self.unclaimed = tuple(name for name in checkpoint if name not in claimed)
@@ -58,6 +54,12 @@ class Weights:
         tensors = [self.checkpoint[name] for name in source.names]
         w = stack(tensors) if source.per_expert else as_declared(tensors[0], role)
         return w if len(source.roles) == 1 else _part(w, self.rows_within(w, source, role))
+
+    def require(self, role: str, layer: int | None = None) -> QTensor:
+        if (w := self.get(role, layer)) is None:
+            where = "" if layer is None else f" in layer {layer}"
+            raise QrefError(f"there is no {role} tensor{where}")
+        return w
 
     def original(self, role: str, layer: int | None = None) -> QTensor | None:
         """The tensor in Hugging Face's convention, or None."""
@@ -119,6 +121,12 @@ class Weights:
             for role in roles if stored else ():
                 sources.setdefault(Slot(layer, role), Source(stored, roles, per_expert))
         return sources
+
+
+def layer_count(checkpoint: Checkpoint, settings: Settings) -> int:
+    if not settings.is_gguf:
+        return settings.require("num_hidden_layers", whole)
+    return settings.require("block_count", whole) - counted_prediction_blocks(checkpoint)
 
 
 def counted_prediction_blocks(checkpoint: Checkpoint) -> int:

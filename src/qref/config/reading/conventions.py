@@ -79,7 +79,7 @@ def glu_from(config: object, role: str, layer: object) -> Glu:
 
 
 def scalings_from(config: object, layer: object) -> Scalings:
-    return common_to_layers(_readable(config, "Scalings"), _scalings, layer=layer)
+    return common_to_layers(_readable(config, "Scalings"), read_scalings, layer=layer)
 
 
 def _readable(config: object, what: str) -> Settings:
@@ -118,7 +118,7 @@ def _glu(settings: Settings, role: str) -> Glu:
     return Glu(**{"casts": "once" if settings.is_gguf else "stepwise", **rule})
 
 
-def _scalings(settings: Settings) -> Scalings:
+def read_scalings(settings: Settings) -> Scalings:
     rule, read = dict(settings.family.scalings), dict[str, Any]()
     for name in ("embedding", "residual", "head_input", "logits"):
         form = dict(rule.get(name, {"by": 1}))
