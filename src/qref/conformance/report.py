@@ -75,17 +75,17 @@ class Report:
             result.message for result in self.results if result.verdict == Verdict.UNSUPPORTED
         )
         told = [f"{reason} ({counted(count, 'case')})" for reason, count in reasons.most_common()]
-        return _labelled("Unsupported", printable(listed(told, limit=4))) if told else []
+        return labelled("Unsupported", printable(listed(told, limit=4))) if told else []
 
 
 def _told(finding: Finding) -> list[str]:
     lines = []
     for label, text in finding.remarks:
-        lines += [""] * (label in ("Case", "Also fails")) + _labelled(label, text)
+        lines += [""] * (label in ("Case", "Also fails")) + labelled(label, text)
     return lines
 
 
-def _labelled(label: str, text: str) -> list[str]:
+def labelled(label: str, text: str) -> list[str]:
     wrapper = textwrap.TextWrapper(
         _LINE_WIDTH - _LABEL_WIDTH, break_long_words=False, break_on_hyphens=False
     )
