@@ -96,12 +96,14 @@ def test_the_small_cases_are_those_of_the_manifest(format):
 def test_a_mistake_fails_in_each_subject_and_is_named(mistake):
     operation = next(iter(mistake.kernels))
     for subject in mistake.subjects:
-        report = qref.check(mistake.kernels[operation], f"{operation}/{subject}", large=False)
+        variant = "float32" if operation == "dequantize" else "*"  # the others only round it
+        pattern = f"{operation}/{subject}/{variant}"
+        report = qref.check(mistake.kernels[operation], pattern, large=False)
         failures = [result for result in report.results if result.verdict == Verdict.FAIL]
         assert failures and report.findings[0].lead.mistake is mistake, str(report)
 
 
-@pytest.mark.parametrize("format", [f for f in FORMATS if not f.rotates], ids=str)
+@pytest.mark.parametrize("format", FORMATS, ids=str)
 def test_the_reference_is_within_the_bounds_and_a_wrong_expert_is_not(format):
     for case in select_cases(f"matmul/{format}/*/few-rows", f"experts/{format}/ieee"):
         trial = Trial.of(case)

@@ -1,9 +1,10 @@
-"""`qref explain`: a subcommand for each subject."""
+"""`qref explain NAME`, and a subcommand for each subject that has options of its own."""
 
 from itertools import product
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from qref.backend import backend_names, import_backend
 from qref.cli import terminal
@@ -12,8 +13,39 @@ from qref.errors import QrefError, UnsupportedError
 from qref.launch import Device
 from qref.launch.attention import JOBS, example_plan, own_tensor_core
 from qref.launch.ladder import RungReport
+from qref.teach.explanation import look_up
+from qref.teach.mistakes import MISTAKES
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show how something works.")
+# What a name may stand for, in the order in which they are asked.
+TOPICS = (MISTAKES,)
+
+
+class _NameOrSubcommand(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_name = args and args[0] not in (*self.commands, "--help")
+        return super().parse_args(ctx, ["NAME", *args] if is_name else args)
+
+
+app = typer.Typer(
+    cls=_NameOrSubcommand,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    help="Explain a known mistake, or show which tiles fit a card.",
+)
+
+
+@app.command("NAME")
+def named(
+    name: Annotated[str, typer.Argument(help="As in q4k-nibbles-adjacent.")],
+    json: terminal.JsonOption = False,
+) -> None:
+    """Tell what a mistake is, how it shows, and how to fix it."""
+    topic, explanation = look_up(name, TOPICS)
+    if json:
+        facts = {"kind": topic.kind, **explanation.facts}
+        terminal.say_json({"format_version": FORMAT_VERSION, **facts})
+    else:
+        terminal.say(explanation.text)
 
 
 @app.command()

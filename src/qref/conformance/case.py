@@ -155,16 +155,44 @@ class Misreading:
         return call.having(**{self.argument: self.change(call.arguments[self.argument])})
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        names = inspect.signature(self.reference).parameters
-        call = Call(dict(zip(names, inputs, strict=False)), options)
-        return self.misread(call).to(self.reference)
+        return self.misread(_call_to(self.reference, inputs, options)).to(self.reference)
+
+
+@dataclass(frozen=True)
+class Lapse:
+    """A wrong kernel that gives no answer `when` a call is of some kind, and else the right one.
+
+    It raises an error that `says` this, or with None returns memory that it never wrote. One such
+    failure could have any cause, so a lapse is recognized by which cases fail and which pass.
+    """
+
+    reference: Kernel
+    when: Callable[[Call], bool]
+    says: str | None
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        call = _call_to(self.reference, inputs, options)
+        if not self.when(call):
+            return call.to(self.reference)
+        if self.says is None:
+            return np.zeros_like(call.to(self.reference))
+        raise RuntimeError(self.says)
+
+
+def _call_to(reference: Kernel, inputs: Sequence[Any], options: Mapping[str, Any]) -> Call:
+    names = inspect.signature(reference).parameters
+    return Call(dict(zip(names, inputs, strict=False)), options)
 
 
 @dataclass(frozen=True)
 class Mistake:
-    """An error that a real runtime has made, and kernels that make it on purpose.
+    """A way to get an operation wrong, and kernels that do so on purpose.
 
     `kernels` maps the name of an operation to the wrong kernel, for the cases of `subjects`.
+    `source` shows a runtime making it. Unless `is_reported`, none is known to have, and `source`
+    is the producer's own statement of what is right.
+    `is_rounding` marks one that only moves a rounding, so that strict mode alone need fail it.
+    `needs` says what it takes to show one that no case does.
     """
 
     name: str
@@ -174,10 +202,17 @@ class Mistake:
     source: str
     subjects: tuple[str, ...]
     kernels: Mapping[str, Kernel]
+    is_reported: bool = True
+    is_rounding: bool = False
+    needs: str = ""
+
+    @property
+    def source_label(self) -> str:
+        return "Seen in" if self.is_reported else "Defined in"
 
     def applies_to(self, case: Case) -> bool:
         return case.operation.name in self.kernels and case.subject in self.subjects
 
     def to_json(self) -> dict[str, Any]:
-        texts = {key: getattr(self, key) for key in ("name", "wrong", "symptom", "fix", "source")}
-        return {**texts, "operations": list(self.kernels), "subjects": list(self.subjects)}
+        facts = {key: value for key, value in vars(self).items() if key != "kernels"}
+        return {**facts, "operations": list(self.kernels), "subjects": list(self.subjects)}

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance.case import Bound, Kernel, Remark
+from qref.conformance.case import Bound, Kernel, Lapse, Remark
 from qref.conformance.judge import Verdict
+from qref.conformance.lapses import with_lapses
 from qref.conformance.patterns import OF_SPECIAL_VALUES
 from qref.conformance.result import Difference, Result
 from qref.conformance.wording import counted, listed
@@ -44,7 +45,7 @@ class Finding:
 
 def find_causes(results: Sequence[Result], kernels: dict[str, Kernel]) -> tuple[Finding, ...]:
     """Group the failures, most numerous first. `kernels` are probed to explain the leads."""
-    failures = [result for result in results if result.verdict == Verdict.FAIL]
+    failures = [result for result in with_lapses(results) if result.verdict == Verdict.FAIL]
     groups: dict[Hashable, list[Result]] = defaultdict(list)
     for cause, group in _grouped(failures, _cause).items():
         # The same pattern in several formats is most likely one bug, in the code they share.
@@ -128,12 +129,15 @@ def _diagnosis(lead: Result) -> list[Remark]:
     remarks = [Remark("Problem", lead.message)] if lead.message else []
     other = [Remark("Convention", f"This is {lead.convention}.")] if lead.convention else []
     if mistake := lead.mistake:
+        is_lapse = isinstance(mistake.kernels[lead.case.operation.name], Lapse)
+        evidence = "fails the same cases" if is_lapse else "reproduces your output"
         return [
-            Remark("Mistake", f"{mistake.wrong} Making that mistake reproduces your output."),
+            *(remarks if is_lapse else ()),
+            Remark("Mistake", f"{mistake.wrong} Making that mistake {evidence}."),
             *other,
             Remark("Fix", mistake.fix),
             Remark("Symptom", mistake.symptom),
-            Remark("Seen in", mistake.source),
+            Remark(mistake.source_label, mistake.source),
         ]
     if lead.difference and not other:
         seen = " ".join(pattern.text for pattern in lead.patterns)

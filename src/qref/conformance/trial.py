@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from qref.conformance.calling import KernelFault, call_kernel
-from qref.conformance.case import Bound, Call, Case, Kernel, Misreading, Mistake, Outputs
+from qref.conformance.case import Bound, Call, Case, Kernel, Lapse, Misreading, Mistake, Outputs
 from qref.conformance.judge import Verdict, judge
 from qref.conformance.patterns import find_patterns
 from qref.conformance.result import Difference, Result, Value
@@ -125,6 +125,8 @@ class Trial:
 
     def _mistaken(self, suspects: Iterable[Mistake]) -> Iterator[tuple[Mistake, "Trial"]]:
         for mistake in suspects:
+            if isinstance(mistake.kernels[self.case.operation.name], Lapse):
+                continue
             try:
                 yield mistake, self._making(mistake)
             except QrefError:  # it cannot be made with these arguments

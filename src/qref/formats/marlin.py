@@ -19,12 +19,12 @@ from qref.numerics import Array
 _ORDER = "g_idx_sort_indices"
 
 
-def _grouped_place(n: Array) -> Array:
+def grouped_place(n: Array) -> Array:
     """Each 64 outputs as a transposed square, so that a thread's 8 are neighbours."""
     return np.asarray(n // 64 * 64 + n % 8 * 8 + n % 64 // 8)
 
 
-def _single_place(n: Array) -> Array:
+def single_place(n: Array) -> Array:
     """With one group the scale is applied to the result, where a thread holds pairs of outputs."""
     return np.asarray(n // 32 * 32 + n % 8 // 2 * 8 + n % 32 // 8 * 2 + n % 2)
 
@@ -52,7 +52,7 @@ class Marlin(GroupedFormat):
             return k // 16, by_output + by_input
 
         def scale_place(n: Array, group: Array) -> Index:
-            return group, _grouped_place(n) if groups > 1 else _single_place(n)
+            return group, grouped_place(n) if groups > 1 else single_place(n)
 
         codes = Part(
             "B", "int32", (inputs // 16, outputs * bits // 2), "codes, in the order of the threads",
@@ -65,7 +65,7 @@ class Marlin(GroupedFormat):
         zeros = Part(
             "zp", "int32", (groups, outputs // per_word), "zeros by group, shuffled too",
             holds="zeros", bits=bits, extent=(outputs, groups),
-            place=lambda n, group: (group, evens_first(_grouped_place(n), per_word)),
+            place=lambda n, group: (group, evens_first(grouped_place(n), per_word)),
         )  # fmt: skip
         order = Part(
             _ORDER, "int32", (inputs,), "the input that each stored position holds",

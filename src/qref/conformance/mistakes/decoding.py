@@ -87,6 +87,14 @@ def _halved(blocks: Array, right: ScaledCodes) -> ScaledCodes:
     return replace(right, scales=right.scales / 2)
 
 
+def _scales_in_transposed_order(w: QTensor, dtype: object) -> Array:
+    """What is left after transposing the packed tensor, decoding it and transposing back."""
+    right = cast(BlockFormat, w.format).scaled_codes(w.parts["data"])
+    row, column = np.indices((w.rows, w.width))
+    scales = right.scales[(column * w.rows + row) // w.row_format.block_size, 0]
+    return numerics.cast(right.codes.reshape(scales.shape) * scales, dtype).reshape(w.shape)
+
+
 def _subnormals_zeroed(format: RowFormat, blocks: Array) -> Array:
     def zeroed(halves: Array) -> Array:
         bits = bits_of(halves)
@@ -197,6 +205,15 @@ MISTAKES = (
         source="https://github.com/kvark/meganeura/pull/184",
         subjects=("f16", *_WITH_FLOAT16_SCALES),
         kernels=_reading(_subnormals_zeroed),
+    ),
+    Mistake(
+        "transpose-leaves-block-scales",
+        wrong="A transpose moves the codes, and scales are then found by the new row-major order.",
+        symptom="Most weights have another block's scale. Transposing twice looks right.",
+        fix="Keep for each element the scale of the block that it was quantized in.",
+        source="https://github.com/tracel-ai/burn/issues/5278",
+        subjects=("q8_0", "q4_0"),
+        kernels=kernels_around(_scales_in_transposed_order),
     ),
     Mistake(
         "plain-floats-as-bytes",

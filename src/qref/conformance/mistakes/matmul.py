@@ -180,6 +180,7 @@ MISTAKES = (
         source="https://triton-lang.org/main/python-api/generated/triton.language.dot.html",
         subjects=_EVERY_FORMAT,
         kernels={"matmul": _in_each_product(_tf32_operands)},
+        is_reported=False,
     ),
     Mistake(
         "smem-over-limit-silent",

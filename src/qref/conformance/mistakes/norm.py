@@ -102,6 +102,7 @@ MISTAKES = (
         source="https://github.com/huggingface/text-generation-inference/pull/1658",
         subjects=("rms", "gemma", "grouped", "float32-residual"),
         kernels=_misreading(lambda norm: replace(norm, rounds=("normalized",))),
+        is_rounding=True,
     ),
     Mistake(
         "norm-eps-hardcoded",

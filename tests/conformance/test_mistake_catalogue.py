@@ -1,0 +1,174 @@
+"""The catalogue as a whole: what it holds, its page, and the mistakes that leave no answer."""
+
+import json
+import mmap
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import activations, assert_same_bytes
+
+import qref
+from qref.cli import main
+from qref.conformance import select_cases
+from qref.conformance.catalogue import all_mistakes
+from qref.conformance.suite import run_cases
+from qref.formats import layer_formats
+from qref.teach.mistakes import page
+
+ROOT = Path(__file__).parents[2]
+MISTAKES = {mistake.name: mistake for mistake in all_mistakes()}
+
+# Those of a survey of runtimes' bug reports. People and stored results refer to them by name.
+SURVEYED = """
+q4k-centred-codes q4k-nibbles-adjacent q6k-high-bits-lane iq3s-block-short plain-floats-as-bytes
+mxfp4-nibbles-adjacent mxfp4-half-magnitude q5-adjacent-order q4k-scales-sequential
+f16-subnormal-scale-zeroed gptq-v2-zero-plus-one awq-packed-in-linear-order
+nvfp4-global-scale-inverted transpose-leaves-block-scales fused-global-scale-max
+fused-rows-mixed-types k-tail-unbounded int16-pair-saturation f16-accumulator
+kv-width-not-block-multiple q8_1-sum-overflows fp8-fnuz-read-as-fn kv-scales-ignored
+fp8-double-rounding llama3-scaling-ignored linear-factor-not-read rope-pairing-swapped
+rope-angles-in-bf16 yarn-mscale-pair-ignored rope-scale-wrong-layers longrope-stale-keys
+partial-rotary-ignored norm-offset-missing norm-offset-twice norm-rounds-before-weight
+norm-eps-hardcoded norm-squares-in-f16 qk-norm-per-shard mlp-output-f16
+depth-and-logit-scale-ignored fused-add-norm-f16 attention-scores-f16 gate-up-joined-across-experts
+expert-pool-one-stride routing-table-through-float selection-bias-in-weights
+dropped-groups-masked-with-zero group-ranked-by-max topk-renorm-default routed-scale-twice
+gate-up-interleave-as-halves small-head-tile-unchecked turing-smem-underestimated
+smem-over-limit-silent finite-mask-value routed-pairs-on-grid-z chunk-offset-wrong
+grid-floor-division page-offset-wraps unknown-type-returns-buffer masked-values-times-nan
+"""
+
+
+def test_every_surveyed_mistake_is_there_and_all_are_told_in_full():
+    assert not set(SURVEYED.split()) - set(MISTAKES)
+    for mistake in MISTAKES.values():
+        assert all(text.endswith(".") for text in (mistake.wrong, mistake.symptom, mistake.fix))
+    assert [name for name, each in MISTAKES.items() if each.needs] == ["page-offset-wraps"]
+
+
+def test_each_family_of_formats_has_a_mistake_of_its_own():
+    families = {format.name: format.family for format in layer_formats()}
+    own = [each for each in MISTAKES.values() if set(families).issuperset(each.subjects)]
+    covered = {families[subject] for mistake in own for subject in mistake.subjects}
+    assert set(families.values()) - covered == {
+        "exl3_trellis",
+        *("ocp.mxfp6", "ocp.mxfp8", "ocp.mxint8", "modelopt.nvfp4"),
+    }
+
+
+def test_the_page_is_fresh():
+    assert (ROOT / "spec" / "mistakes.md").read_text("utf-8") == page(), "run `make spec`"
+
+
+@pytest.fixture
+def explain(capsys):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            main(["explain", *arguments])
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_explain_tells_a_mistake_in_words_and_in_json(explain):
+    mistake = MISTAKES["q8_1-sum-overflows"]
+    status, out, _ = explain("Q8-1-Sum-Overflows")
+    told = " ".join(out.split())
+    assert status == 0 and f"Fix {mistake.fix}" in told and f"Seen in {mistake.source}" in told
+    for arguments in ((mistake.name, "--json"), ("--json", mistake.name)):
+        facts = json.loads(explain(*arguments)[1])
+        assert facts == {"format_version": 1, "kind": "mistake", **mistake.to_json()}
+    assert "Defined in" in explain("aqlm-codes-offset-by-half")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("q4k-nibles-adjacent", "did you mean q4k-nibbles-adjacent?"),
+        ("stale-keys", "did you mean longrope-stale-keys?"),
+        ("\x1b[2J", "nothing is called '\\x1b[2J'"),
+        ("x" * 10_000, "at most 200 characters"),
+    ],
+    ids=["mistyped", "part", "control", "long"],
+)
+def test_explain_answers_another_name_in_one_line(explain, name, hint):
+    status, out, err = explain(name)
+    assert (status, out, err.count("\n")) == (2, "", 1) and hint in err
+
+
+TILED = ["attention/[gs][ro]*/ieee/prefill", "attention/grouped/ieee/no-tokens"]
+LAPSES = {
+    "small-head-tile-unchecked": TILED,
+    "turing-smem-underestimated": ["attention/softcap/ieee/prefill"],
+    "kv-width-not-block-multiple": ["quantize/kv.exl2_q4/float16"],
+    "unknown-type-returns-buffer": ["dequantize/q5_0/float32"],
+}
+
+
+def findings(kernel, patterns):
+    return run_cases(kernel, select_cases(*patterns, large=False), "kernel").findings
+
+
+@pytest.mark.parametrize("name", LAPSES)
+def test_a_lapse_is_the_only_finding(name):
+    operation = LAPSES[name][0].partition("/")[0]
+    (finding,) = findings(MISTAKES[name].kernels[operation], LAPSES[name])
+    assert finding.lead.mistake is MISTAKES[name]
+
+
+def crashing(*inputs, **options):
+    raise IndexError("out of range")
+
+
+def one_row_only(w, dtype):
+    return qref.dequantize(w, dtype) if w.rows == 1 else np.zeros(w.shape, dtype)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "patterns"),
+    [
+        (crashing, TILED[:1]),
+        (crashing, LAPSES["kv-width-not-block-multiple"]),
+        (crashing, ["quantize/kv.exl2_q4/float16/width-2304"]),
+        (one_row_only, LAPSES["unknown-type-returns-buffer"]),
+    ],
+)
+def test_a_failure_for_another_reason_is_no_lapse(kernel, patterns):
+    found = findings(kernel, patterns)
+    assert found and not {each.lead.mistake.name for each in found if each.lead.mistake} & {*LAPSES}
+
+
+def test_a_page_offset_wraps_at_2_to_the_32():
+    # Three pages that lie 2^31 elements apart. Memory that is never touched costs nothing.
+    try:
+        memory = mmap.mmap(-1, 2**33 + 4096)
+    except OSError:
+        pytest.skip("this machine does not lend 8 GiB of addresses")
+    cache = np.ndarray((3, 4, 1, 32), np.float16, memory, strides=(2**32, 64, 64, 2))
+    cache[...], q = activations(cache.shape), activations((1, 1, 32), seed=1)
+    wrapping = MISTAKES["page-offset-wraps"].kernels["attention"]
+    for asked, read in ((1, 1), (2, 0)):
+        wrong = wrapping(q, cache, cache, page_table=np.array([[asked]]))
+        assert_same_bytes(wrong, qref.attention(q, cache[read], cache[read]))
+
+
+def test_a_transpose_takes_scales_from_the_other_row():
+    blocks = np.ones(2, qref.formats.find_format("q8_0").layout)
+    blocks["d"][1] = 16
+    w = qref.QTensor("q8_0", (2, 32), {"data": blocks})
+    wrong = MISTAKES["transpose-leaves-block-scales"].kernels["dequantize"](w, np.float32)
+    assert wrong.tolist() == [[1] * 16 + [16] * 16] * 2
+
+
+@pytest.mark.slow
+def test_the_measuring_scripts_run(tmp_path):
+    def output(script, *arguments):
+        command = [sys.executable, ROOT / "benchmarks" / script, *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    assert "2 diagnoses that name it first" in output("mistake_naming.py", "routed-scale-twice")
+    only = ["--files", "ops/rows.py", "--cases", "softcap/once/bfloat16"]
+    assert "under bounds: wrong" in output("mutation", tmp_path, "--count", "6", *only)
