@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qref.conformance.calling import on_the_host, require_unchanged, torch_arrays
+from qref.conformance.calling import ChangedInput, on_the_host, torch_arrays
 from qref.conformance.case import Call, Kernel
 from qref.errors import QrefError
 from qref.formats import QTensor
@@ -71,11 +71,12 @@ def _converting(kernel: Kernel, convert: Converter) -> Kernel:
             return map_arrays(watching, name, value)
 
         returned = kernel(
-            *(argument(f"number {place}", value) for place, value in enumerate(inputs, 1)),
+            *(argument(str(place), value) for place, value in enumerate(inputs)),
             **{name: argument(name, value) for name, value in options.items()},
         )
         for name, copy, before in watched:
-            require_unchanged(name, on_the_host(copy), before)
+            if on_the_host(copy).tobytes() != before:
+                raise ChangedInput(name)
         return returned
 
     return converted

@@ -27,11 +27,19 @@ class KernelFault(Exception):
         self.problem = problem
 
 
+class ChangedInput(Exception):
+    """From a wrapper that hands on copies. It names a positional input by its place: "0.data"."""
+
+
 def call_kernel(kernel: Kernel, call: Call, count: int = 1) -> Outputs:
     """Its `count` outputs, on the host. Raises only `KernelFault` and `UnsupportedError`."""
     before = {name: array.tobytes() for name, array in call.arrays().items()}
     try:
         returned = call.to(kernel)
+    except ChangedInput as change:
+        place, dot, part = str(change).partition(".")
+        name = list(call.inputs)[int(place)] if place.isdigit() else place
+        raise _mutation(name + dot + part) from None
     except KernelFault:
         raise
     except (UnsupportedError, NotImplementedError) as refusal:
@@ -40,16 +48,16 @@ def call_kernel(kernel: Kernel, call: Call, count: int = 1) -> Outputs:
         raise KernelFault("raised", f"The kernel raised {error!r}{_origin(error)}.") from error
 
     for name, array in call.arrays().items():
-        require_unchanged(name, array, before[name])
+        if array.tobytes() != before[name]:
+            raise _mutation(name)
     outputs = (returned,) if count == 1 else returned
     if not isinstance(outputs, tuple | list) or len(outputs) != count:
         raise KernelFault("type", f"The kernel must return a tuple of {counted(count, 'array')}.")
     return tuple(map(on_the_host, outputs))
 
 
-def require_unchanged(name: str, array: Array, before: bytes) -> None:
-    if array.tobytes() != before:
-        raise KernelFault("mutated", f"The kernel changed its input {name}.")
+def _mutation(name: str) -> KernelFault:
+    return KernelFault("mutated", f"The kernel changed its input {name}.")
 
 
 def _origin(error: BaseException) -> str:

@@ -107,17 +107,18 @@ def explain_misreading(
     """How the bits that `decode` reads for `position` differ from the right ones."""
     if isinstance(format, PlainFormat):
         return []
-    probes = _flipped(format, _probes(format))
-    expected = dequantize(probes, FLOAT32)
-    try:
-        actual = decode(probes)
-    except (KernelFault, UnsupportedError):
-        return []
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return []
-    got, wanted = actual[:, position], expected[:, position]
-    if np.array_equal(got[:_PROBES], wanted[:_PROBES]):  # the fault is not in decoding a block
-        return []
+    # The few unflipped blocks come first, and show whether the fault is in decoding a block at all.
+    for probes in (as_tensor(format, _probes(format), _PROBES), _flipped(format, _probes(format))):
+        expected = dequantize(probes, FLOAT32)
+        try:
+            actual = decode(probes)
+        except (KernelFault, UnsupportedError):
+            return []
+        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            return []
+        got, wanted = actual[:, position], expected[:, position]
+        if np.array_equal(got[:_PROBES], wanted[:_PROBES]):
+            return []
 
     read, needed = _moved(got, _PROBES), _moved(wanted, _PROBES)
     if not read.any() or (read & ~needed).sum() > _MOST_STRAY_BITS:
