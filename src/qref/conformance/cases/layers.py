@@ -77,8 +77,7 @@ def cases(formats: Sequence[LayerFormat] = layer_formats()) -> Iterator[Case]:
                         names = (format.name, dtype.name, recipe.name, recipe.purpose)
                         yield Case(operation, *names, make, recipe.large, recipe.isolates)
         yield from _matmul_cases(format)
-        if not format.rotates:
-            yield from _experts_cases(format)
+        yield from _experts_cases(format)
 
 
 def _decoding_call(format: LayerFormat, recipe: _Recipe, dtype: DType, random: Generator) -> Call:
