@@ -75,7 +75,8 @@ def still(part: Part) -> Array:
 
 def holding(part: Part, values: Array) -> Array:
     """The part, filled with `values` over and over."""
-    return np.resize(values, math.prod(part.shape)).reshape(part.shape)
+    count = math.prod(part.shape)
+    return np.tile(values.ravel(), -(-count // max(values.size, 1)))[:count].reshape(part.shape)
 
 
 def is_float(part: Part) -> bool:
