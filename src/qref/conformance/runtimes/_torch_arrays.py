@@ -30,7 +30,8 @@ def to_torch(array: Array, device: Any = "cpu") -> torch.Tensor:
     start, stop = byte_bounds(array)
     owner = array.base if isinstance(array.base, np.ndarray) else array
     skipped = (start - byte_bounds(owner)[0]) % _ALIGNMENT // size
-    span = as_strided(array, ((stop - start) // size,), (size,))
+    # As integers, because `as_strided` does not know float8_e5m2.
+    span = as_strided(array.view(f"u{size}"), ((stop - start) // size,), (size,))
 
     memory = torch.zeros((skipped + len(span)) * size, dtype=torch.uint8)
     memory.numpy()[skipped * size :] = span.view(np.uint8)
