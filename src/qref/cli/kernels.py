@@ -7,11 +7,19 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
+from qref.conformance.arrays import taking
 from qref.conformance.case import Kernel
 from qref.errors import QrefError
 
 
-def load_kernel(target: str) -> Kernel:
+def load_kernel(target: str, arrays: str = "numpy") -> Kernel:
+    """The kernel, made to take NumPy's arrays. `arrays` may name a converter as `target` does."""
+    is_function = ":" in arrays and not arrays.startswith("torch:")
+    kernel: Kernel = taking(_function(target), _function(arrays) if is_function else arrays)
+    return kernel
+
+
+def _function(target: str) -> Kernel:
     """Import "path/file.py:function" or "package.module:function"."""
     source, _, name = target.rpartition(":")
     if not source or not name:

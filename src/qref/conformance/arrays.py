@@ -31,6 +31,10 @@ def taking(implementation: Any, arrays: Arrays) -> Any:
     return _ConvertingModule(implementation, convert)
 
 
+def name_of(implementation: object) -> str:
+    return str(getattr(implementation, "__name__", type(implementation).__name__))
+
+
 def _converter(name: str) -> Converter:
     library, _, device = str(name).partition(":")
     if library != "torch":
