@@ -44,6 +44,10 @@ class Checkpoint(Mapping[str, QTensor]):
         self.metadata = MappingProxyType(metadata)
         self._readers = readers
 
+    @property
+    def is_gguf(self) -> bool:
+        return self.files[0].suffix.lower() != ".safetensors"
+
     @cached_property
     def refused(self) -> Mapping[str, str]:
         read = ((name, self._read(name)) for name in self)

@@ -19,6 +19,8 @@ _COMMANDS = {
     "explain": "qref.cli.explain:app",
     "conform": "qref.cli.conform:conform",
     "verify": "qref.cli.verify:verify",
+    "diff": "qref.cli.diff:diff",
+    "trace": "qref.cli.trace:trace",
 }
 
 

@@ -82,6 +82,14 @@ FUSED = {
     ("delta_beta", "delta_alpha"): Names("ssm_beta_alpha", ""),
 }
 
+# What a container may hold, or go without, although it has no role in the text decoder.
+BESIDE_THE_DECODER = {
+    "part of the RoPE settings": r"^rope_(freqs|factors_long|factors_short)\.weight$",
+    "a buffer that follows from the settings": r"\.(inv_freq|masked_bias|attention\.bias)$",
+    "a scale for activations or the cache": r"\.(input|input_global|output|[qkv]|kv)_scale$",
+    "part of a vision or audio encoder": r"(^|\.)(visual|vision_\w+|audio_\w+|\w*projector)\.",
+}
+
 _GGUF = re.compile(r"(?:blk\.(?P<layer>\d{1,9})\.)?(?P<stem>.*)", re.DOTALL)
 _HUGGINGFACE = re.compile(
     r"(?:model\.|language_model\.)*(?P<prediction>mtp\.)?(?:layers\.(?P<layer>\d{1,9})\.)?"

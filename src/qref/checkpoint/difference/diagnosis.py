@@ -1,0 +1,128 @@
+"""From a tensor that differs to the mistake that reproduces it, on a few of its bad rows."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from qref.checkpoint.conversion.weights import Slot
+from qref.checkpoint.difference.cost import limit
+from qref.checkpoint.difference.measure import Measure
+from qref.checkpoint.difference.sides import Sides
+from qref.checkpoint.difference.suspects import Suspect, suspects, transposed
+from qref.checkpoint.difference.view import dots, lengths, spread
+from qref.errors import QrefError
+from qref.formats import PlainFormat
+from qref.numerics import FLOAT16, Array, as_dtype, cast
+
+_PROBED_ROWS = 16
+_ROUNDING = 2**-7  # what a faulty converter's own 16-bit arithmetic may add
+_LEAST_TO_FIT = 8  # values; with fewer, a fitted factor or a search proves nothing
+
+
+class Diagnosis:
+    def __init__(self, sides: Sides, slot: Slot, measure: Measure) -> None:
+        self.sides, self.slot, self.measure = sides, slot, measure
+        self.rows = spread(np.flatnonzero(measure.bad_rows), _PROBED_ROWS)
+        self.expected = measure.expected.read(self.rows)
+        self.actual = measure.actual.read(self.rows)
+
+    def mistake(self) -> tuple[str, str]:
+        """A name, and what was done."""
+        measure = self.measure
+        if measure.factors:
+            return (
+                "constant-factor",
+                f"the values are about {measure.factors[0]:.3g} times too large",
+            )
+        if not self.actual.any():
+            return "zeros", "the values are all zero"
+        for suspect in self._suspects():
+            try:
+                actual = suspect.actual(self.rows) if suspect.actual else self.actual
+                if self._matches(suspect.expected(self.rows), actual):
+                    return suspect.name, suspect.message
+            except QrefError:  # the shapes or the values rule it out
+                continue
+        if not np.isfinite(self.actual).all():
+            return "not-finite", "there are infinities or NaNs in place of numbers"
+        if self._is_more_precise():
+            return "more-precise", f"it has bits that the source's {measure.expected.format} lacks"
+        if measure.is_lossy:
+            return "unexplained", f"the error is more than {measure.actual.format} should cost"
+        return "unexplained", "the values differ, and rounding does not account for it"
+
+    def _matches(self, expected: Array, actual: Array) -> bool:
+        """Nearly every probed row must now pass, and be clearly nearer than it was."""
+        errors, sizes = lengths(actual - expected), lengths(expected)
+        if self.measure.is_lossy:
+            costs = self.measure.cost.relative * sizes
+            allowed = limit(costs, sizes)
+        else:
+            allowed = _ROUNDING * sizes
+        is_nearer = ~(
+            errors / sizes >= 0.8 * lengths(self.actual - self.expected) / lengths(self.expected)
+        )
+        is_nearer |= ~(errors >= 0.8 * lengths(self.actual - self.expected))
+        return bool(np.mean((errors <= allowed) & is_nearer) >= 0.8)
+
+    def _suspects(self) -> Iterator[Suspect]:
+        expected, actual = self.measure.expected, self.measure.actual
+        if self.slot in self.sides.source.sources:
+            yield from suspects(self.sides, self.slot, expected, actual)
+        if self.actual.size < _LEAST_TO_FIT:
+            return
+        yield from self._narrowed()
+        factor = dots(self.expected, self.actual).sum() / dots(self.expected, self.expected).sum()
+        if self.measure.is_lossy:
+            factor /= self.measure.cost.slope
+        about = "about " * self.measure.is_lossy
+        message = f"the values are {about}{factor:.{3 if about else 5}g} times the source's"
+        yield Suspect("constant-factor", message, lambda rows: self.expected * factor)
+        if expected.shape[2] >= _LEAST_TO_FIT:
+            message = "the matrix is stored transposed"
+            yield Suspect("transposed", message, partial(transposed, expected))
+            yield self._moved_rows()
+
+    def _narrowed(self) -> Iterator[Suspect]:
+        for dtype in () if self.measure.is_lossy else (FLOAT16, as_dtype("bfloat16")):
+            rounded = cast(self.expected, dtype).astype(np.float32)
+            if np.array_equal(rounded, self.actual) and np.isfinite(rounded).all():
+                message = f"the values were rounded to {dtype} on the way"
+                yield Suspect("rounded-on-the-way", message, lambda rows: self.actual)
+
+    def _moved_rows(self) -> Suspect:
+        """Look through the whole source for the row that each probed row is nearest to."""
+        view = self.measure.expected
+        nearest, best = self.rows.copy(), np.full(len(self.rows), np.inf)
+        for rows in view.chunks():
+            values = view.read(rows)
+            distances = np.nan_to_num(dots(values, values) - 2 * self.actual @ values.T, nan=np.inf)
+            is_better = distances.min(axis=1) < best
+            nearest[is_better] = rows[distances.argmin(axis=1)][is_better]
+            best[is_better] = distances.min(axis=1)[is_better]
+        (expert, row), (its_expert, its_row) = (
+            np.divmod(r, view.shape[1]) for r in (self.rows, nearest)
+        )
+        if np.array_equal(row, its_row):
+            name, message = "experts-swapped", f"expert {expert[0]} holds expert {its_expert[0]}"
+        else:
+            name, message = "rows-reordered", f"row {row[0]} holds row {its_row[0]}"
+        return Suspect(name, message, lambda rows: view.read(nearest))
+
+    def _is_more_precise(self) -> bool:
+        """Whether the source is the rounded copy, throughout and not just in a few values."""
+        measure, format = self.measure, self.measure.expected.format
+        matrices, height, width = measure.actual.shape
+        if measure.is_lossy or 2 * measure.differing < matrices * height * width:
+            return False
+        assert isinstance(format, PlainFormat)
+        # Half a unit in the last place, and what a second rounding to float16 may add to it.
+        step = {"bf16": 2**-8 + 2**-11, "f16": 2**-11, "f32": 2**-24}.get(format.name, 0)
+        unfolded = -1 if measure.expected.transforms and width == 1 else 0
+        for rows in measure.actual.chunks():
+            expected, actual = measure.expected.read(rows), measure.actual.read(rows)
+            sizes = np.maximum(np.abs(expected), np.abs(expected + unfolded))
+            if not (np.abs(actual - expected) <= step * sizes + 2**-24).all():
+                return False
+        return True

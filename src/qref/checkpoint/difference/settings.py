@@ -1,0 +1,168 @@
+"""Settings that differ in effect. Two files may spell one RoPE or one router quite differently."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qref.checkpoint.difference.sides import Side, Sides
+from qref.checkpoint.finding import Finding
+from qref.checkpoint.resolved import Resolved, resolve
+from qref.checkpoint.tokens import token_rules
+from qref.config import Glu, Norm, Rope, Router, Scale, Scalings
+from qref.config.frequencies import frequencies, magnitude
+from qref.errors import QrefError
+from qref.wording import listed, spans
+
+Effects = dict[str, Any]
+_LONG = 2**20  # positions: past any model's original context
+_CONSEQUENCES = {
+    "rope": "positions are encoded differently: short prompts look fine, and long ones decay",
+    "norm": "rows with small values are normalized differently",
+    "activation": "every MLP computes another function",
+    "router": "other experts are chosen, or they are weighted differently",
+    "scalings": "activations or logits are scaled differently, even where the best token is the same",
+}
+
+
+def compare_settings(sides: Sides) -> Iterator[Finding]:
+    yield from _structure(sides.first, sides.second)
+    first, second = (resolve(side.checkpoint) for side in (sides.first, sides.second))
+    for subject in first.unresolved | second.unresolved:
+        causes = {"A": first.unresolved.get(subject), "B": second.unresolved.get(subject)}
+        message = "; ".join(f"in {label}, {cause}" for label, cause in causes.items() if cause)
+        is_damage = None in causes.values() and subject != "settings"
+        yield Finding("settings-unread", message, f"{subject}: not compared", is_error=is_damage)
+    for subject in first.values:
+        yield from _subject(subject, sides, first, second)
+    yield from _tokens(sides)
+
+
+def _structure(first: Side, second: Side) -> Iterator[Finding]:
+    if first.weights and second.weights:
+        a, b = (
+            {"architecture": w.architecture.name, "layers": w.layers, **w.sizes._asdict()}
+            for w in (first.weights, second.weights)
+        )
+        for key in (key for key in a if a[key] != b[key]):
+            name = (
+                "prediction-block-miscounted" if _is_miscount(key, first, second) else "structure"
+            )
+            message = f"{key.replace('_', ' ')}: {a[key]} in A, {b[key]} in B"
+            yield Finding(name, message, "a runtime builds another model from the same tensors")
+
+
+def _is_miscount(key: str, *sides: Side) -> bool:
+    """The same blocks on both sides, of which some predict, and yet other counts of layers."""
+    first, second = ({slot.layer for slot in side.sources} for side in sides)
+    predicts = any(slot.role == "prediction_input" for slot in sides[0].sources)
+    return key == "layers" and predicts and first == second
+
+
+def _subject(subject: str, sides: Sides, first: Resolved, second: Resolved) -> Iterator[Finding]:
+    kind = subject.split()[-1]
+    for a, own in first.values[subject].items():
+        for b, others in second.values.get(subject, {}).items():
+            if not (layers := sorted({*own} & {*others})):
+                continue
+            x, y = _EFFECTS[kind](a, sides.first), _EFFECTS[kind](b, sides.second)
+            if differing := [key for key in x if not _same(x[key], y[key])]:
+                values = [f"{key} is {x[key]:g} in A and {y[key]:g} in B" if type(x[key]) is type(y[key]) is float
+                          else f"{key} is {x[key]} in A and {y[key]} in B" for key in differing]  # fmt: skip
+                what = f"A has {a!r}, and B has {b!r}" if kind == "rope" else "; ".join(values)
+                yield Finding(
+                    kind, f"{subject} of layers {spans(layers)}: {what}", _CONSEQUENCES[kind]
+                )
+
+
+def _same(first: Any, second: Any) -> bool:
+    """A GGUF file has its numbers in float32, and its converter derives some in float32 too."""
+    if all(isinstance(each, float | np.ndarray) for each in (first, second)):
+        is_alike = np.shape(first) == np.shape(second)
+        return is_alike and bool(np.allclose(first, second, rtol=4e-6, atol=1e-29))
+    return bool(first == second)
+
+
+def _head(side: Side) -> int | None:
+    return side.weights.sizes.head if side.weights else None
+
+
+def _rope(rope: Rope, side: Side) -> Effects:
+    width = _head(side) if rope.width is None else rope.width
+    is_permuted = side.weights and side.weights.is_gguf and side.weights.architecture.permutes
+    pairing = "half" if is_permuted and rope.pairing == "adjacent" else rope.pairing
+    sections = tuple(filter(None, rope.sections))
+    effects: Effects = {"width": width, "form": (pairing, rope.trailing, rope.reverse, sections)}
+    for length in (1, _LONG):
+        try:
+            turns = frequencies(rope, width or 2 * len(rope.divisors) or 128, length)
+        except QrefError:  # its factors do not fit its width
+            turns = np.array(rope.divisors)
+        effects[f"at {length}"] = np.append(turns, magnitude(rope, length))
+    return effects
+
+
+def _norm(norm: Norm, side: Side) -> Effects:
+    return {"eps": norm.eps, "kind": norm.kind, "gate": norm.gate}
+
+
+def _activation(glu: Glu, side: Side) -> Effects:
+    return dict(vars(replace(glu, casts="once")))
+
+
+def _router(router: Router, side: Side) -> Effects:
+    if router.choose_first and router.score == "softmax":  # the softmax of the chosen sums to 1
+        router = replace(router, choose_first=False, normalize=True)
+    return dict(vars(replace(router, eps=0, floor=0)))
+
+
+def _scalings(scalings: Scalings, side: Side) -> Effects:
+    def factor(scale: Scale) -> float:
+        return 1 / scale.value if scale.divide else scale.value
+
+    head = _head(side)
+    return {
+        "the embedding's factor": factor(scalings.embedding),
+        "the residual factor": factor(scalings.residual),
+        "the logits' factor": factor(scalings.head_input) * factor(scalings.logits),
+        "the attention scale": scalings.attention or (head and 1 / math.sqrt(head)),
+        "the attention softcap": scalings.attention_softcap,
+        "the logit softcap": scalings.logit_softcap,
+        "the query temperature": np.array(scalings.query_temperature),
+        "the other factors": scalings.others,
+    }
+
+
+_EFFECTS: dict[str, Callable[[Any, Side], Effects]] = {
+    "rope": _rope,
+    "norm": _norm,
+    "activation": _activation,
+    "router": _router,
+    "scalings": _scalings,
+}
+
+
+def _tokens(sides: Sides) -> Iterator[Finding]:
+    rules = {side.label: token_rules(side.checkpoint) for side in (sides.first, sides.second)}
+    starts = {label: each.start if each.adds_start else None for label, each in rules.items()}
+    adds = {each.adds_start for each in rules.values()}
+    if None not in adds and (
+        len(adds) > 1 or (None not in starts.values() and starts["A"] != starts["B"])
+    ):
+        message = "; ".join(
+            f"{label} begins a prompt with {f'token {each.start}' if each.adds_start else 'nothing'}"
+            f" ({each.basis})"
+            for label, each in rules.items()
+        )
+        consequence = (
+            "every prompt differs, and some models write nonsense without their start token"
+        )
+        yield Finding("bos-rule-ignored", message, consequence)
+    source, target = rules[sides.source.label], rules[sides.target.label]
+    if target.stops and (lost := [str(stop) for stop in source.stops if stop not in target.stops]):
+        message = (
+            f"{sides.source.label} stops at token {listed(lost)}, and {sides.target.label} does not"
+        )
+        yield Finding("stop-token", message, "generation runs on past the end of an answer")
