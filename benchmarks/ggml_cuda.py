@@ -1,60 +1,25 @@
-"""ggml's CUDA backend through ctypes, to be timed beside ours."""
+"""ggml's CUDA backend, to be timed beside ours."""
 
-import ctypes
-from contextlib import ExitStack
-from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
-from functools import partial
-from pathlib import Path
+from contextlib import closing
 
 import numpy as np
 from gpu_timing import seconds_per_run
 
-WEIGHTS = 1  # a ggml_backend_buffer_usage
-GGML_TYPES = {"float32": 0, "int32": 26}
-
-
-class InitParameters(ctypes.Structure):
-    _fields_ = (("size", c_size_t), ("buffer", c_void_p), ("no_alloc", c_bool))
-
-
-SIGNATURES = {
-    "backend_cuda_init": [c_int],
-    "init": [InitParameters],
-    "free": [c_void_p],
-    "new_tensor": [c_void_p, c_int, c_int, c_void_p],
-    "view_2d": [c_void_p, c_void_p, c_int64, c_int64, c_size_t, c_size_t],
-    "mul_mat_id": [c_void_p] * 4,
-    **{name: [c_void_p] * 3 for name in ("mul_mat", "swiglu_split", "mul", "add")},
-    "new_graph": [c_void_p],
-    "build_forward_expand": [c_void_p] * 2,
-    "backend_alloc_ctx_tensors": [c_void_p] * 2,
-    "backend_buffer_set_usage": [c_void_p, c_int],
-    "backend_buffer_free": [c_void_p],
-    "backend_tensor_set": [c_void_p, c_void_p, c_size_t, c_size_t],
-    "backend_tensor_get": [c_void_p, c_void_p, c_size_t, c_size_t],
-    "backend_graph_compute_async": [c_void_p] * 2,
-    "backend_synchronize": [c_void_p],
-    "backend_free": [c_void_p],
-}
+from qref.conformance.runtimes._ggml.graph import Graph
+from qref.conformance.runtimes._ggml.library import Backend
+from qref.conformance.runtimes._ggml.products import sum_over_experts
 
 
 class GgmlCuda:
-    """Has ggml's functions as attributes, without their prefix."""
-
     def __init__(self, folder):
-        ctypes.CDLL(str(Path(folder) / "libggml-base.so"), ctypes.RTLD_GLOBAL)
-        library = ctypes.CDLL(str(Path(folder) / "libggml-cuda.so"))
-        for name, parameters in SIGNATURES.items():
-            function = getattr(library, f"ggml_{name}")
-            function.argtypes, function.restype = parameters, c_void_p
-            setattr(self, name, function)
+        self.folder = folder
 
     def time_matmul(self, x, weight, copies):
         """Seconds for one x @ w.T, from a graph over `copies` of the weight, and the result."""
 
-        def build(context, tensor, expand):
+        def build(graph):
             for _ in range(copies):
-                expand(product := self.mul_mat(context, tensor(weight), tensor(x)))
+                product = graph.expand(graph.mul_mat(graph.weight(weight), graph.array(x)))
             return product
 
         seconds, out = self._time(build, (len(x), weight.shape[0]))
@@ -65,21 +30,14 @@ class GgmlCuda:
 
         The nodes are llama.cpp's, in its order, so that ggml fuses what it does there.
         """
-        tokens, hidden = x.shape
 
-        def build(context, tensor, expand):
-            gate, up, down = tensor(bank.gate), tensor(bank.up), tensor(bank.down)
+        def build(graph):
+            gate, up, down = map(graph.weight, (bank.gate, bank.up, bank.down))
             for ids, weights in routings:
-                inputs, chosen, k = tensor(x[:, None]), tensor(ids), ids.shape[1]
-                sides = [self.mul_mat_id(context, w, inputs, chosen) for w in (gate, up)]
-                results = self.mul_mat_id(context, down, self.swiglu_split(context, *sides), chosen)
-                expand(results := self.mul(context, results, tensor(weights[..., None])))
-                layout = (context, results, hidden, tokens, 4 * hidden * k)
-                total, *others = views = [self.view_2d(*layout, 4 * hidden * n) for n in range(k)]
-                for view in views:
-                    expand(view)
-                for view in others:
-                    expand(total := self.add(context, total, view))
+                inputs, chosen = graph.array(x[:, None]), graph.array(ids)
+                sides = [graph.mul_mat_id(w, inputs, chosen) for w in (gate, up)]
+                results = graph.mul_mat_id(down, graph.swiglu_split(*sides), chosen)
+                total = sum_over_experts(graph, graph.mul(results, graph.array(weights[..., None])))
             return total
 
         seconds, out = self._time(build, x.shape)
@@ -87,40 +45,17 @@ class GgmlCuda:
 
     def _time(self, build, shape):
         """Seconds for the graph that `build` makes, and the float32 tensor that it returns."""
-        with ExitStack() as cleanup:
-            backend = self.backend_cuda_init(0)
-            cleanup.callback(self.backend_free, backend)
-            stored, working = (self.init(InitParameters(2**22, None, True)) for _ in range(2))
-            graph, contents = self.new_graph(working), []
-
-            def tensor(value):
-                if isinstance(value, np.ndarray):
-                    context, kind, data = working, GGML_TYPES[value.dtype.name], value
-                else:
-                    context, kind, data = stored, value.format.ggml_type, value.parts["data"]
-                axes = (c_int64 * len(value.shape))(*reversed(value.shape))
-                contents.append((self.new_tensor(context, kind, len(axes), axes), data))
-                return contents[-1][0]
-
-            result = build(working, tensor, partial(self.build_forward_expand, graph))
-            for context in (working, stored):
-                cleanup.callback(self.free, context)
-                buffer = self.backend_alloc_ctx_tensors(context, backend)
-                cleanup.callback(self.backend_buffer_free, buffer)
-            self.backend_buffer_set_usage(buffer, WEIGHTS)
-            for target, data in contents:
-                array = np.ascontiguousarray(data)
-                self.backend_tensor_set(target, array.ctypes.data, 0, array.nbytes)
+        with closing(Backend(self.folder, "cuda")) as backend, Graph(backend) as graph:
+            ggml, result = backend.ggml, build(graph)
+            graph.load()
+            compute, wait = ggml.backend_graph_compute_async, ggml.backend_synchronize
 
             def run():
-                self.backend_graph_compute_async(backend, graph)
+                compute(backend.handle, graph.handle)
 
             for _ in range(3):  # ggml turns to a CUDA graph once it has seen the same work again
                 run()
-            seconds = seconds_per_run(run, lambda: self.backend_synchronize(backend))
-            out = np.empty(shape, np.float32)
-            self.backend_tensor_get(result, out.ctypes.data, 0, out.nbytes)
-        return seconds, out
+            return seconds_per_run(run, lambda: wait(backend.handle)), graph.read(result, shape)
 
 
 def require_same_work(out, expected, products=1):

@@ -16,7 +16,7 @@ def test_we_have_every_type_that_ggml_has_at_its_size():
     library = ggml.library()
     theirs = {
         type_id: (
-            library.ggml_type_name(type_id).decode().lower(),
+            ggml.bindings().type_name(type_id).decode().lower(),
             size,
             library.ggml_type_size(type_id),
         )

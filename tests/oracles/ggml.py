@@ -13,6 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
+from qref.conformance.runtimes._ggml.library import Library
+from qref.conformance.runtimes._ggml.packing import encode_for_a_file
+
 VERSION = "0.3.38"
 CACHE = Path(__file__).parents[2] / ".cache"
 
@@ -35,9 +38,9 @@ def source():
     return tree
 
 
-def _build():
+def _build(part="base"):
     build = CACHE / f"ggml-{VERSION}"
-    built = build / "bin" / "libggml-base.so"
+    built = build / "bin" / f"libggml-{part}.so"
     if not built.exists():
         options = (
             "-DCMAKE_BUILD_TYPE=Release",
@@ -45,20 +48,31 @@ def _build():
             "-DBUILD_SHARED_LIBS=ON",
             "-DGGML_OPENMP=OFF",
             "-DLLAMA_BUILD_COMMON=OFF",
+            "-DGGML_NATIVE=OFF",  # so that every x86 processor runs the same kernels
+            *(f"-DGGML_{name}=ON" for name in ("SSE42", "AVX", "AVX2", "BMI2", "F16C", "FMA")),
         )
         _run("cmake", "--log-level=ERROR", "-S", source(), "-B", build, *options)
-        _run("cmake", "--build", build, "--target", "ggml-base", "--parallel", "2")
+        _run("cmake", "--build", build, "--target", f"ggml-{part}", "--parallel", "2")
     return built
 
 
 @functools.cache
-def library():
+def folder(part="base"):
+    """Where libggml-base.so is, and with "cpu" the CPU backend too."""
     CACHE.mkdir(exist_ok=True)
     with (CACHE / "ggml.lock").open("w") as lock:  # parallel test workers share one build
         fcntl.flock(lock, fcntl.LOCK_EX)
-        ggml = ctypes.CDLL(str(_build()))
-    ggml.ggml_type_name.restype = ctypes.c_char_p
-    return ggml
+        return _build(part).parent
+
+
+@functools.cache
+def bindings():
+    return Library(folder())
+
+
+def library():
+    """For the functions of each type, which are called by name."""
+    return bindings().symbols
 
 
 @functools.cache
@@ -85,7 +99,7 @@ def call_row_function(name, source_array, target_array, count):
 
 def decoder_name(type_id):
     """The name of ggml's decoder to float32 for this type, or None if it has none."""
-    name = library().ggml_type_name(type_id).decode()
+    name = bindings().type_name(type_id).decode()
     special = {"f16": "ggml_fp16_to_fp32_row", "bf16": "ggml_bf16_to_fp32_row"}
     function = special.get(name, f"dequantize_row_{name}")
     return function if hasattr(library(), function) else None
@@ -107,20 +121,19 @@ def quantize(x, format, importance=None, fused=False):
         for array in (rows, out, importance)
     )
     ggml = contracted() if fused else library()
-    name = library().ggml_type_name(format.ggml_type).decode()
-    start, *shape = map(ctypes.c_int64, (0, *rows.shape))
+    name = bindings().type_name(format.ggml_type).decode()
     if name in ("q8_1", "q8_K"):  # no file holds these, so that route lacks them
         getattr(ggml, f"quantize_row_{name}_ref")(values, target, ctypes.c_int64(rows.size))
-    elif rows.size and not fused:
-        ggml.ggml_quantize_chunk(format.ggml_type, values, target, start, *shape, weights)
+    elif not fused:
+        return encode_for_a_file(bindings(), rows, format, importance)
     elif rows.size:
         if name.startswith(("iq1", "iq2")):
             ggml.iq2xs_init_impl(format.ggml_type)
         elif name.startswith("iq3"):
             ggml.iq3xs_init_impl(256 if name == "iq3_xxs" else 512)
-        getattr(ggml, f"quantize_{name}")(values, target, *shape, weights)
+        getattr(ggml, f"quantize_{name}")(values, target, *map(ctypes.c_int64, rows.shape), weights)
     return out
 
 
 if __name__ == "__main__":
-    library()
+    print(folder("cpu"))

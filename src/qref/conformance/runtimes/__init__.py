@@ -18,11 +18,13 @@ def runtime_names() -> list[str]:
 
 def load_runtime(name: str) -> ModuleType:
     """The adapter called `name`. `UnsupportedError` says what to install."""
+    name = name.replace("-", "_")
     if name not in runtime_names():
         raise QrefError(f"unknown runtime {name!r}: the choices are {', '.join(runtime_names())}")
     try:
         return importlib.import_module(f"{__name__}.{name}")
     except ModuleNotFoundError as error:
+        extra = name.replace("_", "-")
         raise UnsupportedError(
-            f"{error.name} is not installed: pip install 'qref-llm[{name}]'"
+            f"{error.name} is not installed: pip install 'qref-llm[{extra}]'"
         ) from None
