@@ -54,11 +54,13 @@ def product_estimate(x: Estimate, w: QTensor, bias: Array, plan: MatmulPlan) -> 
 def _dot_estimate(x: Estimate, w: QTensor, bias: Array, plan: MatmulPlan) -> Estimate:
     activations, weights = x.value, dequantize(w, FLOAT32).astype(np.float64)
     x_error = x.radius + _activation_error(x, plan)
-    w_error = np.abs(dequantize(w, plan.compute_dtype).astype(np.float64) - weights)
-    x_size, w_size = np.abs(activations) + x_error, _weight_sizes(w)
-    from_operands = x_error @ w_size.T + x_size @ w_error.T
+    x_size, w_size = np.abs(activations) + x_error, _weight_sizes(w, weights)
+    from_operands = x_error @ w_size.T
+    if plan.compute_dtype != FLOAT32:
+        w_error = np.abs(dequantize(w, plan.compute_dtype).astype(np.float64) - weights)
+        from_operands, w_size = from_operands + x_size @ w_error.T, w_size + w_error
 
-    from_sums = summing_error(x_size, w_size + w_error, bias, plan)
+    from_sums = summing_error(x_size, w_size, bias, plan)
     return Estimate(activations @ weights.T + bias, from_operands + from_sums)
 
 
@@ -77,12 +79,12 @@ def _activation_error(x: Estimate, plan: MatmulPlan) -> Array:
     return np.asarray(error).reshape(x.value.shape)
 
 
-def _weight_sizes(w: QTensor) -> Array:
+def _weight_sizes(w: QTensor, weights: Array) -> Array:
     """|scale * code| + |offset|, since a kernel may sum the two apart: float64 [N, K]."""
     if isinstance(w.format, LayerFormat):
         return layer_of(w).terms().sizes()
     if not isinstance(w.format, BlockFormat):
-        return np.asarray(np.abs(dequantize(w, FLOAT32).astype(np.float64)))
+        return np.asarray(np.abs(weights))
     decoded = w.format.scaled_codes(host_bytes(w))
     offsets = None if decoded.offsets is None else np.abs(decoded.offsets)
     sizes = ScaledCodes(np.abs(decoded.codes.astype(np.int16)), np.abs(decoded.scales), offsets)
