@@ -8,7 +8,7 @@ from functools import partial
 from qref.checkpoint.conversion import names
 from qref.checkpoint.conversion.weights import layer_count
 from qref.checkpoint.tensors import Checkpoint
-from qref.config import Glu, Norm, Rope, Router, Scalings
+from qref.config import Attention, Glu, Norm, Rope, Router, Scalings
 from qref.config.fields import Convention
 from qref.config.reading.layers import MAX_LAYERS
 from qref.config.reading.sources import read_settings
@@ -24,7 +24,7 @@ _NORMS = {"query": re.compile("q_norm"), "gated": re.compile(r"ssm_norm|linear_a
 class Resolved:
     """By subject, as in "rope": each value with the layers that have it, or why there is none."""
 
-    layers: int = 0
+    layers: int | None = None
     values: dict[str, dict[Convention, list[int]]] = field(default_factory=dict)
     unresolved: dict[str, str] = field(default_factory=dict)
 
@@ -60,6 +60,7 @@ def _readers(
     has_experts = bool(_EXPERTS.search(stems))
     if not _RECURRENT.search(stems):
         yield "rope", partial(Rope.from_config, config, layer=layer)
+        yield "attention", partial(Attention.from_config, config, layer=layer)
     yield "norm", partial(Norm.from_config, config)
     for role, pattern in _NORMS.items():
         if pattern.search(stems):

@@ -37,6 +37,15 @@ class TokenRules:
     stops: tuple[int, ...] = ()
     texts: dict[int, str] = field(default_factory=dict)  # of those tokens, where it is at hand
 
+    def spelled(self, token: int | None) -> str:
+        if token in self.texts:
+            return f"token {token} {self.texts[token]!r}"
+        return "a start token" if token is None else f"token {token}"
+
+    @property
+    def beginning(self) -> str:
+        return f"{self.spelled(self.start) if self.adds_start else 'no start token'} ({self.basis})"
+
 
 def token_rules(checkpoint: Checkpoint) -> TokenRules:
     if checkpoint.is_gguf:

@@ -19,6 +19,7 @@ _COMMANDS = {
     "explain": "qref.cli.explain:app",
     "conform": "qref.cli.conform:conform",
     "verify": "qref.cli.verify:verify",
+    "inspect": "qref.cli.inspect:inspect",
     "diff": "qref.cli.diff:diff",
     "trace": "qref.cli.trace:trace",
 }

@@ -27,6 +27,7 @@ def verify(
         str | None,
         typer.Option(metavar="NAME", help="float32, float16 or bfloat16. Default: every dtype."),
     ] = None,
+    jobs: terminal.JobsOption = 1,
     json: terminal.JsonOption = False,
 ) -> None:
     """Check that the backends decode every tensor of a model to the reference's bytes."""
@@ -39,7 +40,7 @@ def verify(
     for name, reason in not_run.items():
         terminal.note(f"{name} cannot run: {reason}")
     with terminal.progress(verification.total_values(checkpoint)) as advance:
-        report = verification.verify(checkpoint, backends, dtype, advance)
+        report = verification.verify(checkpoint, backends, dtype, advance, jobs)
     if json:
         terminal.say_json({**report.to_json(), "not_run": not_run})
     else:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from qref.backend import Backend
-from qref.checkpoint import Checkpoint
+from qref.checkpoint import Checkpoint, load
 from qref.conformance.case import Call, Case, Remark
 from qref.conformance.cases.decoding import DEQUANTIZE
 from qref.conformance.catalogue import all_mistakes
@@ -21,6 +23,7 @@ from qref.formats import LayerFormat, QTensor
 from qref.formats.tensor import select, slices
 from qref.numerics import FLOATS, as_dtype
 from qref.numerics.dtypes import DType
+from qref.parallel import ordered_map
 
 FORMAT_VERSION = 1
 
@@ -76,8 +79,12 @@ def verify(
     backends: Mapping[str, Backend],
     dtype: object = None,
     advance: Callable[[str, int], None] = lambda name, values: None,
+    jobs: int = 1,
 ) -> Verification:
-    """Compare bytes in `dtype`, or else in every dtype that each tensor decodes to."""
+    """Compare bytes in `dtype`, or else in every dtype that each tensor decodes to.
+
+    With several `jobs`, each opens the model's files anew and takes a tensor at a time.
+    """
     chosen = None if dtype is None else as_dtype(dtype)
     if chosen is not None and chosen not in FLOATS:
         raise QrefError(f"cannot verify in {chosen}: the choices are float32, float16 and bfloat16")
@@ -87,9 +94,18 @@ def verify(
         raise QrefError("the model holds no tensors, so nothing was verified")
     results = {name: BackendResult(backend.device().name) for name, backend in backends.items()}
     report = Verification(results, dict(model.refused))
-    for w in (model[name] for name in model if name not in model.refused):
-        dtypes = w.format.output_dtypes if chosen is None else (chosen,)
-        findings = _verify_tensor(w, backends, dtypes, advance)
+    names = [name for name in model if name not in model.refused]
+    kernels = {name: backend.dequantize for name, backend in backends.items()}
+    if jobs == 1:
+        outcomes: Iterator[dict[str, TensorFinding]] = map(
+            partial(_verify_tensor, model, kernels, chosen, advance), names
+        )
+    else:
+        outcomes = ordered_map(partial(_in_worker, model.files[0], kernels, chosen), names, jobs)
+    for w, findings in zip(map(model.__getitem__, names), outcomes, strict=True):
+        dtypes = _dtypes(w, chosen)
+        if jobs > 1:
+            advance(w.name, math.prod(w.shape))
         for name, result in results.items():
             if name in findings:
                 result.findings.append(findings[name])
@@ -101,18 +117,32 @@ def verify(
     return report
 
 
+def _dtypes(w: QTensor, chosen: DType | None) -> Sequence[DType]:
+    return w.format.output_dtypes if chosen is None else (chosen,)
+
+
+_opened = lru_cache(1)(load)
+
+
+def _in_worker(
+    path: Path, kernels: Mapping[str, Callable[..., Any]], chosen: DType | None, tensor: str
+) -> dict[str, TensorFinding]:
+    return _verify_tensor(_opened(path), kernels, chosen, lambda name, values: None, tensor)
+
+
 def _verify_tensor(
-    w: QTensor,
-    backends: Mapping[str, Backend],
-    dtypes: Sequence[DType],
+    model: Checkpoint,
+    kernels: Mapping[str, Callable[..., Any]],
+    chosen: DType | None,
     advance: Callable[[str, int], None],
+    tensor: str,
 ) -> dict[str, TensorFinding]:
     """The first finding of each backend that has one."""
     findings: dict[str, TensorFinding] = {}
-    remaining = {name: backend.dequantize for name, backend in backends.items()}
+    w, remaining = model[tensor], dict(kernels)
     for rows, columns in _pieces(w):
         piece = select(w, rows, columns)
-        for dtype in dtypes:
+        for dtype in _dtypes(w, chosen):
             if not remaining:
                 break
             trial = Trial.of(_case(piece, dtype))

@@ -13,20 +13,25 @@ from qref.ops.dequantize import dequantize
 from qref.ops.quantize import quantize
 
 # An importance matrix or a Hessian buys accuracy where it counts with error where it does not.
-SLACK = 3
+SLACK = 4
 STRIP = 32  # columns are judged in runs of this many
 _SAMPLED_VALUES = 2**13
 _LEAST_SAMPLED_ROWS = 4
 
 
-def limit(costs: Array, sizes: Array) -> Array:
-    """The most error that passes, for rows of length `sizes` that plain rounding moves by `costs`.
+def row_passes(errors: Array, costs: Array, sizes: Array, slopes: Array) -> Array:
+    """For rows of length `sizes`, which plain rounding moves by `costs`.
 
-    A row that is wholly wrong is off by √2 times its length. At one or two bits the slack would
-    reach that far, so the limit stops halfway, though never nearer than a quarter above the cost.
+    A row that is wholly wrong is off by √2 times its length, and at one or two bits the slack
+    reaches that far. So past halfway a row must still point the way of its original.
     """
     halfway = np.maximum((costs + np.sqrt(2) * sizes) / 2, 1.25 * costs)
-    return np.asarray(np.minimum(SLACK * costs, halfway))
+    return np.asarray((errors <= SLACK * costs) & ((errors <= halfway) | (slopes >= 0.5)))
+
+
+def strip_passes(errors: Array, costs: Array, sizes: Array) -> Array:
+    """Calibration heaps error on a few columns, so these may have more while they are not lost."""
+    return np.asarray(errors <= np.clip(0.85 * sizes, SLACK * costs, SLACK**2 * costs))
 
 
 def strip_sums(squares: Array) -> Array:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from qref.checkpoint.conversion.weights import Slot
-from qref.checkpoint.difference.cost import limit
+from qref.checkpoint.difference.cost import row_passes
 from qref.checkpoint.difference.measure import Measure
 from qref.checkpoint.difference.sides import Sides
 from qref.checkpoint.difference.suspects import Suspect, suspects, transposed
@@ -33,7 +33,7 @@ class Diagnosis:
         if measure.factors:
             return (
                 "constant-factor",
-                f"the values are about {measure.factors[0]:.3g} times too large",
+                f"the values are about {measure.factors[0]:.3g} times the source's",
             )
         if not self.actual.any():
             return "zeros", "the values are all zero"
@@ -56,15 +56,12 @@ class Diagnosis:
         """Nearly every probed row must now pass, and be clearly nearer than it was."""
         errors, sizes = lengths(actual - expected), lengths(expected)
         if self.measure.is_lossy:
-            costs = self.measure.cost.relative * sizes
-            allowed = limit(costs, sizes)
-        else:
-            allowed = _ROUNDING * sizes
-        is_nearer = ~(
-            errors / sizes >= 0.8 * lengths(self.actual - self.expected) / lengths(self.expected)
-        )
-        is_nearer |= ~(errors >= 0.8 * lengths(self.actual - self.expected))
-        return bool(np.mean((errors <= allowed) & is_nearer) >= 0.8)
+            slopes = dots(expected, actual) / sizes**2
+            passes = row_passes(errors, self.measure.cost.relative * sizes, sizes, slopes)
+        else:  # a sum with 1 is rounded as 1 is
+            passes = errors <= _ROUNDING * np.maximum(sizes, lengths(self.expected))
+        is_nearer = ~(errors >= 0.8 * lengths(self.actual - self.expected))  # than NaN, too
+        return bool(np.mean(passes & is_nearer) >= 0.8)
 
     def _suspects(self) -> Iterator[Suspect]:
         expected, actual = self.measure.expected, self.measure.actual

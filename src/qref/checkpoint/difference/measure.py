@@ -4,7 +4,15 @@ from functools import cached_property
 
 import numpy as np
 
-from qref.checkpoint.difference.cost import SLACK, STRIP, Cost, is_lossy, limit, strip_sums
+from qref.checkpoint.difference.cost import (
+    SLACK,
+    STRIP,
+    Cost,
+    is_lossy,
+    row_passes,
+    strip_passes,
+    strip_sums,
+)
 from qref.checkpoint.difference.view import View, dots, lengths
 from qref.formats import PlainFormat
 from qref.numerics import FLOATS, Array, cast
@@ -90,51 +98,54 @@ class Measure:
 
     def _quantized(self, matrix: int) -> None:
         _, height, width = self.actual.shape
-        # Sums over rows, each of which counts equally: its errors and its values, by strip.
-        errors, values = np.zeros((2, -(-width // STRIP)))
-        slopes, counted = 0.0, 0
+        widths = np.diff([*range(0, width, STRIP), width]) / width
+        # Sums over the rows that pass, each of which counts equally.
+        strip_errors, strip_values, strip_costs = np.zeros((3, len(widths)))
+        slope, counted = 0.0, 0
         for rows in self.actual.chunks(matrix):
             expected, actual, differs = self._read(rows)
             if differs is None:
                 continue
             squares = strip_sums(np.square(actual - expected)).astype(np.float64)
-            sizes, distances = lengths(expected), np.sqrt(squares.sum(axis=1))
-            self._error += squares.sum()
-            costs = self._costs(expected, sizes, distances)
-            bad = self.bad_rows[rows] = ~(distances <= limit(costs, sizes))
-            widths = np.diff([*range(0, width, STRIP), width]) / width
+            sizes, errors = lengths(expected), np.sqrt(squares.sum(axis=1))
+            slopes = dots(expected, actual) / sizes**2
+            costs = self._costs(expected, errors, sizes, slopes)
+            bad = self.bad_rows[rows] = ~row_passes(errors, costs, sizes, slopes)
             excess = ~(squares[bad] <= (SLACK * costs[bad, None]) ** 2 * widths)
             self._mark_strips(excess.sum(axis=0) > len(excess) / 2)
+            self._error += squares.sum()
 
-            good = ~bad & (costs > 0) & (costs < sizes)
-            errors += (squares[good] / np.maximum(costs, distances)[good, None] ** 2).sum(axis=0)
-            values += (strip_sums(np.square(expected))[good] / sizes[good, None] ** 2).sum(axis=0)
-            slopes += (dots(expected, actual)[good] / sizes[good] ** 2).sum()
-            counted += int(good.sum())
+            good = ~bad & (costs < sizes)
+            weights = sizes[good] ** -2
+            strip_errors += weights @ squares[good]
+            strip_values += weights @ strip_sums(np.square(expected))[good]
+            strip_costs += weights @ costs[good] ** 2
+            slope, counted = slope + slopes[good].sum(), counted + int(good.sum())
 
         own = self.bad_rows[matrix * height : (matrix + 1) * height]
         if counted * width < _LEAST_FOR_A_SLOPE or own.any():
             return
-        shares = np.maximum(np.maximum(self.cost.shares, values / counted), STRIP / width)
-        bad_strips, slope = errors / counted > SLACK**2 * shares, slopes / counted
+        strip_costs *= np.max([self.cost.shares, strip_values / counted, widths], axis=0)
+        bad_strips = ~strip_passes(*np.sqrt([strip_errors, strip_costs, strip_values]))
+        drift = abs(self.cost.slope - 1) + self.cost.relative / 2 + self.tolerance
         if bad_strips.any():
             own[:] = True
             self._mark_strips(bad_strips)
-        elif abs(slope - 1) > abs(self.cost.slope - 1) + self.cost.relative / 2 + self.tolerance:
+        elif abs(slope / counted - 1) > drift:
             own[:] = True
-            self.factors.append(slope / self.cost.slope)
+            self.factors.append(slope / counted / self.cost.slope)
 
     def _mark_strips(self, strips: Array) -> None:
         self.bad_columns |= strips.repeat(STRIP)[: len(self.bad_columns)]
 
-    def _costs(self, expected: Array, sizes: Array, distances: Array) -> Array:
+    def _costs(self, expected: Array, errors: Array, sizes: Array, slopes: Array) -> Array:
         """A row costs what a typical one does. One that would fail so is encoded, to be sure."""
         costs = max(self.cost.relative, self.tolerance / SLACK) * sizes
-        suspects, count = np.flatnonzero(distances > limit(costs, sizes)), 4
-        suspects = suspects[np.argsort(distances[suspects] / costs[suspects])]
+        suspects, count = np.flatnonzero(~row_passes(errors, costs, sizes, slopes)), 4
+        suspects = suspects[np.argsort(errors[suspects] / costs[suspects])]
         while len(suspects):
             batch, suspects, count = suspects[:count], suspects[count:], 2 * count
             costs[batch] = np.maximum(costs[batch], self.cost.of_rows(expected[batch]))
-            if (distances[batch] > limit(costs[batch], sizes[batch])).all():
+            if not row_passes(errors, costs, sizes, slopes)[batch].any():
                 break  # the rest look worse still, and encoding is slow
         return costs

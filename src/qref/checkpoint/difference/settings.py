@@ -20,10 +20,11 @@ Effects = dict[str, Any]
 _LONG = 2**20  # positions: past any model's original context
 _CONSEQUENCES = {
     "rope": "positions are encoded differently: short prompts look fine, and long ones decay",
+    "attention": "the models agree until a sequence is longer than the smaller window",
     "norm": "rows with small values are normalized differently",
     "activation": "every MLP computes another function",
     "router": "other experts are chosen, or they are weighted differently",
-    "scalings": "activations or logits are scaled differently, even where the best token is the same",
+    "scalings": "activations or logits are scaled differently, though the best token may stay",
 }
 
 
@@ -69,12 +70,16 @@ def _subject(subject: str, sides: Sides, first: Resolved, second: Resolved) -> I
                 continue
             x, y = _EFFECTS[kind](a, sides.first), _EFFECTS[kind](b, sides.second)
             if differing := [key for key in x if not _same(x[key], y[key])]:
-                values = [f"{key} is {x[key]:g} in A and {y[key]:g} in B" if type(x[key]) is type(y[key]) is float
-                          else f"{key} is {x[key]} in A and {y[key]} in B" for key in differing]  # fmt: skip
-                what = f"A has {a!r}, and B has {b!r}" if kind == "rope" else "; ".join(values)
-                yield Finding(
-                    kind, f"{subject} of layers {spans(layers)}: {what}", _CONSEQUENCES[kind]
+                each = (
+                    f"{key} is {_shown(x[key])} in A, {_shown(y[key])} in B" for key in differing
                 )
+                what = f"A has {a!r}, B has {b!r}" if kind == "rope" else "; ".join(each)
+                message = f"{subject} in layers {spans(layers)}: {what}"
+                yield Finding(kind, message, _CONSEQUENCES[kind])
+
+
+def _shown(value: object) -> str:
+    return f"{value:.7g}" if isinstance(value, float) else str(value)
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -137,6 +142,7 @@ def _scalings(scalings: Scalings, side: Side) -> Effects:
 
 _EFFECTS: dict[str, Callable[[Any, Side], Effects]] = {
     "rope": _rope,
+    "attention": lambda attention, side: {"the window": attention.window},
     "norm": _norm,
     "activation": _activation,
     "router": _router,
@@ -146,23 +152,14 @@ _EFFECTS: dict[str, Callable[[Any, Side], Effects]] = {
 
 def _tokens(sides: Sides) -> Iterator[Finding]:
     rules = {side.label: token_rules(side.checkpoint) for side in (sides.first, sides.second)}
-    starts = {label: each.start if each.adds_start else None for label, each in rules.items()}
-    adds = {each.adds_start for each in rules.values()}
-    if None not in adds and (
-        len(adds) > 1 or (None not in starts.values() and starts["A"] != starts["B"])
-    ):
-        message = "; ".join(
-            f"{label} begins a prompt with {f'token {each.start}' if each.adds_start else 'nothing'}"
-            f" ({each.basis})"
-            for label, each in rules.items()
-        )
-        consequence = (
-            "every prompt differs, and some models write nonsense without their start token"
-        )
-        yield Finding("bos-rule-ignored", message, consequence)
-    source, target = rules[sides.source.label], rules[sides.target.label]
-    if target.stops and (lost := [str(stop) for stop in source.stops if stop not in target.stops]):
-        message = (
-            f"{sides.source.label} stops at token {listed(lost)}, and {sides.target.label} does not"
-        )
+    a, b = rules.values()
+    is_another = a.adds_start and None not in (a.start, b.start) and a.start != b.start
+    if None not in (a.adds_start, b.adds_start) and (a.adds_start != b.adds_start or is_another):
+        starts = (f"{label} begins a prompt with {each.beginning}" for label, each in rules.items())
+        consequence = "every prompt differs, and some models write nonsense after the wrong start"
+        yield Finding("bos-rule-ignored", "; ".join(starts), consequence)
+    source, target = sides.source.label, sides.target.label
+    lost = [rules[source].spelled(n) for n in rules[source].stops if n not in rules[target].stops]
+    if lost and rules[target].stops:
+        message = f"{source} stops at {listed(lost)}, and {target} does not"
         yield Finding("stop-token", message, "generation runs on past the end of an answer")

@@ -163,15 +163,19 @@ def _misjoined(sides: Sides, slot: Slot, expected: View) -> Iterator[Suspect]:
         )
 
     own = int(part == "up")
-    across, interleaved = "gate-up-joined-across-experts", "gate-up-interleave-as-halves"
-    for name, message, order in (
-        ("gate-up-swapped", "gate and up have changed places", numbers[1 - own]),
-        (across, "all gates and all ups were joined end to end", numbers.reshape(halves.shape)[:, own]),
-        (across, "the fused stack was cut in two, not each expert", halves.reshape(numbers.shape)[own]),
-        (interleaved, "alternating rows were split as halves", alternating.reshape(halves.shape)[:, own]),
-        (interleaved, "halves were split as alternating rows", halves.reshape(alternating.shape)[..., own]),
-    ):  # fmt: skip
-        yield Suspect(name, message, partial(read, order))
+    yield Suspect(
+        "gate-up-swapped", "gate and up have changed places", partial(read, numbers[1 - own])
+    )
+    for message, order in {
+        "all gates and all ups were joined end to end": numbers.reshape(halves.shape)[:, own],
+        "the fused stack was cut in two, not each expert": halves.reshape(numbers.shape)[own],
+    }.items():
+        yield Suspect("gate-up-joined-across-experts", message, partial(read, order))
+    for message, order in {
+        "alternating rows were split as halves": alternating.reshape(halves.shape)[:, own],
+        "halves were split as alternating rows": halves.reshape(alternating.shape)[..., own],
+    }.items():
+        yield Suspect("gate-up-interleave-as-halves", message, partial(read, order))
 
 
 def _mistaken_identity(sides: Sides, slot: Slot, expected: View) -> Iterator[Suspect]:

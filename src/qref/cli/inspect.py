@@ -1,0 +1,68 @@
+"""`qref inspect`: what a checkpoint holds, and what in it may trip a runtime."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qref.checkpoint import inspection
+from qref.cli import findings, terminal
+from qref.wording import counted, listed, spans
+
+
+def inspect(
+    model: Annotated[
+        Path, typer.Argument(help="A model's file, any of its shards, or its folder.")
+    ],
+    values: Annotated[
+        bool, typer.Option("--values", help="Read the weights too, not only the headers.")
+    ] = False,
+    json: terminal.JsonOption = False,
+) -> None:
+    """Show a model's types, settings and token rules, and what in it may trip a runtime."""
+    report = inspection.inspect(model, values=values, progress=terminal.progress)
+    if json:
+        terminal.say_json(report.to_json())
+    else:
+        _say(report)
+    terminal.finish(report.ok)
+
+
+def _say(report: inspection.Inspection) -> None:
+    layers = [counted(report.settings.layers, "layer")] if report.settings.layers else []
+    sizes = [f"{key.replace('_', ' ')} {size}" for key, size in report.sizes.items()]
+    facts = [report.architecture or "no architecture", *layers, *sizes]
+    terminal.say(
+        terminal.printable(f"{', '.join(facts)}; {counted(len(report.files), 'file')}") + "\n"
+    )
+    terminal.say_table(
+        ("Format", "Tensors", "Values", "Bytes", "Bits per weight"),
+        [
+            (
+                name,
+                tally.tensors,
+                f"{tally.values:,}",
+                f"{tally.bytes:,}",
+                f"{tally.bits_per_weight:.2f}",
+            )
+            for name, tally in (*report.formats.items(), ("all", report.total))
+        ],
+    )
+    terminal.say("")
+    terminal.say_table(("Setting", "Layers", "Value"), list(_settings(report)))
+    findings.say(report.findings)
+    errors = sum(finding.is_error for finding in report.findings)
+    verdict = counted(errors, "error") if errors else "No errors"
+    unread = "" if report.values_read else " in the headers; --values reads the weights too"
+    terminal.say(f"\n{verdict}{unread}.")
+
+
+def _settings(report: inspection.Inspection) -> Iterator[tuple[str, str, str]]:
+    for subject, values in report.settings.values.items():
+        yield from ((subject, spans(layers), repr(value)) for value, layers in values.items())
+    for subject, cause in report.settings.unresolved.items():
+        yield subject, "", f"not known: {cause}"
+    rules = report.tokens
+    yield "start", "", "not known: no tokenizer" if rules.adds_start is None else rules.beginning
+    yield "stop", "", listed([rules.spelled(token) for token in rules.stops]) or "not known"
