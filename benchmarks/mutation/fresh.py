@@ -104,7 +104,7 @@ def gather(dice):
 def matmul(dice):
     w = dice.weight(dice.size(12), tame=dice.size(4) > 1)
     options = {"arithmetic": dice.pick(*_ARITHMETICS), "dtype": dice.pick(FLOAT32, *FLOATS)}
-    options["bias"] = dice.pick(None, dice.values(w.rows))
+    options |= dice.pick({}, {"bias": dice.values(w.rows)})
     return Call({"x": dice.values(dice.size(6), w.width), "w": w}, options)
 
 

@@ -30,7 +30,12 @@ FILES = sorted(
     for path in ROOT.glob(pattern)
     if not any(path.match(f"{name}.py") for name in _LEFT_OUT.split())
 )
-_NOT_ARITHMETIC = ("__post_init__", "bits_per_weight", "fitted", "multiples", "softmax_factor")
+# Nor do these functions, and EXL2's packer serves only the calibrated encoder.
+_NOT_ARITHMETIC = (
+    *("__post_init__", "bits_per_weight", "fitted", "multiples", "sizes", "_place"),
+    *("softmax_factor", "from_setting", "from_runs"),
+)
+_ONLY_FOR_CALIBRATION = {("formats/exl2.py", "pack"), ("formats/exl2.py", "unpack")}
 
 _OPERATORS = {
     ast.LShift: ("shift", ast.RShift),
@@ -97,12 +102,18 @@ def _is_refusal(node):
     )
 
 
+def _is_free_axis(node, parent):
+    """NumPy takes any negative size for -1."""
+    is_reshape = isinstance(parent, ast.Call) and getattr(parent.func, "attr", "") == "reshape"
+    return is_reshape and isinstance(node, ast.UnaryOp)
+
+
 def _sites(node, parent=None, statement=None, function=""):
     """(expression, parent, statement, function), but for checks of input and for annotations."""
     name = node.name if isinstance(node, ast.FunctionDef) else ""
     if _is_refusal(node) or name in _NOT_ARITHMETIC or "check" in name:
         return
-    if isinstance(node, ast.JoinedStr | ast.arguments):
+    if isinstance(node, ast.JoinedStr | ast.arguments) or _is_free_axis(node, parent):
         return
     statement = node if isinstance(node, ast.stmt) else statement
     function = function or name or "lambda" * isinstance(node, ast.Lambda)
@@ -119,6 +130,8 @@ def mutants_of(file):
     source = (ROOT / file).read_bytes()
     lines, tree, seen = source.splitlines(keepends=True), ast.parse(source), Counter()
     for node, parent, statement, function in _sites(tree):
+        if (file, function) in _ONLY_FOR_CALIBRATION:
+            continue
         constant = None if function else _constant_set_by(statement, tree)
         for kind, new in _changes(node, parent) if function or constant else ():
             head, tail = b"".join(lines[: node.lineno - 1]), b"".join(lines[node.end_lineno :])
@@ -148,10 +161,12 @@ def _constant_set_by(statement, tree):
 
 def sample(seed, count, files=FILES):
     """A file's share goes by the root of its number of mutants, so that small files count too."""
-    chance, keyed = random.Random(seed), []
+    keyed = []
     for file in files:
         mutants = list(mutants_of(file))
-        keyed += [(chance.expovariate(len(mutants) ** -0.5), mutant) for mutant in mutants]
+        for mutant in mutants:  # by its label, so that an edit elsewhere leaves the sample alone
+            chance = random.Random(f"{seed} {mutant.label}")
+            keyed.append((chance.expovariate(len(mutants) ** -0.5), mutant))
     return [mutant for _, mutant in sorted(keyed, key=lambda pair: pair[0])[:count]], len(keyed)
 
 

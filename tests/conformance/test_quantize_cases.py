@@ -104,3 +104,14 @@ def test_a_one_pass_code_may_be_off_by_one_only_at_a_tie():
         return data
 
     assert not qref.check(kernel, "quantize/q4_0/unweighted/ordinary").ok
+
+
+def test_a_wrong_byte_is_placed_in_a_row_that_has_a_header():
+    for byte, place in ((0, "byte 0 of the header of row 0"), (9, "byte 1 of block 0 of row 0")):
+
+        def kernel(x, format, byte=byte):
+            data = qref.quantize(x, format).parts["data"]
+            data[:, byte] ^= 1
+            return data
+
+        assert place in str(qref.check(kernel, "quantize/ik.q8_kv/*/one-block"))

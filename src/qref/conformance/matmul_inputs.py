@@ -101,6 +101,12 @@ def non_finite_activations(format: RowFormat, generator: Generator, *, rows: int
     return {"x": x, "w": _weight(format, generator, 7, 256)}
 
 
+def distant_infinities(format: RowFormat, generator: Generator) -> Arguments:
+    x = _activations(generator, 2, 2304)
+    x[1, 5], x[1, -5] = np.inf, -np.inf
+    return {"x": x, "w": _weight(format, generator, 7, 2304)}
+
+
 def edge_weights(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
     """A row of weights for each awkward float16: as its first scale, or as a plain weight."""
     values = np.append(numbers.edges(FLOAT16), np.float16(np.nan))[:, None]

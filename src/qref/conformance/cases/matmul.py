@@ -97,6 +97,9 @@ def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
     if arithmetic == "int8" and format.name in ("q4_1", "q5_1", "q4_k", "q5_k", "iq1_s"):
         purpose = "32 activations add up to more than float16 holds."
         yield _Recipe("large-block-sum", purpose, inputs.large_block_sum)
+    if arithmetic == "ieee" and format.name == "q4_k":
+        purpose = "Infinities in two segments, whose sum is NaN only once those are added."
+        yield _Recipe("distant-infinities", purpose, inputs.distant_infinities)
     if format.name in _IN_FULL and arithmetic in ("ieee", "int8", "sm90"):
         yield from _sizes(format)
         yield from _layouts(format)

@@ -11,6 +11,7 @@ from qref.conformance.bounds.quantize import searches, settle_blocks
 from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
 from qref.encoders.ggml import ENCODERS
+from qref.encoders.ik import IK_ENCODED
 from qref.formats import RowFormat, find_row_format
 from qref.formats.tensor import host_bytes
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, cast
@@ -19,6 +20,9 @@ from qref.ops.quantize import quantize
 _Draw = Callable[[Generator], Array]
 _WIDTH = 512
 _PLAIN = ("f16", "bf16", "f8_e4m3")
+_IK = tuple(format.name for format in IK_ENCODED)
+# The types of a KV cache meet such values in `caches.py`.
+_WITH_VANISHING = ("q8_k", "q1_0", "q2_0", "tq1_0", "tq2_0", *_IK)
 
 
 def packed(x: Array, format: str, importance: Array | None = None) -> Array:
@@ -28,12 +32,19 @@ def packed(x: Array, format: str, importance: Array | None = None) -> Array:
 
 def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
     format = find_row_format(call.inputs["format"])
-    block, byte = divmod(at[1], format.block_bytes)
+    if at[1] < format.header_bytes:
+        return [Remark("Where", f"byte {at[1]} of the header of row {at[0]}")]
+    block, byte = divmod(at[1] - format.header_bytes, format.block_bytes)
     names = [each.name for each in format.fields for _ in range(format.layout[each.name].itemsize)]
     text = f"byte {byte} of block {block} of row {at[0]}, in the field {names[byte]}"
     if searches(call):
         text += "\nBytes may differ, but this block has over twice the reference's squared error."
     return [Remark("Where", text)]
+
+
+def _period(call: Call) -> int:
+    format = find_row_format(call.inputs["format"])
+    return 1 if format.header else format.block_bytes
 
 
 def _alternatives(call: Call) -> Iterator[Alternative]:
@@ -44,7 +55,7 @@ def _alternatives(call: Call) -> Iterator[Alternative]:
 QUANTIZE = Operation(
     "quantize",
     packed,
-    period=lambda call: find_row_format(call.inputs["format"]).block_bytes,
+    period=_period,
     explain=_explain,
     alternatives=_alternatives,
     settle=settle_blocks,
@@ -145,6 +156,9 @@ def _recipes(format: RowFormat, weighted: bool) -> Iterator[_Recipe]:
         yield _Recipe("outliers", "One large value in each row.", _outliers)
         tiny = partial(_magnitudes, exponents=range(-66, -5, 4))
         yield _Recipe("tiny", "Scales that are subnormal in float16, or that vanish.", tiny)
+    if format.name in _WITH_VANISHING:
+        purpose = "Blocks so small that the inverse of their scale is infinite."
+        yield _Recipe("vanishing", purpose, partial(_magnitudes, exponents=range(-140, -108, 2)))
     yield _Recipe("three-axes", "A stack of matrices.", shaped(2, 3, 3 * size))
     yield _Recipe("no-rows", "No rows.", shaped(0, size))
     yield _Recipe("strided", "Gaps between values.", lambda each: _bell(each)[::2, ::2])
@@ -164,7 +178,7 @@ def _call(recipe: _Recipe, name: str, weighted: bool, generator: Generator) -> C
 
 
 def cases() -> Iterator[Case]:
-    for name in (*ENCODERS, *_PLAIN):
+    for name in (*ENCODERS, *_PLAIN, *_IK):
         use = ENCODERS[name].importance if name in ENCODERS else "ignored"
         for weighted in {"ignored": [False], "optional": [False, True], "required": [True]}[use]:
             variant = "weighted" if weighted else "unweighted"

@@ -4,8 +4,9 @@ Every convention gets a few cases of one shape. Three unlike ones get the rest.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -53,7 +54,8 @@ def cases() -> Iterator[Case]:
         in_full = subject in _IN_FULL
         dtypes = FLOATS if in_full or rope.casts != "once" else (FLOAT32, BFLOAT16)
         own = [recipe._replace(dtypes=dtypes) for recipe in _basics(rope)]
-        yield from recipes.cases_of(ROPE, subject, [*own, *_layouts(rope, in_full)], rope_bound)
+        own += [*_layouts(rope, in_full), *_corners(subject, rope)]
+        yield from recipes.cases_of(ROPE, subject, own, rope_bound)
 
 
 def _below(limit: int, generator: Generator, shape: Shape) -> Array:
@@ -105,6 +107,19 @@ def _basics(rope: Rope) -> Iterator[Recipe]:
             yield Recipe(name, purpose, partial(call, positions=partial(_below, length)))
     if rope.sections:
         yield Recipe("text", "One position serves every axis.", partial(call, one_axis=True))
+
+
+def _corners(subject: str, rope: Rope) -> Iterator[Recipe]:
+    """Settings at which the formula for the frequencies takes a path of its own."""
+
+    def having(name: str, purpose: str, **fields: Any) -> Recipe:
+        return Recipe(name, purpose, partial(_call, replace(rope, **fields)), [FLOAT32])
+
+    if subject == "yarn-untruncated":
+        yield having("equal-betas", "The ramp has no width, and so is a step.", beta_fast=1)
+    if subject == "linear":
+        purpose = "The first frequency is a float32 tie only once it is rounded to float64."
+        yield having("near-tie", purpose, factor=float.fromhex("0x1.249244924936ep+1"))
 
 
 def _layouts(rope: Rope, in_full: bool) -> Iterator[Recipe]:
