@@ -20,8 +20,10 @@ is there only in the models that have it.
 
     layers.N.attention.norm           norm         [T, hidden]
     layers.N.attention.q, .k, .v      matmul       [T, heads · head]; gated, a head is q then gate
-    layers.N.attention.q_norm       ? norm         [T, heads, head], and .k_norm
-    layers.N.attention.q_rope         rope         [T, heads, head], and .k_rope
+    layers.N.attention.q_norm       ? norm         [T, heads, head]
+    layers.N.attention.k_norm       ? norm         [T, KV heads, head]
+    layers.N.attention.q_rope         rope         [T, heads, head]
+    layers.N.attention.k_rope         rope         [T, KV heads, head]
     layers.N.attention.mix            attention    [T, heads, head]
     layers.N.attention.gated        ? glu          [T, heads, head]
     layers.N.attention.output         matmul       [T, hidden]

@@ -1,6 +1,6 @@
 """From text to token ids, by the optional `tokenizers` package."""
 
-import importlib
+import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,14 +8,12 @@ from typing import Any
 
 from qref.checkpoint import Checkpoint
 from qref.checkpoint.files import blame
-from qref.config import fields
+from qref.checkpoint.tokens import token_rules
 from qref.errors import QrefError, UnsupportedError
-
-_GGUF = "tokenizer.ggml."
 
 
 def encode(checkpoint: Checkpoint, text: str, path: str | os.PathLike[str] | None) -> list[int]:
-    """tokenizer.json adds the start token or not, as in transformers, unless a GGUF file says."""
+    """The start token follows the model's own files, or where they are silent, the tokenizer."""
     if not isinstance(text, str):
         raise QrefError(f"expected text, not {type(text).__name__}")
     if any("\ud800" <= character <= "\udfff" for character in text):
@@ -24,22 +22,22 @@ def encode(checkpoint: Checkpoint, text: str, path: str | os.PathLike[str] | Non
     file = file / "tokenizer.json" if file.is_dir() else file
     if not file.is_file():
         raise QrefError(f"text needs a tokenizer, and there is no {str(file)!r}: give token ids")
-    adds_start = checkpoint.metadata.get(f"{_GGUF}add_bos_token")
+    if importlib.util.find_spec("tokenizers") is None:
+        raise UnsupportedError(
+            "text needs the tokenizers package: pip install 'qref-llm[text]', or give token ids"
+        )
+    rules = token_rules(checkpoint)
+    if rules.adds_start and rules.start is None:
+        raise QrefError(f"{rules.basis} calls for a start token, and no file gives its id")
     with blame(file):
-        encoding = _read(file).encode(text, add_special_tokens=adds_start is None)
+        encoding = _read(file).encode(text, add_special_tokens=rules.adds_start is None)
         _check_pieces(checkpoint.metadata, dict(zip(encoding.ids, encoding.tokens, strict=True)))
-    key = f"{_GGUF}bos_token_id"
-    start = [fields.count(key, checkpoint.metadata.get(key))] if adds_start else []
+    start = [rules.start] if rules.adds_start and rules.start is not None else []
     return [*start, *encoding.ids]
 
 
 def _read(file: Path) -> Any:
-    try:
-        tokenizers = importlib.import_module("tokenizers")
-    except ImportError:
-        raise UnsupportedError(
-            "it takes the tokenizers package: pip install 'qref-llm[text]', or give token ids"
-        ) from None
+    tokenizers = importlib.import_module("tokenizers")
     try:
         tokenizer = tokenizers.Tokenizer.from_buffer(file.read_bytes())
     except ValueError as error:
@@ -51,7 +49,7 @@ def _read(file: Path) -> Any:
 
 def _check_pieces(metadata: Mapping[str, Any], pieces: Mapping[int, str]) -> None:
     """A tokenizer.json beside a GGUF file may well belong to another model."""
-    if (stored := metadata.get(f"{_GGUF}tokens")) is None:
+    if (stored := metadata.get("tokenizer.ggml.tokens")) is None:
         return
     for index, piece in pieces.items():
         own = stored[index] if index < len(stored) else None

@@ -1,0 +1,33 @@
+"""A whole model's logits are the reference's bytes, in one prefill and token by token.
+
+QREF_REAL_MODEL names a quantized GGUF file of real weights: see benchmarks/model_excerpt.py.
+"""
+
+import os
+
+import numpy as np
+import pytest
+import quantized_models
+from helpers import assert_same_bytes
+from quantized_models import token_by_token
+
+import qref
+
+REAL = os.environ.get("QREF_REAL_MODEL")
+needs_real = pytest.mark.skipif(not REAL, reason="QREF_REAL_MODEL names no model")
+
+
+@pytest.mark.parametrize("arithmetic", ["ieee", "int8", "native"])
+@pytest.mark.parametrize("name", [pytest.param("real", marks=needs_real), "qwen2moe", "gemma2"])
+def test_logits_are_the_same_bytes(backend, name, arithmetic):
+    checkpoint = qref.load(REAL) if name == "real" else quantized_models.checkpoint(name)
+    tokens = np.random.default_rng(0).integers(0, 96, 6 if name == "real" else 40)
+    options = {"arithmetic": arithmetic}
+    if arithmetic == "native":
+        options = {"arithmetic": backend.native_arithmetic(), "dtype": np.float16}
+    reference, model = (qref.Model(checkpoint, backend=b, **options) for b in (None, backend))
+
+    expected = reference.logits(tokens)
+    assert np.isfinite(expected).all() and expected.std(axis=1, dtype=np.float32).min() > 0.1
+    assert_same_bytes(model.logits(tokens), expected)
+    assert_same_bytes(token_by_token(model, tokens), expected)
