@@ -29,4 +29,9 @@ def span(run: range) -> str:
 
 def spans(numbers: Iterable[int]) -> str:
     """Ascending integers, as in "0-3, 7 and 9-11"."""
-    return listed([span(run) for run in runs(numbers)])
+    return listed([span(run) for run in runs(numbers)], limit=16)
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out, so that a name cannot steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from qref.conformance.wording import printable as printable
+from qref.wording import printable as printable
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 JobsOption = Annotated[

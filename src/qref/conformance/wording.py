@@ -5,6 +5,7 @@ import numpy as np
 from qref.numerics import Array, bits_of
 from qref.wording import counted as counted
 from qref.wording import listed as listed
+from qref.wording import printable as printable
 from qref.wording import runs as runs
 from qref.wording import span as span
 
@@ -19,8 +20,3 @@ def number(value: Array) -> str:
 
 def hexadecimal(value: Array) -> str:
     return f"0x{int(bits_of(np.asarray(value))):0{2 * value.dtype.itemsize}x}"
-
-
-def printable(text: str) -> str:
-    """One line, with control characters spelled out, so that a name cannot steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
