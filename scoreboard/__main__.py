@@ -40,7 +40,8 @@ def _read(path: Path) -> dict:
     return report
 
 
-try:
-    main()
-except QrefError as error:
-    sys.exit(f"scoreboard: {error}")
+if __name__ == "__main__":
+    try:
+        main()
+    except QrefError as error:
+        sys.exit(f"scoreboard: {error}")

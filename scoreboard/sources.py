@@ -1,4 +1,4 @@
-"""Reading the folder: each runtime's settings, its recorded results and the causes of its failures."""
+"""Reading the folder: the settings, recorded results and causes of failure of each runtime."""
 
 import ast
 import json

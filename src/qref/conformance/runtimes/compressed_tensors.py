@@ -35,9 +35,8 @@ def version() -> str:
 
 def dequantize(w: QTensor, dtype: object) -> Array:
     """It decodes to the type of the scales, or to bfloat16 where those have 8 bits."""
-    compressor, scheme = _compressor(w.format)
+    compressor, scheme = _compressor(w.format, w.width)
     require(w.rows and w.width, "empty tensors")
-    require("weight_g_idx" not in w.parts, "act-order, which this version no longer reads")
     require(as_dtype(dtype) == _model_dtype(w.format, BFLOAT16), "results of another type")
 
     def decode(matrix: QTensor) -> Array:
@@ -45,6 +44,8 @@ def dequantize(w: QTensor, dtype: object) -> Array:
             _its_name(compressor, scheme, name): to_torch(a) for name, a in matrix.parts.items()
         }
         state["weight_shape"] = torch.tensor(matrix.shape)
+        if "weight_global_scale" in state:  # without an axis, torch would divide in bfloat16
+            state["weight_global_scale"] = state["weight_global_scale"].reshape(1)
         return from_torch(compressor.decompress(state, scheme)["weight"])
 
     return decode_each(w, decode)
@@ -56,10 +57,9 @@ def quantize(x: Array, format: str, importance: Array | None = None, **options: 
 
 
 def _encode(format: Format, x: Array) -> QTensor:
-    compressor, scheme = _compressor(format)
+    compressor, scheme = _compressor(format, x.shape[1])
     assert isinstance(format, LayerFormat)
     declared = format.checked_parts(x.shape)
-    require("weight_g_idx" not in [part.name for part in declared], "act-order, which it dropped")
     weight = to_torch(x).to(torch_dtype(_model_dtype(format, x.dtype)))
     state = compressor.compress({"weight": weight, **observe(weight, scheme.weights)}, scheme)
     parts = {
@@ -70,7 +70,7 @@ def _encode(format: Format, x: Array) -> QTensor:
 
 
 def observe(weight: torch.Tensor, args: Any) -> dict[str, torch.Tensor]:
-    """The scales for each tile's least and greatest value, which LLM Compressor's observer finds."""
+    """The scales for each tile's extremes, which LLM Compressor's min-max observer finds."""
     found = {}
     if args.strategy == "tensor_group":
         found["weight_global_scale"] = generate_gparam(weight.min(), weight.max())
@@ -97,13 +97,14 @@ def _its_name(compressor: Any, scheme: Any, name: str) -> str:
     return "weight_packed" if name == "weight" and is_packed else name
 
 
-def _compressor(format: Format) -> tuple[Any, Any]:
+def _compressor(format: Format, width: int) -> tuple[Any, Any]:
     """The class that stores the format, and the scheme that tells it how."""
     if format.name in _PRESETS:
         name, preset = _PRESETS[format.name]
         return BaseCompressor.get_value_from_registry(name), preset_name_to_scheme(preset, [])
     match format:
         case CtPacked():
+            require(not format.act_order, "act-order, which it has dropped")
             name, tiles = "pack-quantized", _groups(format.group_size)
             weights = {"num_bits": format.bits, "symmetric": not format.has_zeros, **tiles}
         case CtInt8():
@@ -113,6 +114,7 @@ def _compressor(format: Format) -> tuple[Any, Any]:
         case _:
             raise UnsupportedError("formats that it has no compressor for")
     scheme = QuantizationScheme(targets=[], weights=weights)
+    require(width % (scheme.weights.group_size or 1) == 0, "a short last group")
     return BaseCompressor.get_value_from_registry(name), scheme
 
 

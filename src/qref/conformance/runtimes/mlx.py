@@ -63,6 +63,7 @@ def _weight(w: Any, dtype: object) -> tuple[list[Any], dict[str, Any]]:
 
 def dequantize(w: QTensor, dtype: object) -> Array:
     arrays, options = _weight(w, dtype)
+    require(w.rows and w.width, "empty tensors")
     return from_mlx(mx.dequantize(*arrays, **options, dtype=_mlx_dtype(dtype)))
 
 
@@ -84,21 +85,24 @@ def matmul(x: Array, w: Any, *, bias: Array | None = None, **options: Any) -> Ar
 
 
 def rope(x: Array, positions: Array, rope: Rope, *, sequence_length: int | None = None) -> Array:
-    """Each token is a batch entry of its own, so that its position can be an offset."""
+    """On a CPU it rounds every step, so for a convention that rounds less it gets float32.
+
+    Each token is a batch entry of its own, so that its position can be an offset.
+    """
     is_plain = rope.schedule in ("default", "linear") and not rope.divisors
     require(is_plain, "schedules whose frequencies the caller works out")
     require(not (rope.sections or rope.trailing or rope.reverse), "axes, trailing and reversal")
     require(rope.pairing != "adjacent_to_half", "a change of pairing")
     require(x.size, "empty tensors")
     turned = mx.fast.rope(
-        to_mlx(x[:, :, None]),
+        to_mlx(x[:, :, None], x.dtype if rope.casts == "stepwise" else FLOAT32),
         rope.width or x.shape[-1],
         traditional=rope.pairing == "adjacent",
         base=rope.base,
         scale=1 / rope.factor,
         offset=to_mlx(positions.astype(np.int32)),
     )
-    return from_mlx(turned)[:, :, 0]
+    return from_mlx(turned, x.dtype)[:, :, 0]
 
 
 def norm(
@@ -110,6 +114,7 @@ def norm(
     gate: Array | None = None,
     dtype: object = None,
 ) -> Array:
+    """On a CPU it rounds before the weight, so for a convention that does not it gets float32."""
     require(norm.kind in ("rms", "layer"), "L2 norms")
     require(
         replace(norm, rounds=()) == Norm(kind=norm.kind, eps=norm.eps), "gates, groups, offsets"
@@ -118,10 +123,11 @@ def norm(
     require(weight is None or weight.dtype == x.dtype, "a weight of another type than x")
     require(dtype in (None, x.dtype), "a result of another type than x")
     require(x.size, "empty tensors")
-    gain, shift = (None if each is None else to_mlx(each) for each in (weight, bias))
+    working = x.dtype if weight is None or "normalized" in norm.rounds else FLOAT32
+    rows, gain, shift = (None if a is None else to_mlx(a, working) for a in (x, weight, bias))
     if norm.kind == "layer":
-        return from_mlx(mx.fast.layer_norm(to_mlx(x), gain, shift, norm.eps))
-    return from_mlx(mx.fast.rms_norm(to_mlx(x), gain, norm.eps))
+        return from_mlx(mx.fast.layer_norm(rows, gain, shift, norm.eps), x.dtype)
+    return from_mlx(mx.fast.rms_norm(rows, gain, norm.eps), x.dtype)
 
 
 def glu(gate: Array, up: Array | None, glu: Glu, *, dtype: object = None) -> Array:

@@ -1,21 +1,26 @@
-"""tinygrad on the CPU: its GGUF decoders, and the layers of its own language models."""
+"""tinygrad on the CPU: its GGUF decoders, and its layers.
 
+Its RoPE and its router are in `tinygrad.llm.model`, which the wheel of 0.14.0 cannot import.
+"""
+
+import os
+import shutil
 from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
 import numpy as np
-from tinygrad import Device, Tensor, dtypes, nn
-from tinygrad.llm import gguf, model
+from tinygrad import Context, Tensor, dtypes, nn
+from tinygrad.llm import gguf
 
-from qref.config import Attention, Glu, Norm, Rope
+from qref.config import Attention, Glu, Norm
 from qref.conformance.runtimes._arguments import Sequence, attend_each, precision, require
+from qref.errors import UnsupportedError
 from qref.formats import QTensor, RowFormat
 from qref.numerics import FLOAT32, Array, as_dtype, bits_of
 
 # Named every time, because to find a default it would try to open every kind of device.
 _DEVICE = "CPU"
-_LONGEST_TABLE = 4096
 _ACTIVATIONS = {
     "silu": Tensor.silu,
     "gelu_tanh": Tensor.gelu,
@@ -25,8 +30,9 @@ _ACTIVATIONS = {
 
 
 def version() -> str:
-    """With the compiler that it chose, since that decides how its kernels round."""
-    return f"{metadata.version('tinygrad')} ({type(Device[_DEVICE].renderer).__name__})"
+    if not shutil.which(compiler := os.environ.get("CC", "clang")):
+        raise UnsupportedError(f"tinygrad compiles its kernels with {compiler}, which is not found")
+    return metadata.version("tinygrad")
 
 
 def _tensor(array: Array, dtype: object = None) -> Any:
@@ -40,7 +46,8 @@ def _tensor(array: Array, dtype: object = None) -> Any:
 def _array(tensor: Any, dtype: object) -> Array:
     dtype = as_dtype(dtype)
     integers = tensor.cast(dtype.name).bitcast(f"uint{8 * dtype.itemsize}")
-    return np.array(integers.numpy()).view(dtype)
+    with Context(PARALLEL=0):  # for one small kernel, starting its workers costs more than it saves
+        return np.array(integers.numpy()).view(dtype)
 
 
 def _decoded(w: Any) -> Any:
@@ -61,15 +68,6 @@ def matmul(x: Array, w: Any, *, bias: Array | None = None, **options: Any) -> Ar
     require(len(w.shape) == 2, "a weight for each batch entry")
     shift = None if bias is None else _tensor(bias, operand)
     return _array(_tensor(x, operand).linear(weight.cast(operand.name).T, shift), result)
-
-
-def rope(x: Array, positions: Array, rope: Rope, *, sequence_length: int | None = None) -> Array:
-    require(rope == Rope(base=rope.base), "conventions other than the plain half-split one")
-    q = _tensor(x).transpose(0, 1).unsqueeze(0)
-    is_in_table = positions.min() >= 0 and positions.max() < _LONGEST_TABLE
-    require(is_in_table, "negative positions, and far ones, for which its table is too large")
-    table = model.precompute_freqs_cis(x.shape[-1], _LONGEST_TABLE, rope.base, _DEVICE).numpy()
-    return _array(model.apply_rope(q, _tensor(table[positions]))[0].transpose(0, 1), x.dtype)
 
 
 def norm(

@@ -1,5 +1,6 @@
 """PyTorch on the CPU: its casts, and the functions of `torch.nn.functional`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -43,7 +44,8 @@ def quantize(x: Array, format: str, importance: Array | None = None, **options: 
     target = find_format(format)
     if not isinstance(target, PlainFormat):
         raise UnsupportedError("packed formats")
-    return to_torch(x).to(torch_dtype(target.dtype)).flatten(0, -2).contiguous().view(torch.uint8)
+    rows = to_torch(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return rows.to(torch_dtype(target.dtype)).contiguous().view(torch.uint8)
 
 
 def matmul(x: Array, w: Any, *, bias: Array | None = None, **options: Any) -> Tensor:
@@ -62,7 +64,7 @@ def norm(
     gate: Array | None = None,
     dtype: object = None,
 ) -> Tensor:
-    """It keeps float32 throughout, so it serves the conventions that round on the way too."""
+    """Its norms round once, which is within the bound of those that round on the way too."""
     require(norm.kind != "l2", "the L2 norm with eps under the root")
     require(
         replace(norm, rounds=()) == Norm(kind=norm.kind, eps=norm.eps), "gates, groups and offsets"
@@ -71,8 +73,8 @@ def norm(
     require(weight is None or weight.dtype == x.dtype, "a weight of another type than x")
     require(dtype in (None, x.dtype), "a result of another type than x")
     gain, shift = (None if each is None else to_torch(each) for each in (weight, bias))
-    if norm.kind == "l2_floor":
-        return F.normalize(to_torch(x), dim=-1, eps=norm.eps)
+    if norm.kind == "l2_floor":  # given 16 bits, it would round the length to them
+        return F.normalize(to_torch(x).float(), dim=-1, eps=norm.eps).to(torch_dtype(x.dtype))
     if norm.kind == "layer":
         return F.layer_norm(to_torch(x), x.shape[-1:], gain, shift, norm.eps)
     return F.rms_norm(to_torch(x), x.shape[-1:], gain, norm.eps)
