@@ -23,15 +23,21 @@ from qref.conformance.runtimes._torch_arrays import from_torch, to_torch
     ],
 )
 def test_every_array_arrives_as_a_tensor_with_its_bits_and_strides(id):
-    (case,), seen = select_cases(id), []
+    (case,) = select_cases(id)
     call = case.build()
     names = list(call.inputs)
     kernel = taking(
         lambda *inputs, **options: dict(zip(names, inputs, strict=True)) | options, "torch"
     )
+    seen = []
+
+    def note(name, array):
+        seen.append(type(array))
+
     for name, value in call.to(kernel).items():
-        map_arrays(lambda name, array: seen.append(type(array)), name, value)
-        seen += [type(value)] * isinstance(value, torch.Tensor | np.dtype)
+        map_arrays(note, name, value)
+        if isinstance(value, torch.Tensor | np.dtype):
+            note(name, value)
     assert seen == [torch.Tensor] * len(call.arrays())
     for array in call.arrays().values():
         tensor = to_torch(array)

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -13,12 +14,14 @@ from qref.cli import terminal
 from qref.cli.kernels import load_kernel
 from qref.conformance import manifest
 from qref.conformance.case import Case
-from qref.conformance.catalogue import select_cases
+from qref.conformance.catalogue import is_listed, select_cases
 from qref.conformance.report import FORMAT_VERSION
 from qref.conformance.runtimes import load_runtime
 from qref.conformance.suite import run_cases
 from qref.conformance.wording import counted
 from qref.errors import QrefError
+
+_MANY_CASES = 2000
 
 
 class _Entrant(NamedTuple):
@@ -42,6 +45,15 @@ def conform(
     kernels: Annotated[
         list[str] | None,
         _repeatable("--kernel", "TARGET", "Your own, as file.py:function or module:function."),
+    ] = None,
+    arrays: Annotated[
+        str,
+        typer.Option(
+            metavar="KIND", help="What kernels take: numpy, torch, torch:cuda or module:converter."
+        ),
+    ] = "numpy",
+    reproducers: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save a reproducer of each finding.")
     ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Demand the very bits of kernels and runtimes too.")
@@ -75,15 +87,22 @@ def conform(
         ]
         entrants += [_runtime(name, strict) for name in runtimes or ()]
         with redirect_stdout(sys.stderr):
-            entrants += [_Entrant(name, load_kernel(name), strict) for name in kernels or ()]
+            entrants += [_Entrant(k, load_kernel(k, arrays), strict) for k in kernels or ()]
 
-        reference = None if chosen else _check_reference(cases, say)
+        recorded = [] if chosen else [case for case in cases if is_listed(case)]
+        if not recorded and not entrants:
+            raise QrefError(f"{cases[0].subject} has no recorded digests: name a --kernel to check")
+        reference = _check_reference(recorded, say) if recorded else None
         reports = []
         for entrant in entrants:
             with _running(entrant.name, cases) as on_case:
                 name, implementation, exact = entrant
                 reports.append(run_cases(implementation, cases, name, exact, on_case))
             say(str(reports[-1]))
+            if reproducers:
+                apart = str(len(reports)) if len(entrants) > 1 else ""
+                for folder in reports[-1].save(reproducers / apart):
+                    terminal.note(f"Reproducer: {folder}")
 
     for name, reason in not_run.items():
         say(terminal.printable(f"{name}: not run ({reason})"))
@@ -110,6 +129,11 @@ def _running(name: str, cases: Sequence[Case]) -> Iterator[Callable[[Case], None
 
 def _check_reference(cases: Sequence[Case], say: Callable[[str], None]) -> dict[str, Any]:
     covered = manifest.covering(cases)
+    if len(covered) > _MANY_CASES:
+        terminal.note(
+            f"Checking the reference against its digests in {len(covered):,} cases, which takes "
+            "minutes. A pattern such as dequantize/q4_k takes seconds."
+        )
     with _running("reference", covered) as on_case:
         mismatches = manifest.mismatches(covered, on_case)
     if mismatches:

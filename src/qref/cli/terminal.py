@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
@@ -9,6 +10,8 @@ from typing import Annotated, Any
 import typer
 
 from qref.wording import printable as printable
+
+_SECONDS_BETWEEN_LINES = 20
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 JobsOption = Annotated[
@@ -44,9 +47,9 @@ def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 @contextmanager
 def progress(total: int) -> Iterator[Callable[[str, int], None]]:
-    """A bar on stderr, if that is a terminal. Yields `advance(label, amount)`."""
+    """A bar on stderr, or in a log a line now and then. Yields `advance(label, amount)`."""
     if not sys.stderr.isatty():
-        yield lambda label, amount: None
+        yield _logging(total)
         return
     # Imported here, because it takes as long as a short command does.
     from rich.console import Console
@@ -57,6 +60,20 @@ def progress(total: int) -> Iterator[Callable[[str, int], None]]:
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
         yield lambda label, amount: bar.update(task, description=printable(label), advance=amount)
+
+
+def _logging(total: int) -> Callable[[str, int], None]:
+    # By work done and not by the clock, so that a short command is silent on a busy machine too.
+    done, due = 0, time.process_time() + _SECONDS_BETWEEN_LINES
+
+    def advance(label: str, amount: int) -> None:
+        nonlocal done, due
+        done += amount
+        if time.process_time() >= due:
+            due = time.process_time() + _SECONDS_BETWEEN_LINES
+            note(f"{done / max(total, 1):.0%} {label}")
+
+    return advance
 
 
 def finish(ok: bool) -> None:

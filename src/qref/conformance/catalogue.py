@@ -57,6 +57,7 @@ _SCOPES = {
     "rope": _Scope(("rope",)),
     "routing": _Scope(("route",)),
 }
+_OF_FORMATS = {name for scope in _SCOPES.values() if scope.kind for name in scope.operations}
 
 
 @cache
@@ -85,6 +86,12 @@ def all_mistakes() -> tuple[Mistake, ...]:
     """Each family's `MISTAKES`."""
     families = (_family("mistakes", name) for name in _family_names("mistakes"))
     return tuple(mistake for family in families for mistake in family.MISTAKES)
+
+
+def is_listed(case: Case) -> bool:
+    """Whether it is among `all_cases`, and not made for a format that a pattern named."""
+    format = _format(case.subject) if case.operation.name in _OF_FORMATS else None
+    return format is None or format in (*all_formats(), *CACHE_FORMATS)
 
 
 def mistakes_for(case: Case) -> list[Mistake]:

@@ -3,6 +3,8 @@
 import textwrap
 from collections import Counter
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from qref.conformance.findings import Finding
@@ -53,6 +55,12 @@ class Report:
                 lines += [""] * (place == _TOLD_IN_FULL + 1)
                 lines.append(f"{place}. {finding.title}; see {finding.lead.case.id}")
         return "\n".join(map(printable, lines))
+
+    def save(self, folder: str | PathLike[str]) -> list[Path]:
+        """Write a reproducer of each finding into `folder`, and return their subfolders."""
+        from qref.conformance.reproducers import save_reproducers
+
+        return save_reproducers(self, Path(folder))
 
     def to_json(self) -> dict[str, Any]:
         return {

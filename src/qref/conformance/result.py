@@ -1,9 +1,9 @@
 """What came of running one case."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from qref.conformance.case import Case, Index, Mistake
+from qref.conformance.case import Case, Index, Mistake, Outputs
 from qref.conformance.judge import Verdict
 
 
@@ -46,6 +46,7 @@ class Result:
     mistake: Mistake | None = None
     convention: str = ""  # another legitimate one, which gives the output
     patterns: tuple[Pattern, ...] = ()
+    actual: Outputs = field(default=(), repr=False, compare=False)  # for a reproducer, if kept
 
     def to_json(self) -> dict[str, Any]:
         details = {

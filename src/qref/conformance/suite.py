@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-from qref.conformance.arrays import Arrays, taking
+from qref.conformance.arrays import Arrays, name_of, taking
 from qref.conformance.case import Case, Kernel, Mistake
 from qref.conformance.catalogue import mistakes_for, select_cases
 from qref.conformance.findings import find_causes
@@ -34,8 +35,8 @@ def check(
     `strict` demands the reference's very bits, NaN and zeros included. `large=False` leaves out
     the cases of millions of elements.
     """
-    name = getattr(kernel, "__name__", type(kernel).__name__)
-    return run_cases(taking(kernel, arrays), select_cases(*patterns, large=large), name, strict)
+    cases = select_cases(*patterns, large=large)
+    return run_cases(taking(kernel, arrays), cases, name_of(kernel), strict)
 
 
 def run_cases(
@@ -58,7 +59,7 @@ def run_cases(
 
         result = Trial.of(case).run(kernel, strict, search.suspects(case), search.goes_on(case))
         search.record(result)
-        results.append(result)
+        results.append(search.lightened(result))
     return Report(name, strict, tuple(results), find_causes(results, kernels))
 
 
@@ -67,7 +68,21 @@ class _Search:
 
     def __init__(self) -> None:
         self._named: set[str] = set()
+        self._first: dict[tuple[str, str], Case] = {}
         self._unexplained: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def lightened(self, result: Result) -> Result:
+        """A failure keeps its outputs only if a finding may be told through it."""
+        if not result.actual:
+            return result
+        case = result.case
+        cause = result.mistake.name if result.mistake else result.convention or case.subject
+        first = self._first.setdefault((cause, result.problem), case)
+        may_lead = case is first or (
+            (case.group, case.variant) == (first.group, first.variant) and not case.large
+        )
+        # Copies, because a kernel may write its next output to the same buffer.
+        return replace(result, actual=tuple(each.copy() for each in result.actual if may_lead))
 
     def goes_on(self, case: Case) -> bool:
         """A large case is not looked into once a small one has failed for no known reason."""

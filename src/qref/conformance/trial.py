@@ -59,6 +59,7 @@ class Trial:
         result = self.judge(actual, strict)
         if result.verdict != Verdict.FAIL:
             return result
+        result = replace(result, actual=actual)
         if result.difference is None:  # the shape or the dtype is wrong, which a mistake may do too
             alike = (each for each, other in self._mistaken(suspects) if other.equals(actual))
             return replace(result, mistake=next(alike, None))
