@@ -49,7 +49,7 @@ def find_causes(results: Sequence[Result], kernels: dict[str, Kernel]) -> tuple[
     groups: dict[Hashable, list[Result]] = defaultdict(list)
     for cause, group in _grouped(failures, _cause).items():
         # The same pattern in several formats is most likely one bug, in the code they share.
-        patterns = _lead(group).patterns
+        patterns = () if group[0].mistake else _lead(group).patterns
         shared = patterns and patterns[0].name not in ("misplaced", "same-positions")
         groups[patterns[0].name if shared else cause] += group
     largest_first = sorted(groups.values(), key=len, reverse=True)
@@ -133,6 +133,7 @@ def _diagnosis(lead: Result) -> list[Remark]:
         evidence = "fails the same cases" if is_lapse else "reproduces your output"
         return [
             *(remarks if is_lapse else ()),
+            *(Remark("Pattern", pattern.text) for pattern in lead.patterns),
             Remark("Mistake", f"{mistake.wrong} Making that mistake {evidence}."),
             *other,
             Remark("Fix", mistake.fix),

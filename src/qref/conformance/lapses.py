@@ -27,7 +27,7 @@ def with_lapses(results: Sequence[Result]) -> list[Result]:
         for mistake in mistakes_for(group[0].case):
             kernel = mistake.kernels[group[0].case.operation.name]
             for result in _accounted_for(kernel, group) if isinstance(kernel, Lapse) else ():
-                named[result.case.id] = replace(result, mistake=mistake, convention="", patterns=())
+                named[result.case.id] = replace(result, mistake=mistake, convention="")
     return [named.get(result.case.id, result) for result in results]
 
 
