@@ -211,3 +211,12 @@ def test_nothing_to_compare_is_no_pass(run, path, tmp_path):
         "No such file": run(tmp_path / "other.gguf", good=stand_in()),
     }.items():
         assert (status, out) == (2, "") and cause in err
+
+
+@pytest.mark.slow
+def test_several_jobs_give_the_same_report(tmp_path):
+    model = qref.load(files.write(tmp_path / "m.gguf", TENSORS))
+    backends = {"sound": stand_in(), "broken": stand_in(np.zeros)}  # workers find these by name
+    report = verify(model, backends, jobs=2)
+    assert report == verify(model, backends)
+    assert [result.exact_tensors for result in report.backends.values()] == [3, 0]

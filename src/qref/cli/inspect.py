@@ -1,14 +1,26 @@
 """`qref inspect`: what a checkpoint holds, and what in it may trip a runtime."""
 
 from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from qref.checkpoint import inspection
 from qref.cli import findings, terminal
 from qref.wording import counted, listed, spans
+
+# Fields that are shown even where they have their default.
+_KEY_FIELDS = (
+    "Rope.base",
+    "Rope.pairing",
+    "Norm.kind",
+    "Norm.eps",
+    "Glu.activation",
+    "Router.score",
+    "Attention.window",
+)
 
 
 def inspect(
@@ -58,9 +70,27 @@ def _say(report: inspection.Inspection) -> None:
     terminal.say(f"\n{verdict}{unread}.")
 
 
+def _shown(convention: Any) -> str:
+    kind = type(convention).__name__
+    values = ((field, getattr(convention, field.name)) for field in fields(convention))
+    shown = (
+        f"{field.name}={_brief(value)}"
+        for field, value in values
+        if value != field.default or f"{kind}.{field.name}" in _KEY_FIELDS
+    )
+    return f"{kind}({', '.join(shown)})"
+
+
+def _brief(value: object) -> str:
+    """A float32's digits, and not every one of a RoPE's factors."""
+    if isinstance(value, tuple) and len(value) > 4:
+        return f"({_brief(value[0])}, ..., {_brief(value[-1])})"
+    return f"{value:.7g}" if isinstance(value, float) else repr(value)
+
+
 def _settings(report: inspection.Inspection) -> Iterator[tuple[str, str, str]]:
     for subject, values in report.settings.values.items():
-        yield from ((subject, spans(layers), repr(value)) for value, layers in values.items())
+        yield from ((subject, spans(layers), _shown(value)) for value, layers in values.items())
     for subject, cause in report.settings.unresolved.items():
         yield subject, "", f"not known: {cause}"
     rules = report.tokens

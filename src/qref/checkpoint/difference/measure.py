@@ -19,6 +19,7 @@ from qref.numerics import FLOATS, Array, cast
 from qref.wording import spans
 
 _LEAST_FOR_A_SLOPE = 256  # values; the slope of fewer is noise
+_LEAST_FLOAT16 = 2.0**-24
 
 
 class Measure:
@@ -91,8 +92,10 @@ class Measure:
                 bad &= (cast(expected, format.dtype).astype(actual.dtype) != actual) | np.isinf(
                     actual
                 )
+            if self.expected.format.name == "f16":  # even a copy of bfloat16 loses such bits
+                bad &= ~(np.abs(error) <= _LEAST_FLOAT16 / 2)
             if self.tolerance:
-                bad &= ~(np.abs(error) <= self.tolerance * np.abs(expected) + 2.0**-24)
+                bad &= ~(np.abs(error) <= self.tolerance * np.abs(expected) + _LEAST_FLOAT16)
             self.bad_rows[rows] = bad.any(axis=1)
             self.bad_columns |= bad.any(axis=0)
 

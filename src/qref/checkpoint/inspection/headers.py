@@ -48,7 +48,7 @@ def of_tensors(checkpoint: Checkpoint, tensors: Tensors, layers: int | None) -> 
     yield from _expert_types(formats)
     yield from _joined_types(formats)
     yield from _fallbacks(checkpoint, tensors)
-    yield from _output(checkpoint, tensors)
+    yield from _output(checkpoint)
     for name, w in tensors.items():
         if math.prod(w.shape) >= 2**31:
             consequence = "a kernel that indexes it with a 32-bit integer reads the wrong place"
@@ -109,21 +109,17 @@ def _block(w: QTensor) -> int:
     return w.format.block_size if isinstance(w.format, RowFormat) else 0
 
 
-def _output(checkpoint: Checkpoint, tensors: Tensors) -> Iterator[Finding]:
+def _output(checkpoint: Checkpoint) -> Iterator[Finding]:
     table = names.roles_by_stem(checkpoint.is_gguf, {}, in_layer=False)
     places = ((names.parse(name, checkpoint.is_gguf), name) for name in checkpoint)
     found = {table.get(place.stem): name for place, name in places if place.layer is None}
-    is_tied = checkpoint.metadata.get("tie_word_embeddings")
-    if (output := found.get(("output",))) and not is_tied:
+    output, is_tied = found.get(("output",)), checkpoint.metadata.get("tie_word_embeddings")
+    needs_one = is_tied is False and "CausalLM" in str(checkpoint.metadata.get("architectures"))
+    if output and not is_tied:
         message = "the output matrix is a tensor of its own, not the embedding"
         consequence = "a loader that assumes tied weights gets wrong logits, of the right shape"
         yield _note("untied-output", message, consequence, output)
-    elif (
-        not output
-        and is_tied is False
-        and "CausalLM" in str(checkpoint.metadata.get("architectures"))
-        and ("embedding",) in found
-    ):
+    elif needs_one and not output and ("embedding",) in found:
         message = "tie_word_embeddings is false, and there is no output matrix"
         yield Finding("output-missing", message, "transformers fills it with random numbers")
 

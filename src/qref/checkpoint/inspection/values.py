@@ -80,7 +80,7 @@ def of_norms(weights: Weights) -> Iterator[Finding]:
     for own in (gated, {name: gain for each in gains.values() for name, gain in each.items()}):
         pooled = np.concatenate([*own.values()]) if own else np.ones(1)
         if pooled.min() > 0.9 and np.median(pooled) > 1.5:
-            message = f"no gain is below {pooled.min():.2f}, and half are above {np.median(pooled):.2f}: 1 seems to have been added once too often"
+            message = f"no gain is below {pooled.min():.2f}: 1 looks to be added once too often"
             consequence = "each gain is too large by 1, which about doubles the norm's output"
             yield Finding("norm-offset-twice", message, consequence, tuple(own))
 

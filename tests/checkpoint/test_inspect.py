@@ -1,0 +1,181 @@
+"""`qref inspect`, on the converter's files and on files with one thing wrong."""
+
+import json
+import shutil
+
+import conversion_bugs as bugs
+import gguf
+import gguf_files as files
+import numpy as np
+import pytest
+from helpers import weights
+from oracles import small_models
+
+import qref
+from qref import cli
+from qref.checkpoint import inspection
+from qref.checkpoint.inspection import inspect
+
+
+def findings(report, errors=False):
+    return {each.name: each for each in report.findings if each.is_error or not errors}
+
+
+def run(capsys, *arguments):
+    with pytest.raises(SystemExit) as stop:
+        cli.main(["inspect", *map(str, arguments)])
+    return stop.value.code, capsys.readouterr().out
+
+
+def written(path, formats, width=256, **keys):
+    tensors = {f"{name}.weight": weights(format, (2, width)) for name, format in formats.items()}
+    metadata = [(key, value, gguf.GGUFValueType.UINT32) for key, value in keys.items()]
+    return files.write(path / "m.gguf", tensors, metadata)
+
+
+@pytest.mark.parametrize("family", small_models.FAMILIES)
+def test_a_sound_model_has_no_error_in_either_container(family):
+    for path in (small_models.folder(family), small_models.converted(family)):
+        report = inspect(path, values=True)
+        assert findings(report).keys() <= {
+            "untied-output",
+            "routed-pairs-on-grid-z",
+            "prediction-blocks",
+        }
+        assert report.ok and not report.settings.unresolved
+        assert (report.tokens.adds_start, report.tokens.start, report.tokens.stops) == (
+            True,
+            1,
+            (2,),
+        )
+
+
+def test_sizes_are_those_that_the_gguf_package_reads(tmp_path):
+    path = bugs.rewritten(small_models.converted("mixtral"), tmp_path / "m.gguf", "q4_0")
+    theirs, report = gguf.GGUFReader(path).tensors, inspect(path)
+    assert report.total.bytes == sum(tensor.n_bytes for tensor in theirs)
+    assert report.total.values == sum(tensor.n_elements for tensor in theirs)
+    assert {name: tally.bits_per_weight for name, tally in report.formats.items()} == {
+        "q4_0": 4.5,
+        "f32": 32,
+    }
+
+
+def test_settings_are_resolved_for_each_layer(capsys):
+    document = json.loads(run(capsys, small_models.converted("gemma3"), "--json")[1])
+    ropes = [(each["layers"], each["value"]["base"]) for each in document["settings"]["rope"]]
+    assert ropes == [([0, 1, 2, 3, 4], 50), ([5], 500)]
+    status, text = run(capsys, small_models.converted("qwen3_5_moe"))
+    lines = [" ".join(line.split()) for line in text.splitlines()]
+    assert status == 0 and lines[0].startswith("qwen35moe, 2 layers")
+    assert any(line.startswith("rope 1 Rope(base=500, width=16") for line in lines)
+    assert "with 2 experts a token, 32,768 tokens make over 65,535 pairs" in lines
+
+
+def test_types_that_trip_a_loader(tmp_path):
+    formats = {
+        **{"blk.0.ffn_down_exps": "q6_k", "blk.1.ffn_down_exps": "q4_k"},
+        **{"blk.0.ffn_up_exps": "q4_k", "blk.1.ffn_up_exps": "q4_k"},
+        **{"blk.2.ffn_up_exps": "q8_0", "blk.2.nextn.eh_proj": "q8_0"},
+        **{"blk.1.attn_q": "q4_k", "blk.1.attn_k": "q4_k", "blk.1.attn_v": "q6_k"},
+    }
+    keys = {"llama.block_count": 3, "llama.nextn_predict_layers": 1}
+    report = inspect(written(tmp_path, formats, **keys))
+    assert [each.message for each in report.findings if "types" in each.name] == [
+        "expert_down is q6_k in layers 0; q4_k in layers 1",
+        "query, key and value are q4_k, q4_k and q6_k in layers 1",
+    ]
+
+
+@pytest.mark.parametrize(("file_type", "falls_back"), [("Q4_K_M", True), ("Q5_0", False)])
+def test_a_fallback_is_a_type_that_was_not_asked_for(file_type, falls_back, tmp_path):
+    keys = {"general.file_type": gguf.LlamaFileType[f"MOSTLY_{file_type}"]}
+    report = inspect(written(tmp_path, {"blk.0.ffn_up": "q5_0"}, width=576, **keys))
+    assert ("fallback-type" in findings(report)) == falls_back
+
+
+def test_a_huge_file_of_an_unknown_architecture_is_not_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(inspection.values, "dequantize", None)
+    entries = [files.entry("huge", (2**16, 2**15)), files.entry("odd", (32,), 999, 2**33)]
+    keys = [files.key("general.architecture", 8, files.string("novel"))]
+    report = inspect(files.sparse(tmp_path / "m.gguf", files.header(entries, keys), 2**33 + 32))
+    assert (report.architecture, report.total.values, report.ok) == ("novel", 2**31, False)
+    assert {name: each.tensors for name, each in findings(report).items()} == {
+        "unreadable": ("odd",),
+        "large-tensor": ("huge",),
+        "roles-unknown": (),
+    }
+
+
+def shifted(amount, ending="norm.weight"):
+    return lambda tensors: {n: w + amount * n.endswith(ending) for n, w in tensors.items()}
+
+
+@pytest.mark.parametrize(
+    ("family", "change", "found"),
+    [
+        ("gemma2", shifted(-1), "norm-offset-missing"),
+        ("qwen3_5", shifted(-1, "k_norm.weight"), "norm-offset-missing"),
+        ("gemma3", shifted(1), "norm-offset-twice"),
+        ("qwen3_5", shifted(1, "ssm_norm.weight"), "norm-offset-twice"),
+        ("qwen3_5", lambda t: t | {bugs.DECAY: np.abs(t[bugs.DECAY])}, "decay-not-negative"),
+        ("llama", lambda t: t | {bugs.NORM: t[bugs.NORM] * np.inf}, "value-not-finite"),
+    ],
+)
+def test_what_only_the_values_show(family, change, found, tmp_path):
+    path = bugs.rewritten(small_models.converted(family), tmp_path / "m.gguf", change=change)
+    assert inspect(path).ok
+    assert findings(inspect(path, values=True), errors=True).keys() == {found}
+
+
+def test_a_scale_that_is_not_finite_is_located(tmp_path, capsys):
+    w = qref.quantize(np.ones((3, 4, 64), np.float32), "q8_0")
+    w.parts["data"].view(w.format.layout)["d"][6, 1] = np.inf
+    status, text = run(capsys, files.write(tmp_path / "m.gguf", {"w\x1b": w}), "--values")
+    assert status == 1 and "ERROR scale-not-finite" in text
+    assert "w\\x1b: first at [1, 2, 32]" in text
+
+
+def folder_with(tmp_path, family, **documents):
+    folder = shutil.copytree(small_models.folder(family), tmp_path / "model")
+    for name, changes in documents.items():
+        path = folder / f"{name}.json"
+        path.write_text(
+            json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes)
+        )
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("changes", "found"),
+    [
+        ({"tie_word_embeddings": False}, "output-missing"),
+        ({"num_hidden_layers": 3}, "layers-missing"),
+    ],
+)
+def test_a_config_that_promises_more_than_the_files_hold(changes, found, tmp_path):
+    report = inspect(folder_with(tmp_path, "granite", config=changes))
+    assert findings(report, errors=True).keys() == {found}
+
+
+@pytest.mark.parametrize("form", ["template", "sequence", "none"])
+def test_the_start_rule_is_what_the_tokenizer_does(form, tmp_path):
+    from tokenizers import Tokenizer, processors
+
+    file = folder_with(tmp_path, "llama") / "tokenizer.json"
+    tokenizer = Tokenizer.from_file(str(file))
+    steps = [processors.ByteLevel(), tokenizer.post_processor]
+    tokenizer.post_processor = {
+        "template": steps[1],
+        "sequence": processors.Sequence(steps),
+        "none": steps[0],
+    }[form]
+    tokenizer.save(str(file))
+    rules = inspect(file.parent).tokens
+    assert [rules.start] * rules.adds_start == tokenizer.encode("").ids
+
+
+def test_a_damaged_tokenizer_is_named(tmp_path):
+    folder = folder_with(tmp_path, "llama", tokenizer={"post_processor": {"single": 3}})
+    with pytest.raises(qref.QrefError, match=r"tokenizer\.json.*post_processor"):
+        inspect(folder)
