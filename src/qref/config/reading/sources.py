@@ -21,6 +21,8 @@ _NESTS = ("thinker_config", "text_config", "llm_config", "language_config")
 
 def read_settings(config: Any) -> Settings:
     """Take a dict, a config object, a path, or a checkpoint that `qref.load` opened."""
+    if isinstance(config, Settings):  # from a caller that asks about every layer
+        return config
     if isinstance(config, str | os.PathLike):
         config = _read_file(Path(config))
     elif hasattr(config, "metadata") and hasattr(config, "files"):
