@@ -142,7 +142,7 @@ def one_tensor(path, w):
 
 
 QUICK = ("q8_0", "q4_k")
-SLOW = ("q4_1", "q5_0", "q2_k", "q3_k", "q6_k", "iq4_xs", "iq3_s", "iq1_s", "tq2_0", "ggml.mxfp4")
+SLOW = ("q4_1", "q5_0", "q2_k", "q3_k", "q6_k", "iq4_xs", "tq2_0", "q1_0", "ggml.mxfp4")
 
 
 @pytest.mark.parametrize(

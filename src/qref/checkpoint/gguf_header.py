@@ -6,7 +6,6 @@ Every count is held to a limit, and to the bytes that remain, before anything is
 import math
 import mmap
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,16 +108,23 @@ class _Cursor:
         # Some vocabularies hold broken UTF-8. Escaping it keeps every byte.
         return self.take(self.count("bytes of text", limit)).decode(errors="surrogateescape")
 
-    def strings(self, count: int) -> Iterator[str]:
+    def strings(self, count: int) -> tuple[str, ...]:
         """`string`, with the calls written out: a vocabulary is most of the time of opening."""
-        file, end = self.file, self.end
+        file, last, position, length_at = (
+            self.file,
+            self.end - 8,
+            self.position,
+            _LENGTH.unpack_from,
+        )
+        found = []
         for _ in range(count):
-            start = self.position + 8
-            if start <= end and (stop := start + _LENGTH.unpack_from(file, start - 8)[0]) <= end:
-                self.position = stop
-                yield file[start:stop].decode("utf-8", "surrogateescape")
-            else:
-                yield self.string()  # which says what is wrong
+            if position > last or (stop := position + length_at(file, position)[0]) > last:
+                self.position = position
+                self.string()  # which says what is wrong
+            found.append(file[position + 8 : stop + 8].decode("utf-8", "surrogateescape"))
+            position = stop + 8
+        self.position = position
+        return tuple(found)
 
     def numbers(self, type_id: int, count: int) -> Array:
         dtype = np.dtype(_NUMBERS[type_id])
@@ -179,7 +185,7 @@ def _read_array(cursor: _Cursor, depth: int) -> Array | tuple[Any, ...]:
     if cursor.items > MAX_ITEMS:
         raise cursor.error(f"claims {count} items, past the limit of {MAX_ITEMS} for a header")
     if type_id == _STRING:
-        return tuple(cursor.strings(count))
+        return cursor.strings(count)
     return tuple(_read_array(cursor, depth + 1) for _ in range(count))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 from qref.checkpoint.conversion import names
 from qref.checkpoint.conversion.weights import layer_count
@@ -31,7 +31,8 @@ class Resolved:
 
 def resolve(checkpoint: Checkpoint) -> Resolved:
     try:
-        layers = layer_count(checkpoint, read_settings(checkpoint))
+        settings = read_settings(checkpoint)
+        layers = layer_count(checkpoint, settings)
         if layers > MAX_LAYERS:
             raise QrefError(f"{layers} layers are past the limit of {MAX_LAYERS}")
     except QrefError as error:
@@ -41,10 +42,9 @@ def resolve(checkpoint: Checkpoint) -> Resolved:
         if place.layer is not None and place.layer < layers:
             stems[place.layer].append(place.stem)
 
-    resolved = Resolved(layers)
-    config = checkpoint if checkpoint.is_gguf else checkpoint.metadata
+    resolved, read_norm = Resolved(layers), cache(partial(Norm.from_config, settings))
     for layer, own in enumerate(stems):
-        for subject, read in _readers(config, layer, " ".join(own)):
+        for subject, read in _readers(settings, read_norm, layer, " ".join(own)):
             try:
                 value = read()
             except QrefError as error:
@@ -55,16 +55,16 @@ def resolve(checkpoint: Checkpoint) -> Resolved:
 
 
 def _readers(
-    config: object, layer: int, stems: str
+    config: object, read_norm: Callable[[str], Norm], layer: int, stems: str
 ) -> Iterator[tuple[str, Callable[[], Convention]]]:
     has_experts = bool(_EXPERTS.search(stems))
     if not _RECURRENT.search(stems):
         yield "rope", partial(Rope.from_config, config, layer=layer)
         yield "attention", partial(Attention.from_config, config, layer=layer)
-    yield "norm", partial(Norm.from_config, config)
+    yield "norm", partial(read_norm, "input")
     for role, pattern in _NORMS.items():
         if pattern.search(stems):
-            yield f"{role} norm", partial(Norm.from_config, config, role)
+            yield f"{role} norm", partial(read_norm, role)
     glu_role = "expert" if has_experts else "dense"
     yield "activation", partial(Glu.from_config, config, glu_role, layer=layer)
     if has_experts:

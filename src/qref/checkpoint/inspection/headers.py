@@ -37,7 +37,8 @@ def _note(name: str, message: str, consequence: str, *tensors: str) -> Finding:
 
 def of_tensors(checkpoint: Checkpoint, tensors: Tensors, layers: int | None) -> Iterator[Finding]:
     """These go by the usual names, so they serve any architecture."""
-    for name, cause in checkpoint.refused.items():
+    for name in (name for name in checkpoint if name not in tensors):
+        cause = checkpoint.refused[name]
         yield Finding("unreadable", cause, "no runtime can be trusted to load it", (name,))
     blocks = counted_prediction_blocks(checkpoint)
     if checkpoint.is_gguf and blocks:

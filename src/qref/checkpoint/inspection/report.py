@@ -1,5 +1,6 @@
 """Everything that `qref inspect` says of a checkpoint."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterable
@@ -80,11 +81,14 @@ def inspect(
 ) -> Inspection:
     """Without `values`, only headers and settings are read."""
     checkpoint = load(path)
-    tensors = {name: checkpoint[name] for name in checkpoint if name not in checkpoint.refused}
+    tensors: dict[str, QTensor] = {}
+    for name in checkpoint:
+        with contextlib.suppress(QrefError):  # a finding says why
+            tensors[name] = checkpoint[name]
     by_format: dict[str, list[QTensor]] = {}
     for w in tensors.values():
         by_format.setdefault(w.format.name, []).append(w)
-    tallies = {name: Tally.of(own) for name, own in by_format.items()}
+    tallies = {name: Tally.of(each) for name, each in by_format.items()}
     total, resolved = Tally.of(tensors.values()), resolve(checkpoint)
 
     findings = [*headers.of_tensors(checkpoint, tensors, resolved.layers)]
@@ -101,10 +105,10 @@ def inspect(
             findings += of_values(tensors, advance)
         findings += of_norms(weights) if weights else ()
 
-    name = checkpoint.metadata.get("general.architecture" if checkpoint.is_gguf else "model_type")
+    own = checkpoint.metadata.get("general.architecture" if checkpoint.is_gguf else "model_type")
     sizes = {key: size for key, size in weights.sizes._asdict().items() if size} if weights else {}
     return Inspection(
-        architecture=name if isinstance(name, str) else weights.settings.name if weights else None,
+        architecture=own if isinstance(own, str) else weights.settings.name if weights else None,
         files=[str(file) for file in checkpoint.files],
         total=total,
         formats=dict(sorted(tallies.items(), key=lambda item: -item[1].bytes)),
