@@ -131,3 +131,11 @@ LESS_PRECISE = {
 def test_less_than_the_declared_precision_fails(id):
     (result,) = qref.check(LESS_PRECISE[id], id).results
     assert result.difference
+
+
+@pytest.mark.parametrize(("limit", "passes"), [(6.9, True), (6.8, False)])
+def test_a_kernel_may_skip_the_cast_of_a_limit_and_may_not_move_it(limit, passes):
+    def in_float32(gate, up, glu):
+        return qref.glu(gate, up, replace(glu, casts="once", limit=limit))
+
+    assert qref.check(in_float32, "glu/limited-after/*float16/ordinary").ok == passes

@@ -37,16 +37,16 @@ def glu_estimate(gate: Estimate, up: Estimate | None, plan: GluPlan) -> Estimate
     if plan.sparsity is not None and gate.value.size:
         result = _excess(result, plan.sparsity, step)
     if plan.limit is not None and not plan.glu.limit_after:
-        result = result.clamped(-math.inf, plan.limit)
+        result = _limited(result, plan)
     result = _activate(result, plan)
     if plan.limit is not None and plan.glu.limit_after:
-        result = result.clamped(-math.inf, plan.limit)
+        result = _limited(result, plan)
     if up is None:
         return result
 
     factor = up
     if plan.limit is not None:
-        factor = factor.clamped(-plan.limit, plan.limit)
+        factor = -_limited(-_limited(factor, plan), plan)
     if plan.glu.up_softcap is not None:
         factor = capped(factor, plan.glu.up_softcap, step).rounded(step)
     if plan.glu.up_offset:
@@ -80,6 +80,14 @@ def bound_of_scale(
     if residual is not None:
         result = result.rounded(plan.step_dtype) + residual
     return result.bound(plan.dtype)
+
+
+def _limited(x: Estimate, plan: GluPlan) -> Estimate:
+    """min(x, limit). A kernel that skips the limit's cast is off by at most that cast's error."""
+    assert plan.limit is not None and plan.glu.limit is not None
+    limits = plan.limit, float(np.float32(plan.glu.limit))
+    error = np.where(x.value + x.radius > min(limits), max(limits) - min(limits), 0)
+    return x.clamped(-math.inf, plan.limit).widened(error)
 
 
 def _activate(x: Estimate, plan: GluPlan) -> Estimate:

@@ -20,6 +20,7 @@ from qref.conformance.case import Bound, Call
 from qref.formats import CacheFormat, Format, QTensor
 from qref.formats.tensor import select
 from qref.numerics import FLOAT32, Array, cast
+from qref.numerics.dtypes import float_info
 from qref.ops.dequantize import dequantize
 
 # In an exponent, a score and a maximum may each meet these roundings: a constant, its product, a
@@ -139,5 +140,10 @@ def _average(weights: Estimate, head: Head, is_spoiled: Array, plan: AttentionPl
     # 0 · infinity is NaN for the sequence's queries that do not see that value.
     sees = head.visible @ ~is_finite
     infinities = np.inf * (head.visible @ np.where(np.isinf(operands), np.sign(operands), 0))
-    value, radius = average.bound(plan.dtype, is_spoiled | ~is_finite.all(axis=0) & ~sees)
+    # Until the end, each weight may be as large as 1. Whether such a sum overflows, and to what,
+    # depends on its order.
+    most = head.visible @ np.abs(np.where(is_finite, values, 0).astype(np.float64))
+    is_open = (most > float(float_info(FLOAT32).max)) & np.isfinite(average.value)
+    is_open |= is_spoiled | ~is_finite.all(axis=0) & ~sees
+    value, radius = average.bound(plan.dtype, is_open)
     return Bound(np.where(sees, infinities, value), np.where(sees & ~is_spoiled, 0, radius))

@@ -80,7 +80,7 @@ def cases() -> Iterator[Case]:
                         recipe.purpose,
                         partial(recipe.make, arithmetic),
                         large=recipe.large,
-                        bounds=None if recipe.change is inputs.needles else bounds_of,
+                        bounds=bounds_of,
                     )
 
 
