@@ -7,6 +7,7 @@ import numpy as np
 
 from qref.arguments.matmul import plan_matmul
 from qref.conformance.case import Kernel, Mistake
+from qref.errors import UnsupportedError
 from qref.formats import BlockFormat, PlainFormat, QTensor, ScaledCodes, all_formats, row_formats
 from qref.formats.tensor import host_bytes, select
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of, cast
@@ -96,6 +97,10 @@ def _float16_block_sums(x_codes: Array, x_scales: Array, w: QTensor) -> Array:
 
 
 def _float16_running_sum(x: Array, w: QTensor, **precision: Any) -> Array:
+    largest = np.abs(cast(x, FLOAT32)).max(initial=0, where=np.isfinite(x))
+    if largest and not 0 < cast(np.asarray(largest), FLOAT16) < np.inf:
+        # Any step in float16, such as a scale, gives the same zeros or infinities from these.
+        raise UnsupportedError("activations outside float16's range")
     total, step = np.zeros((len(x), w.rows), FLOAT16), max(w.row_format.block_size, 32)
     for start in range(0, w.width, step):
         k = slice(start, start + step)
