@@ -96,11 +96,15 @@ def _float16_block_sums(x_codes: Array, x_scales: Array, w: QTensor) -> Array:
     return np.asarray((error[:, None] * offsets.reshape(w.rows, -1)).sum(axis=2))
 
 
-def _float16_running_sum(x: Array, w: QTensor, **precision: Any) -> Array:
+def _decline_extremes(x: Array) -> None:
+    """Outside float16's range, any float16 step gives zeros or infinities, which name nothing."""
     largest = np.abs(cast(x, FLOAT32)).max(initial=0, where=np.isfinite(x))
     if largest and not 0 < cast(np.asarray(largest), FLOAT16) < np.inf:
-        # Any step in float16, such as a scale, gives the same zeros or infinities from these.
         raise UnsupportedError("activations outside float16's range")
+
+
+def _float16_running_sum(x: Array, w: QTensor, **precision: Any) -> Array:
+    _decline_extremes(x)
     total, step = np.zeros((len(x), w.rows), FLOAT16), max(w.row_format.block_size, 32)
     for start in range(0, w.width, step):
         k = slice(start, start + step)
@@ -118,6 +122,7 @@ def _tf32_operands(x: Array, w: QTensor, **precision: Any) -> Array:
 
 
 def _whole_tiles_only(x: Array, w: Any, **options: Any) -> Array:
+    _decline_extremes(x)
     out = matmul(x, w, **options)
     out[..., out.shape[-1] // 64 * 64 :] = 0
     return out
