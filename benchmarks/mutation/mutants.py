@@ -30,12 +30,13 @@ FILES = sorted(
     for path in ROOT.glob(pattern)
     if not any(path.match(f"{name}.py") for name in _LEFT_OUT.split())
 )
-# Nor do these functions, and EXL2's packer serves only the calibrated encoder.
+# Nor do these functions, some of which only declare a format when it is imported.
 _NOT_ARITHMETIC = (
     *("__post_init__", "bits_per_weight", "fitted", "multiples", "sizes", "_place"),
-    *("softmax_factor", "from_setting", "from_runs"),
+    *("softmax_factor", "from_setting", "from_runs", "_plain", "_fp8", "_exl2", "_exl3"),
 )
-_ONLY_FOR_CALIBRATION = {("formats/exl2.py", "pack"), ("formats/exl2.py", "unpack")}
+# ExLlama's packers serve only the calibrated encoders.
+_PACKERS = ("pack", "unpack", "to_tiles", "from_tiles", "_used_bits", "new_bits")
 
 _OPERATORS = {
     ast.LShift: ("shift", ast.RShift),
@@ -130,7 +131,7 @@ def mutants_of(file):
     source = (ROOT / file).read_bytes()
     lines, tree, seen = source.splitlines(keepends=True), ast.parse(source), Counter()
     for node, parent, statement, function in _sites(tree):
-        if (file, function) in _ONLY_FOR_CALIBRATION:
+        if file.startswith("formats/exl") and function in _PACKERS:
             continue
         constant = None if function else _constant_set_by(statement, tree)
         for kind, new in _changes(node, parent) if function or constant else ():

@@ -38,7 +38,8 @@ def suite_cases():
     for case in all_cases():
         name, tensor_core = case.operation.name, case.variant.startswith("sm")
         is_search = case.subject.startswith("iq") or case.subject[2:] == "_k"
-        if name == "quantize" and is_search and case.subject != "q8_k":
+        is_sample = case.subject == "q8_k" or case.id == "quantize/q6_k/unweighted/ordinary"
+        if name == "quantize" and is_search and not is_sample:
             continue
         if name in ("attention", "experts") and tensor_core and case.variant != "sm90":
             continue

@@ -107,6 +107,17 @@ def distant_infinities(format: RowFormat, generator: Generator) -> Arguments:
     return {"x": x, "w": _weight(format, generator, 7, 2304)}
 
 
+def fused_ties(format: RowFormat, generator: Generator) -> Arguments:
+    """float32 sums that lie just off a tie, on either side, by less than float64 can tell."""
+    x, w = np.zeros((4, 256), np.float32), np.zeros((2, 256), np.float32)
+    # In the first column the product is a tie and the addend is tiny. In the second, the product
+    # is just short of half of the addend's last place.
+    x[:, 0], x[:, 1] = [2**-40, -(2**-40)] * 2, [1 + 2**-12] * 2 + [-1 - 2**-12] * 2
+    x[:, 2], x[:, 3] = [1 + 2**-23, -1 - 2**-23] * 2, [1 + 2**-20] * 2 + [-1 - 2**-20] * 2
+    w[0, :2], w[1, 2:4] = (2**-40, 1 + 2**-12), (1, 2**-24 - 2**-44)
+    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+
+
 def edge_weights(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
     """A row of weights for each awkward float16: as its first scale, or as a plain weight."""
     values = np.append(numbers.edges(FLOAT16), np.float16(np.nan))[:, None]

@@ -100,6 +100,9 @@ def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
     if arithmetic == "ieee" and format.name == "q4_k":
         purpose = "Infinities in two segments, whose sum is NaN only once those are added."
         yield _Recipe("distant-infinities", purpose, inputs.distant_infinities)
+    if arithmetic == "ieee" and format.name == "f32":
+        purpose = "Sums that a multiply-add by way of float64 would round twice."
+        yield _Recipe("fused-ties", purpose, inputs.fused_ties)
     if format.name in _IN_FULL and arithmetic in ("ieee", "int8", "sm90"):
         yield from _sizes(format)
         yield from _layouts(format)

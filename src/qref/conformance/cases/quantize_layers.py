@@ -12,11 +12,13 @@ from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operat
 from qref.conformance.generator import Generator
 from qref.encoders.layers import rules_of
 from qref.formats import LayerFormat, find_format, layer_formats
+from qref.formats.awq import Awq
 from qref.formats.bitnet import BitNet
 from qref.formats.bnb import Bnb, BnbInt8
 from qref.formats.hqq import Hqq
 from qref.formats.matmulnbits import MatMulNBits
 from qref.formats.mlx import Mlx
+from qref.formats.mx import Mx
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.ops.quantize import quantize
 
@@ -134,6 +136,10 @@ def _tiny(generator: Generator, shape: tuple[int, ...]) -> Array:
     return np.asarray(np.ldexp(numbers.ordinary(generator, FLOAT32, *shape), exponents))
 
 
+def _tiny_float16(generator: Generator, shape: tuple[int, ...]) -> Array:
+    return cast(_tiny(generator, shape), FLOAT16)
+
+
 def _midpoints(format: LayerFormat, generator: Generator, shape: tuple[int, ...]) -> Array:
     """Every 8 values hold the extremes that make the scale 1."""
     if isinstance(format, Bnb):
@@ -169,12 +175,15 @@ def _call(
 def _recipes(format: LayerFormat) -> Iterator[tuple[str, str, _Draw, tuple[int, ...]]]:
     for name, (purpose, draw) in RECIPES.items():
         yield name, purpose, draw, (8, 256)
-    if isinstance(format, BitNet | Bnb | BnbInt8 | Hqq | MatMulNBits | Mlx):
+    if isinstance(format, Awq | BitNet | Bnb | BnbInt8 | Hqq | MatMulNBits | Mlx):
         yield "one-sided", "Groups that do not reach zero, and constant ones.", _one_sided, _TALLER
         yield "tiny", "Ranges on both sides of the least that the producer allows.", _tiny, _TALLER
-        if not isinstance(format, BitNet):
+        if not isinstance(format, Awq | BitNet):
             purpose = "Values midway between codes, and a step to each side."
             yield "midpoints", purpose, partial(_midpoints, format), _TALLER
+    if isinstance(format, Mx):
+        purpose = "float16 blocks whose scales that type cannot hold."
+        yield "tiny-float16", purpose, _tiny_float16, _TALLER
     yield "ragged", "Sizes that fill no tile.", _ordinary, (133, 333)
     yield "three-axes", "A stack, in which each matrix has its own scales.", _ordinary, (2, 8, 128)
 

@@ -117,6 +117,13 @@ def _corners(subject: str, rope: Rope) -> Iterator[Recipe]:
 
     if subject == "yarn-untruncated":
         yield having("equal-betas", "The ramp has no width, and so is a step.", beta_fast=1)
+    if subject == "yarn":
+        purpose = "The ramp would end past pair width - 1, and is cut there."
+        yield having("capped-ramp", purpose, base=100, context=2**17, beta_fast=2048)
+        purpose = "The ramp would start before pair 0, and is cut there."
+        yield having("short-context", purpose, context=64)
+    if subject == "longrope":
+        yield having("small-factor", "A factor just above 1 has a magnitude too.", factor=1.5)
     if subject == "linear":
         purpose = "The first frequency is a float32 tie only once it is rounded to float64."
         yield having("near-tie", purpose, factor=float.fromhex("0x1.249244924936ep+1"))

@@ -118,6 +118,8 @@ def _counts(use: RouterUse, subject: str) -> Iterator[Recipe]:
         yield recipe("one-expert", "There is nothing to choose.", experts=1, top_k=1)
         yield recipe("all-chosen", "Each of 37 experts is chosen.", experts=37, top_k=37)
         yield recipe("experts-1024", "The most experts there may be.", experts=1024, top_k=10)
+    if subject == "sparsemixer":
+        yield recipe("no-jitter", "The band has no width, and still holds the best.", jitter=0)
     if subject == "deepseek-v3":
         purpose = "Seven groups of 13 experts."
         yield recipe("odd-groups", purpose, experts=91, groups=7, top_groups=3, top_k=5)
