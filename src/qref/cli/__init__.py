@@ -18,6 +18,8 @@ _COMMANDS = {
     "list": "qref.cli.listing:listing",
     "explain": "qref.cli.explain:app",
     "conform": "qref.cli.conform:conform",
+    "export": "qref.cli.export:export",
+    "judge": "qref.cli.judge:judge",
     "verify": "qref.cli.verify:verify",
     "inspect": "qref.cli.inspect:inspect",
     "diff": "qref.cli.diff:diff",

@@ -3,31 +3,28 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import typer
 
 from qref import launch
 from qref.backend import load_backend, runnable_backends
-from qref.cli import terminal
+from qref.cli import terminal, verdicts
 from qref.cli.kernels import load_kernel
 from qref.conformance import manifest
 from qref.conformance.case import Case
 from qref.conformance.catalogue import is_listed, select_cases
-from qref.conformance.report import FORMAT_VERSION
-from qref.conformance.runtimes import load_runtime
-from qref.conformance.suite import run_cases
+from qref.conformance.known import read_known_failures
+from qref.conformance.runner import Entrant, run_entrant
+from qref.conformance.runtimes import load_runtime, runtime_names
+from qref.conformance.selection import Shard, by_group, cases_called
 from qref.conformance.wording import counted
 from qref.errors import QrefError
+from qref.parallel import ordered_map
 
 _MANY_CASES = 2000
-
-
-class _Entrant(NamedTuple):
-    name: str
-    implementation: object
-    strict: bool
 
 
 def _repeatable(flag: str, metavar: str, help: str) -> Any:
@@ -40,7 +37,8 @@ def conform(
         list[str] | None, _repeatable("--backend", "NAME", "A backend, which must be exact.")
     ] = None,
     runtimes: Annotated[
-        list[str] | None, _repeatable("--runtime", "NAME", "Another project's code: gguf.")
+        list[str] | None,
+        _repeatable("--runtime", "NAME", f"Another project's code: {', '.join(runtime_names())}."),
     ] = None,
     kernels: Annotated[
         list[str] | None,
@@ -65,80 +63,103 @@ def conform(
     grid_limit: Annotated[
         int | None, typer.Option(metavar="N", help="Make backends launch at most N blocks an axis.")
     ] = None,
+    known_failures: verdicts.KnownOption = None,
+    first_list: verdicts.FirstListOption = None,
+    shard: verdicts.ShardOption = "1/1",
+    jobs: terminal.JobsOption = 1,
     json: terminal.JsonOption = False,
+    junit: verdicts.JunitOption = None,
+    html: verdicts.HtmlOption = None,
 ) -> None:
     """Run the conformance suite, and diagnose what fails.
 
     With no backend, runtime or kernel named, check the reference against its recorded digests
     and run every backend that can run here.
     """
-    cases = select_cases(*patterns or (), large=not small)
-    chosen = bool(backends or runtimes or kernels)
+    selected, share = select_cases(*patterns or (), large=not small), Shard.parse(shard)
+    cases = share.of(selected)
+    chosen = sum(len(names or ()) for names in (backends, runtimes, kernels))
     if chosen and not backends and (arch is not None or grid_limit is not None):
         raise QrefError("--arch and --grid-limit apply to backends: add --backend NAME")
+    if chosen != 1 and (known_failures or first_list):
+        raise QrefError("known failures are those of one --backend, --runtime or --kernel")
+    if not chosen and (junit or html):
+        raise QrefError("--junit and --html report on a --backend, --runtime or --kernel: name one")
     say = (lambda text: None) if json else terminal.say
+    destinations = verdicts.Destinations(json, junit, html, first_list)
+    destinations.open(known_failures)
+    known = read_known_failures(known_failures, (c.id for c in cases)) if known_failures else None
 
-    with launch.restrict(arch, grid_limit):
+    with launch.restrict(arch, grid_limit), redirect_stdout(sys.stderr):
         ready, not_run = ({}, {}) if chosen else runnable_backends()
         ready |= {name: load_backend(name) for name in backends or ()}
         entrants = [
-            _Entrant(f"{name} ({backend.device().name})", backend, strict=True)
+            Entrant(f"{name} ({backend.device().name})", load_backend, name, True, arch, grid_limit)
             for name, backend in ready.items()
         ]
-        entrants += [_runtime(name, strict) for name in runtimes or ()]
-        with redirect_stdout(sys.stderr):
-            entrants += [_Entrant(k, load_kernel(k, arrays), strict) for k in kernels or ()]
+        for name in runtimes or ():
+            version = load_runtime(name).version()
+            entrants.append(Entrant(f"{name} {version}", load_runtime, name, strict))
+        _kernel.cache_clear()
+        for name in kernels or ():
+            _kernel(name, arrays=arrays)  # a bad one is refused before any run
+            entrants.append(Entrant(name, partial(_kernel, arrays=arrays), name, strict))
 
-        recorded = [] if chosen else [case for case in cases if is_listed(case)]
-        if not recorded and not entrants:
-            raise QrefError(f"{cases[0].subject} has no recorded digests: name a --kernel to check")
-        reference = _check_reference(recorded, say) if recorded else None
-        reports = []
-        for entrant in entrants:
-            with _running(entrant.name, cases) as on_case:
-                name, implementation, exact = entrant
-                reports.append(run_cases(implementation, cases, name, exact, on_case))
-            say(str(reports[-1]))
-            if reproducers:
-                apart = str(len(reports)) if len(entrants) > 1 else ""
-                for folder in reports[-1].save(reproducers / apart):
-                    terminal.note(f"Reproducer: {folder}")
+    recorded = [] if chosen else [case for case in selected if is_listed(case)]
+    if not recorded and not entrants:
+        raise QrefError(f"{cases[0].subject} has no recorded digests: name a --kernel to check")
+    reference = _check_reference(recorded, share, jobs, say) if recorded else None
+    reports = []
+    for entrant in entrants:
+        with _running(entrant.name, cases) as on_case:
+            reports.append(run_entrant(entrant, cases, jobs, known, on_case))
+        say(str(reports[-1]))
+        if reproducers:
+            apart = str(len(reports)) if len(entrants) > 1 else ""
+            for folder in reports[-1].save(reproducers / apart):
+                terminal.note(f"Reproducer: {folder}")
 
     for name, reason in not_run.items():
         say(terminal.printable(f"{name}: not run ({reason})"))
-    ok = all(reports) and (reference is None or reference["ok"])
-    if json:
-        outcome = {"reference": reference, "reports": [report.to_json() for report in reports]}
-        terminal.say_json(
-            {"format_version": FORMAT_VERSION, "ok": ok, **outcome, "not_run": not_run}
-        )
-    terminal.finish(ok)
+    destinations.finish(reports, reference, not_run, [case.id for case in selected])
 
 
-def _runtime(name: str, strict: bool) -> _Entrant:
-    adapter = load_runtime(name)
-    return _Entrant(f"{name} {adapter.version()}", adapter, strict)
+@cache
+def _kernel(target: str, arrays: str) -> object:
+    """So that a kernel's file runs once in each process."""
+    return load_kernel(target, arrays)
 
 
 @contextmanager
 def _running(name: str, cases: Sequence[Case]) -> Iterator[Callable[[Case], None]]:
-    """Show progress, and keep what a kernel prints out of the result."""
-    with terminal.progress(len(cases)) as advance, redirect_stdout(sys.stderr):
+    with terminal.progress(len(cases)) as advance:
         yield lambda case: advance(f"{name}: {case.group}", 1)
 
 
-def _check_reference(cases: Sequence[Case], say: Callable[[str], None]) -> dict[str, Any]:
-    covered = manifest.covering(cases)
+def _check_reference(
+    cases: Sequence[Case], shard: Shard, jobs: int, say: Callable[[str], None]
+) -> dict[str, Any]:
+    """A digest covers a group of cases, so shards and workers take whole groups."""
+    groups = by_group(manifest.covering(cases))[shard.number - 1 :: shard.total]
+    covered = [case for group in groups for case in group]
     if len(covered) > _MANY_CASES:
         terminal.note(
             f"Checking the reference against its digests in {len(covered):,} cases, which takes "
             "minutes. A pattern such as dequantize/q4_k takes seconds."
         )
-    with _running("reference", covered) as on_case:
-        mismatches = manifest.mismatches(covered, on_case)
+    mismatches: dict[str, str] = {}
+    with terminal.progress(len(covered)) as advance:
+        ids = ([case.id for case in group] for group in groups)
+        for group, found in zip(groups, ordered_map(_mismatches, ids, jobs), strict=True):
+            mismatches |= found
+            advance(f"reference: {group[0].group}", len(group))
     if mismatches:
         say("reference: FAIL (this installation does not give the recorded bytes)")
         say("\n".join(f"  {key} {what}" for key, what in mismatches.items()))
     else:
         say(f"reference: ok ({counted(len(covered), 'case')} with their recorded digests)")
     return {"ok": not mismatches, "cases": len(covered), "mismatches": mismatches}
+
+
+def _mismatches(ids: Sequence[str]) -> dict[str, str]:
+    return manifest.mismatches(cases_called(ids))

@@ -20,6 +20,10 @@ _PROBLEMS = {
     "type": "no usable output",
     "shape": "the wrong shape",
     "dtype": "the wrong dtype",
+    "missing": "no output file",
+    "size": "an output file of the wrong size",
+    "stale": "files of an earlier run",
+    "unknown": "unknown to this release",
 }
 
 
@@ -108,7 +112,7 @@ def _finding(
     remarks += [Remark("Case", f"{case.id}\n{case.purpose}\n{case.operation.name}({call})")]
     if lead.difference:
         remarks += _difference(lead.difference)
-        kernel = None if lead.mistake else kernels[case.operation.name]
+        kernel = None if lead.mistake else kernels.get(case.operation.name)
         remarks += case.operation.explain(call, lead.difference.at, kernel)
         remarks += _in_float64(case.bounds(call) if case.bounds else (), lead.difference)
     remarks += _extent(lead, failures, siblings)

@@ -9,12 +9,14 @@ from typing import Any
 
 from qref.conformance.findings import Finding
 from qref.conformance.judge import Verdict
+from qref.conformance.known import KnownFailures
 from qref.conformance.result import Result
 from qref.conformance.wording import counted, listed, printable
 
 FORMAT_VERSION = 1
 
 _TOLD_IN_FULL = 4
+_OUTDATED_TOLD = 20
 _LABEL_WIDTH = 14
 _LINE_WIDTH = 100
 
@@ -27,6 +29,7 @@ class Report:
     strict: bool
     results: tuple[Result, ...]
     findings: tuple[Finding, ...]
+    known: KnownFailures | None = None
 
     @property
     def counts(self) -> dict[Verdict, int]:
@@ -35,22 +38,42 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Nothing failed and something passed. Refusing every case is no way to pass."""
+        """Just the known failures failed. Refusing every case is no way to pass."""
         counts = self.counts
-        return not counts[Verdict.FAIL] and counts[Verdict.UNSUPPORTED] < len(self.results)
+        as_known = counts[Verdict.FAIL] == len(self.excused) and not self.outdated
+        return as_known and counts[Verdict.UNSUPPORTED] < len(self.results)
+
+    @property
+    def excused(self) -> dict[str, str]:
+        """The reason for each known failure of this run, by id."""
+        entries = self.known.listed if self.known else {}
+        failed = (result.case.id for result in self.results if result.verdict == Verdict.FAIL)
+        return {id: entries[id].reason for id in failed if id in entries}
+
+    @property
+    def outdated(self) -> dict[str, str]:
+        """What is wrong with the known failures: by id, or by a pattern that matches no case."""
+        if self.known is None:
+            return {}
+        file, entries = self.known.file, self.known.listed
+        found = {e.pattern: f"matches no case ({file}:{e.line})" for e in self.known.idle}
+        for result in self.results:
+            if result.verdict != Verdict.FAIL and (entry := entries.get(result.case.id)):
+                found[result.case.id] = f"is listed, and is {result.verdict} ({file}:{entry.line})"
+        return found
 
     def __bool__(self) -> bool:
         """So that `assert qref.check(...)` can fail."""
         return self.ok
 
     def __repr__(self) -> str:
-        return f"<Report {self._headline()}>"
+        return f"<Report {self.headline}>"
 
     def __str__(self) -> str:
-        lines = [self._headline(), *self._unsupported()]
+        lines = [self.headline, *self._unsupported(), *self._outdated()]
         for place, finding in enumerate(self.findings, 1):
             if place <= _TOLD_IN_FULL:
-                lines += ["", f"{place}. {finding.title}", "", *_told(finding)]
+                lines += ["", f"{place}. {finding.title}", "", *told_in_full(finding)]
             else:
                 lines += [""] * (place == _TOLD_IN_FULL + 1)
                 lines.append(f"{place}. {finding.title}; see {finding.lead.case.id}")
@@ -71,12 +94,24 @@ class Report:
             "counts": {verdict.value: count for verdict, count in self.counts.items()},
             "findings": [finding.to_json() for finding in self.findings],
             "results": [result.to_json() for result in self.results],
+            "known_failures": self.known and {"excused": self.excused, "outdated": self.outdated},
         }
 
-    def _headline(self) -> str:
-        outcome = "ok" if self.ok else "FAIL" if self.findings else "NOTHING JUDGED"
+    @property
+    def outcome(self) -> str:
+        return "ok" if self.ok else "FAIL" if self.findings or self.outdated else "NOTHING JUDGED"
+
+    @property
+    def headline(self) -> str:
         tally = ", ".join(f"{count:,} {verdict}" for verdict, count in self.counts.items() if count)
-        return f"{self.name}: {outcome} ({counted(len(self.results), 'case')}: {tally})"
+        tally += f"; {counted(len(self.excused), 'known failure')}" if self.known else ""
+        return f"{self.name}: {self.outcome} ({counted(len(self.results), 'case')}: {tally})"
+
+    def _outdated(self) -> list[str]:
+        lines = [printable(f"{name} {what}") for name, what in self.outdated.items()]
+        if len(lines) > _OUTDATED_TOLD:
+            lines[_OUTDATED_TOLD:] = [f"and {len(lines) - _OUTDATED_TOLD:,} more"]
+        return labelled("Outdated", "\n".join(lines)) if lines else []
 
     def _unsupported(self) -> list[str]:
         reasons = Counter(
@@ -86,7 +121,7 @@ class Report:
         return labelled("Unsupported", printable(listed(told, limit=4))) if told else []
 
 
-def _told(finding: Finding) -> list[str]:
+def told_in_full(finding: Finding) -> list[str]:
     lines = []
     for label, text in finding.remarks:
         lines += [""] * (label in ("Case", "Also fails")) + labelled(label, text)

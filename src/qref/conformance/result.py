@@ -48,6 +48,17 @@ class Result:
     patterns: tuple[Pattern, ...] = ()
     actual: Outputs = field(default=(), repr=False, compare=False)  # for a reproducer, if kept
 
+    @property
+    def summary(self) -> str:
+        """Why it failed or was declined, in a line."""
+        if self.mistake:
+            return f"known mistake {self.mistake.name}"
+        if self.convention:
+            return f"this is {self.convention}"
+        if self.difference:
+            return f"wrong values{f' ({self.patterns[0].name})' if self.patterns else ''}"
+        return self.message
+
     def to_json(self) -> dict[str, Any]:
         details = {
             "problem": self.problem,

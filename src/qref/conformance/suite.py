@@ -9,6 +9,7 @@ from qref.conformance.case import Case, Kernel, Mistake
 from qref.conformance.catalogue import mistakes_for, select_cases
 from qref.conformance.findings import find_causes
 from qref.conformance.judge import Verdict
+from qref.conformance.known import KnownFailures
 from qref.conformance.report import Report
 from qref.conformance.result import Result
 from qref.conformance.trial import Trial
@@ -48,28 +49,52 @@ def run_cases(
 ) -> Report:
     """`check`, for cases already chosen. `on_case` is told of each before it runs."""
     kernels = kernels_of(implementation, cases)
-    results, search = [], _Search()
+    return report_of(results_of(kernels, cases, strict, on_case), kernels, name, strict)
+
+
+def results_of(
+    kernels: dict[str, Kernel],
+    cases: Sequence[Case],
+    strict: bool,
+    on_case: Callable[[Case], None] = lambda case: None,
+) -> list[Result]:
+    results, search = [], Search()
     for case in cases:
         on_case(case)
         kernel = kernels.get(case.operation.name)
         if kernel is None:
             message = f"no function called {case.operation.name}"
             results.append(Result(case, Verdict.UNSUPPORTED, message=message))
-            continue
-
-        result = Trial.of(case).run(kernel, strict, search.suspects(case), search.goes_on(case))
-        search.record(result)
-        results.append(search.lightened(result))
-    return Report(name, strict, tuple(results), find_causes(results, kernels))
+        else:
+            results.append(search.run(Trial.of(case), kernel, strict))
+    return results
 
 
-class _Search:
+def report_of(
+    results: Sequence[Result],
+    kernels: dict[str, Kernel],
+    name: str,
+    strict: bool,
+    known: KnownFailures | None = None,
+) -> Report:
+    """Known failures are not diagnosed, so that a new one stands alone."""
+    listed_ids = known.listed if known else {}
+    news = [result for result in results if result.case.id not in listed_ids]
+    return Report(name, strict, tuple(results), find_causes(news, kernels), known)
+
+
+class Search:
     """Bounds the work of diagnosis: trying a mistake costs as much as the case itself."""
 
     def __init__(self) -> None:
         self._named: set[str] = set()
         self._first: dict[tuple[str, str], Case] = {}
         self._unexplained: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def run(self, trial: Trial, kernel: Kernel, strict: bool) -> Result:
+        result = trial.run(kernel, strict, self.suspects(trial.case), self.goes_on(trial.case))
+        self.record(result)
+        return self.lightened(result)
 
     def lightened(self, result: Result) -> Result:
         """A failure keeps its outputs only if a finding may be told through it."""

@@ -104,6 +104,20 @@ class Routing:
         right = valid.all(axis=-1) & (best | self.spoiled[:, 0] & distinct)
         return np.asarray(right & (distinct | router.hashed))[:, None]
 
+    def competing_keys(self) -> Range:
+        """Keys with the groups' masks in them. A right choice has no `low` left out above a `high`.
+
+        Where a table chooses, the ranges are the wrong way round, and so permit nothing.
+        """
+        router, keys = self.router, _range(self.keys)
+        shape = (len(self.logits), router.groups, router.experts // router.groups)
+        fates = _fates(Range(*(side.reshape(shape) for side in keys)), router)
+        stays, goes = (fate.repeat(shape[2], axis=1) & (not router.hashed) for fate in fates)
+        masked = 0 if router.zero_dropped else -np.inf
+        low = np.minimum(np.where(stays, keys.low, np.inf), np.where(goes, masked, np.inf))
+        high = np.maximum(np.where(stays, keys.high, -np.inf), np.where(goes, masked, -np.inf))
+        return Range(np.where(self.spoiled, -np.inf, low), np.where(self.spoiled, np.inf, high))
+
     def weights(self, ids: Array) -> Bound:
         """The bound of the weights of these experts."""
         router, weights = self.router, _taken(self.values, ids)

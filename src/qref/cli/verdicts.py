@@ -1,0 +1,80 @@
+"""What `conform` and `judge` share: their options, and the forms that their result takes."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from qref.cli import terminal
+from qref.conformance.known import first_list
+from qref.conformance.report import FORMAT_VERSION, Report
+from qref.conformance.reports.junit import junit
+from qref.conformance.reports.page import page
+from qref.errors import QrefError
+
+
+def _file(flag: str, help: str) -> Any:
+    return typer.Option(flag, metavar="FILE", help=help)
+
+
+ShardOption = Annotated[str, typer.Option(metavar="I/N", help="Take the Ith of N equal shares.")]
+KnownOption = Annotated[
+    Path | None, _file("--known-failures", "The cases that must fail, and the only ones that may.")
+]
+FirstListOption = Annotated[
+    Path | None, _file("--write-known-failures", "List this run's failures in a new file.")
+]
+JunitOption = Annotated[Path | None, _file("--junit", "Write JUnit XML.")]
+HtmlOption = Annotated[Path | None, _file("--html", "Write a self-contained page.")]
+
+
+@dataclass(frozen=True)
+class Destinations:
+    json: bool
+    junit: Path | None
+    html: Path | None
+    first_list: Path | None
+
+    def open(self, known: Path | None) -> None:
+        """Find a bad path before the run, and leave no earlier run's report standing."""
+        paths = [path for path in (known, self.junit, self.html, self.first_list) if path]
+        if len({os.path.realpath(path) for path in paths}) < len(paths):
+            raise QrefError("one file is named for two purposes")
+        if self.first_list and known:
+            raise QrefError("--write-known-failures starts a list: leave out --known-failures")
+        if self.first_list and os.path.lexists(self.first_list):
+            raise QrefError(f"{self.first_list} exists, and its reasons would be lost")
+        for path in filter(None, (self.junit, self.html)):
+            _write(path, "")
+
+    def finish(
+        self,
+        reports: Sequence[Report],
+        reference: Mapping[str, Any] | None = None,
+        not_run: Mapping[str, str] | None = None,
+        ids: Iterable[str] = (),
+    ) -> None:
+        if self.junit:
+            _write(self.junit, junit(reports))
+        if self.html:
+            _write(self.html, page(reports))
+        if self.first_list:
+            _write(self.first_list, first_list(reports[0].findings, ids))
+        ok = all(reports) and (reference is None or reference["ok"])
+        if self.json:
+            outcome = {"reference": reference, "reports": [report.to_json() for report in reports]}
+            terminal.say_json(
+                {"format_version": FORMAT_VERSION, "ok": ok, **outcome, "not_run": not_run or {}}
+            )
+        terminal.finish(ok)
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise QrefError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Cases as files, for adapters in any language. `spec/protocol.md` is the normative text."""
