@@ -21,6 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import planted_bugs
 
 PROMPT = "The capital of France is Paris, and the capital of Italy is"
+BUGS = planted_bugs.IN_LLAMA | {"float16 squares": planted_bugs.SQUARES}
 
 
 def replayed(label, model, dump, due, *options):
@@ -63,7 +64,8 @@ def rows(options, dump):
     planted_bugs.dump(model, [model.config.bos_token_id, *ids], dump)
     due = "bos-rule-ignored", "", ""
     yield replayed("one more start token", options.folder, dump, due, "--text", PROMPT)
-    for label, bug in (planted_bugs.IN_LLAMA | {"float16 squares": planted_bugs.SQUARES}).items():
+    for label in options.bugs:
+        bug = BUGS[label]
         planted_bugs.dump_with(bug, load(), late, ids, dump)
         yield replayed(label, options.folder, dump, (bug.name, bug.step.format(late), bug.says))
 
@@ -74,6 +76,7 @@ def main():
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--llama-cpp")
     parser.add_argument("--gguf", nargs="*", default=[])
+    parser.add_argument("--bugs", nargs="*", choices=BUGS, default=list(BUGS))
     with tempfile.TemporaryDirectory() as dump:
         verdicts = list(rows(parser.parse_args(), dump))
     sys.exit(not all(verdicts))

@@ -17,7 +17,7 @@
 using Names = std::map<std::string, std::string>;
 
 // Many nodes have no name, or share one. So a product or a norm is known by its weight,
-const Names BY_WEIGHT = {
+Names by_weight = {
     {"attn_norm", "attention.norm"},     {"attn_q", "attention.q"},
     {"attn_k", "attention.k"},           {"attn_v", "attention.v"},
     {"attn_q_norm", "attention.q_norm"}, {"attn_k_norm", "attention.k_norm"},
@@ -25,12 +25,16 @@ const Names BY_WEIGHT = {
     {"ffn_norm", "mlp.norm"},            {"ffn_gate", "mlp.gate"},
     {"ffn_up", "mlp.up"},                {"ffn_down", "mlp.down"},
     {"ffn_gate_inp", "mlp.router"},      {"post_ffw_norm", "mlp.output_norm"},
+    {"attn_qkv", "delta.qkv"},           {"attn_gate", "delta.z"},
+    {"ssm_alpha", "delta.a"},            {"ssm_beta", "delta.b"},
+    {"ssm_out", "delta.output"},         {"ffn_gate_inp_shexp", "mlp.shared_gate"},
 };
 // and the rest by their own names. A later node for the same step replaces the earlier one.
 const Names BY_NAME = {
     {"kqv_out", "attention.mix"},
     {"ffn_inp", "attention.residual"},
     {"sa_out", "attention.residual"},
+    {"attn_residual", "attention.residual"},
     {"ffn_swiglu", "mlp.glu"},
     {"ffn_geglu", "mlp.glu"},
     {"ffn_moe_topk", "mlp.route.ids"},
@@ -50,13 +54,15 @@ std::string step_of(const ggml_tensor *node) {
         if (from == "token_embd.weight" || from == "output.weight")
             return node->op == GGML_OP_GET_ROWS ? "embedding" : "head.output";
         if (from == "output_norm.weight") return "head.norm";
-        if (std::regex_match(source->name, match, weight) && BY_WEIGHT.count(match[2]))
-            return "layers." + match.str(1) + "." + BY_WEIGHT.at(match[2]);
+        if (std::regex_match(source->name, match, weight) && by_weight.count(match[2]))
+            return "layers." + match.str(1) + "." + by_weight.at(match[2]);
     }
+    if (node->op == GGML_OP_GLU && step_of(node->src[0]).empty()) return "";  // an expert's
     if (name == "result_output") return "logits";
     if (!std::regex_match(node->name, match, own)) return "";
     const std::string layer = "layers." + match.str(2) + ".";
-    if (node->op == GGML_OP_ROPE) return layer + "attention." + (name[0] == 'Q' ? "q_rope" : "k_rope");
+    if (node->op == GGML_OP_ROPE)
+        return layer + (name[0] == 'Q' ? "attention.q_rope" : "attention.k_rope");
     return BY_NAME.count(match[1]) ? layer + BY_NAME.at(match[1]) : "";
 }
 
@@ -78,6 +84,15 @@ bool on_node(ggml_tensor *node, bool ask, void *) {
     return true;
 }
 
+// A layer's first norm and first sum are named after what lies between them.
+std::string final_name(const std::string &step) {
+    const std::string name = std::regex_replace(step, std::regex("attention"), "delta");
+    const std::string layer = step.substr(0, step.find("attention"));
+    if (!listed.count(layer + "delta.output")) return step;
+    std::filesystem::rename(folder / (step + ".bin"), folder / (name + ".bin"));
+    return name;
+}
+
 int fail(const char *message) {
     std::cerr << message << "\n";
     return 2;
@@ -97,6 +112,10 @@ int main(int count, char **arguments) {
 
     llama_model *model = llama_model_load_from_file(arguments[1], llama_model_default_params());
     if (!model) return fail("cannot load the model");
+    if (llama_model_is_hybrid(model))  // Qwen3.5, in which this name means another norm
+        by_weight["post_attention_norm"] = "mlp.norm";
+    else
+        by_weight.erase("attn_qkv");  // Q, K and V fused, which is no step
     std::vector<llama_token> ids(text.size() + 8);
     ids.resize(llama_tokenize(llama_model_get_vocab(model), text.data(), text.size(), ids.data(),
                               ids.size(), /* add_special */ true, /* parse_special */ true));
@@ -113,7 +132,7 @@ int main(int count, char **arguments) {
     index << "qref-trace 1\nruntime llama.cpp\ncontainer gguf\n"
           << "operands ggml\ncache float16\nattention-sums float16\nids";
     for (llama_token id : ids) index << " " << id;
-    for (const auto &[step, entry] : listed) index << "\narray " << step << " " << entry;
+    for (const auto &[step, entry] : listed) index << "\narray " << final_name(step) << " " << entry;
     index << "\nend\n";
     llama_free(context);
     llama_model_free(model);

@@ -16,10 +16,11 @@ from qref.conformance.replay.precision import Precision
 from qref.conformance.replay.spans import Change, Comparison, Span
 from qref.conformance.replay.suspects import Cause, Suspect
 from qref.conformance.replay.values import call_of
-from qref.conformance.wording import listed, number, runs, span
+from qref.conformance.wording import number
 from qref.errors import QrefError
 from qref.model import Model
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array
+from qref.wording import listed, spans
 
 _TOKENS = 8  # on which suspects are tried
 _SHORT_SPAN = 5  # in a longer one, each suspect costs a layer, so the far-fetched are left out
@@ -79,7 +80,7 @@ def _fits(part: Span, model: Model) -> Iterator[_Fit]:
         for changes in trials:
             try:
                 seen = part.compare(changes)
-            except QrefError:  # it cannot be made with these arguments
+            except (QrefError, KeyError):  # it takes other arguments, such as a page table
                 continue
             if not seen.wrong.any():
                 yield _Fit(next(iter(own.values())).cause, tuple(changes), seen.difference)
@@ -104,8 +105,8 @@ def _suspects(part: Span, model: Model) -> Iterator[tuple[Node, Suspect]]:
 
     def compare_with(other: Node) -> None:
         for node in part.nodes:
-            # A bank may be a copy, so few are kept.
-            is_near = None in (node.layer, other.layer) or abs(node.layer - other.layer) <= 1
+            # A bank may be a copy, and a long span is slow, so those try only their neighbours'.
+            is_near = other.role == node.role and abs((node.layer or 0) - (other.layer or 0)) <= 1
             is_cheap = is_short and node.operation != "experts"
             if is_cheap or is_near or node.operation in ("rope", "attention"):
                 found.extend((node, each) for each in suspects.borrowed(node, other))
@@ -186,10 +187,10 @@ def _extent(whole: Span, seen: Comparison, model: Model) -> list[Remark]:
     at = [int(tokens[row]), *map(int, np.unravel_index(columns[column], node.shape))]
     count = f"{np.count_nonzero(seen.wrong):,} of {seen.wrong.size:,} values judged"
     due = seen.due[row, column]
-    places = [_some("tokens", tokens, seen.wrong.any(axis=1))]
+    places = [_some("tokens", tokens[seen.wrong.any(axis=1)], tokens)]
     if len(node.shape) == 2 or node.role in ("attention.q", "attention.k", "attention.v"):
         head = node.shape[-1] if len(node.shape) == 2 else model.blueprint.sizes.head
-        places += [_some("heads", columns // head, seen.wrong.any(axis=0))]
+        places += [_some("heads", columns[seen.wrong.any(axis=0)] // head, columns // head)]
     if node.operation == "experts":
         ids = whole.replayer.known[node.links["ids"].source].at(tokens, node.links["ids"].columns)
         for expert in np.unique(ids):
@@ -203,8 +204,6 @@ def _extent(whole: Span, seen: Comparison, model: Model) -> list[Remark]:
     ]
 
 
-def _some(noun: str, indices: Array, is_wrong: Array) -> str:
-    judged, wrong = np.unique(indices), np.unique(indices[is_wrong])
-    if len(wrong) == len(judged):
-        return f"all {noun}"
-    return f"{noun} {listed([span(run) for run in runs(wrong.tolist())])}"
+def _some(noun: str, wrong: Array, judged: Array) -> str:
+    own = np.unique(wrong).tolist()
+    return f"all {noun}" if len(own) == len(np.unique(judged)) else f"{noun} {spans(own)}"

@@ -43,7 +43,7 @@ def attention(
 
 
 def _scores(q: Estimate, k: Estimate, rule: Attention, dtype: DType) -> Estimate:
-    """[rows, head], [keys, head] -> [rows, keys]. Unfused, they round before and after the scale."""
+    """[rows, head], [keys, head] -> [rows, keys]. They may round before and after the scale."""
     growth = sum_growth(q.value.shape[1] + 1, FLOAT32)
     radius = (q.radius + growth * q.size) @ k.size.T + np.abs(q.value) @ k.radius.T
     scores = Estimate(q.value @ k.value.T, radius).rounded(dtype).rounded(dtype)

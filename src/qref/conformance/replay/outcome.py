@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from qref.conformance.case import Remark
 from qref.conformance.report import labelled
-from qref.conformance.wording import counted, listed, printable, runs, span
+from qref.wording import counted, listed, printable, spans
 
 FORMAT_VERSION = 1
 
@@ -132,12 +132,12 @@ def by_role(names: Sequence[str]) -> str:
     layers: dict[str, list[int]] = {}
     for name in names:
         first, *rest = name.split(".", 2)
-        if first == "layers" and len(rest) == 2 and rest[0].isdigit():
+        if first == "layers" and len(rest) == 2 and rest[0].isdecimal():
             layers.setdefault(rest[1], []).append(int(rest[0]))
         else:
             layers[name] = []
     roles: dict[str, list[str]] = {}
     for role, own in layers.items():
-        spans = listed([span(run) for run in runs(sorted(own))])
-        roles.setdefault(f" in layer{'s' * (len(own) > 1)} {spans}" * bool(own), []).append(role)
+        where = f" in layer{'s' * (len(own) > 1)} {spans(sorted(own))}" if own else ""
+        roles.setdefault(where, []).append(role)
     return "; ".join(listed(own, limit=20) + where for where, own in roles.items())

@@ -9,7 +9,7 @@ import numpy as np
 from qref.conformance.bounds.estimate import ROUNDOFF, Estimate
 from qref.conformance.replay.dump import Dump
 from qref.formats import BlockFormat, PlainFormat, QTensor
-from qref.numerics import FLOAT16, FLOAT32, FLOATS, Array, as_dtype, cast
+from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, as_dtype, cast
 from qref.numerics.dtypes import DType
 
 # ggml takes these formats' minimums times a float16 sum of the activations.
@@ -24,14 +24,16 @@ class Precision:
     operands: str  # what a matmul does to its operands
     cache: DType  # of attention's operands
     attention_sums: DType
+    knows_types: bool = True  # the model is in the runtime's container, so its weights have these
 
     @classmethod
-    def of(cls, dump: Dump) -> "Precision":
+    def of(cls, dump: Dump, container: str) -> "Precision":
         counts = Counter(entry.dtype for entry in dump.entries.values())
         stated = dump.declared.get
         dtype = as_dtype(stated("precision", max(FLOATS, key=counts.__getitem__)))
         cache, sums = stated("cache", dtype), stated("attention-sums", FLOAT32)
-        return cls(dtype, stated("operands", str(dtype)), as_dtype(cache), as_dtype(sums))
+        operands, same = stated("operands", str(dtype)), stated("container", container) == container
+        return cls(dtype, operands, as_dtype(cache), as_dtype(sums), same)
 
     def declarations(self) -> dict[str, str]:
         return {
@@ -48,6 +50,8 @@ class Precision:
 
     def activations(self, x: Estimate, w: QTensor) -> Estimate:
         """[rows, K] as the product with `w` meets it."""
+        if self.operands in ("int8", "ggml") and not self.knows_types:
+            return x.rounded(FLOAT16).rounded(BFLOAT16)  # the conversion may be in any plain type
         if self.operands == "ggml":
             return _as_ggml_rounds(x, w)
         if self.operands != "int8":

@@ -65,7 +65,7 @@ class _Run:
         self.nodes: dict[str, Node] = {}
         # For an undumped step: itself and those before it whose error is still worth carrying.
         self.sharp: dict[str, set[str]] = {}
-        self.replayer = Replayer(dump.ids, Precision.of(dump), self.known)
+        self.replayer = Replayer(dump.ids, Precision.of(dump, container_of(model)), self.known)
         self.ranges = Ranges()
         self.judged: dict[str, Judged] = {}
         self.products: list[str] = []

@@ -40,4 +40,4 @@ def first_to_meet_each_expert(ids: Array) -> Array:
 
 def _spread(count: int, stride: int, edge: int) -> Array:
     index = np.arange(count)
-    return index[(index % stride == 0) | (index < edge) | (index >= count - edge)]
+    return np.flatnonzero((index % stride == 0) | (index < edge) | (index >= count - edge))

@@ -14,7 +14,7 @@ from qref.conformance.replay.estimates import Task, estimate
 from qref.conformance.replay.graph import Link, Node
 from qref.conformance.replay.precision import Precision
 from qref.conformance.replay.sampling import Sample
-from qref.conformance.replay.values import Rows, call_of, first_known
+from qref.conformance.replay.values import Rows, call_of, first_known, reference_of
 from qref.numerics import Array
 
 
@@ -44,10 +44,16 @@ class Replayer:
         )
         if change.kernel is None:
             return result
-        outputs = call.outputs_of(change.kernel)
-        made = outputs[0 if node.operation == "route.ids" else -1].reshape(-1, node.width)
-        made = made[sample.tokens] if node.mixes_tokens else made
-        return Estimate(made[:, sample.columns].astype(np.float64), result.radius)
+
+        def made_by(kernel: Kernel) -> Array:
+            output = call.outputs_of(kernel)[0 if node.operation == "route.ids" else -1]
+            rows = output.reshape(-1, node.width)
+            rows = rows[sample.tokens] if node.mixes_tokens else rows
+            return rows[:, sample.columns].astype(np.float64)
+
+        # A kernel knows nothing of the runtime's precision, so it counts only where it errs.
+        made, right = made_by(change.kernel), made_by(reference_of(node.operation))
+        return Estimate(np.where(made == right, result.value, made), result.radius)
 
     def carried(self, node: Node, tokens: range, change: Change | None = None) -> Rows:
         """A step that was not dumped, for those of the tokens whose inputs are known."""

@@ -1,7 +1,7 @@
 """What a runtime may have done in a step's place: the suite's mistakes and conventions, and the
 slips that only a whole model has room for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -217,7 +217,7 @@ def _weight_shape(name: str, value: Any) -> tuple[int, ...]:
     return tuple(value.shape) if name in ("w", "weight", "bias", "taps") else ()
 
 
-def other_inputs(node: Node, known: Mapping[str, Rows], tokens: Sequence[int]) -> Iterator[Suspect]:
+def other_inputs(node: Node, known: Mapping[str, Rows], tokens: Array) -> Iterator[Suspect]:
     """An earlier output of the same size, in the place of an input: a stale or a wrong buffer."""
     first = 0 if node.mixes_tokens else tokens[0]
     for argument, link in node.links.items():

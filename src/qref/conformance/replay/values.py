@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -111,7 +112,13 @@ def call_of(
     return Call(inputs, arguments), radii
 
 
+def reference_of(operation: str) -> Any:
+    """None for the operations that the suite does not have."""
+    return getattr(qref, operation.partition(".")[0], None)
+
+
+@cache
 def _positional(operation: str) -> list[str]:
-    reference = getattr(qref, operation.partition(".")[0], None)
+    reference = reference_of(operation)
     parameters = inspect.signature(reference).parameters.values() if reference else ()
     return [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]

@@ -1,0 +1,77 @@
+"""`qref trace` as a user runs it, and the commands of its manual."""
+
+import json
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+from dumps import FROZEN, IDS, MODEL, copied
+from oracles import small_models
+
+from qref.cli import main
+
+ROOT = Path(__file__).parents[2]
+
+
+def _status(*arguments):
+    with pytest.raises(SystemExit) as exit:
+        main(list(map(str, arguments)))
+    return exit.value.code
+
+
+def test_a_finding_is_status_1_in_text_and_in_json(tmp_path, capsys):
+    assert _status("trace", MODEL, "--against", FROZEN, "--ids", list(IDS)) == 0
+    assert capsys.readouterr().out.startswith("llama.cpp: ok (8 tokens; 33 steps: 33 within bound)")
+
+    copied(FROZEN, tmp_path, change={"head.output": lambda x: x * 2}, runtime="\x1b[2Jmine")
+    assert _status("trace", MODEL, "--against", tmp_path) == 1
+    text = capsys.readouterr().out
+    assert "Finding: wrong-values in head.output" in text
+    assert "\x1b" not in text
+    assert _status("trace", MODEL, "--against", tmp_path, "--json") == 1
+    document = json.loads(capsys.readouterr().out)
+    assert (document["format_version"], document["ok"]) == (1, False)
+    assert document["findings"][0]["steps"] == ["head.output"]
+    assert document["steps"][-1]["verdict"] == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "give a prompt"),
+        (("--ids", "1", "--text", "a"), "give the prompt once"),
+        (("--ids", "1,x"), "not 'x'"),
+        (("--ids", ""), "1 to 131,072 tokens, not 0"),
+        (("--ids", "999"), "token 999 is not among"),
+        (("--text", "a"), "needs a tokenizer"),
+        (("--ids", "1", "--dtype", "int8"), "must be float32"),
+        (("--ids", "1", "--out", MODEL), "File exists"),
+        (("--against", FROZEN, "--dtype", "float16"), "are for recording"),
+        (("--against", MODEL), "Not a directory"),
+    ],
+)
+def test_bad_input_is_status_2_and_one_line(arguments, message, capsys):
+    assert _status("trace", MODEL, *arguments) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_manual(tmp_path, monkeypatch):
+    pytest.importorskip("transformers")
+    (tmp_path / "original").symlink_to(small_models.folder("llama"))
+    (tmp_path / "model.gguf").symlink_to(small_models.converted("llama"))
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "tracing.md").read_text(), re.DOTALL)
+    commands = [shlex.split(line) for block in blocks for line in block.splitlines()]
+    assert len(commands) == 7
+    for program, *arguments in commands:
+        if program == "python":
+            monkeypatch.setattr(sys, "argv", arguments)
+            runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
+        else:
+            assert _status(*arguments) == 0, arguments
+    assert _status("trace", "original", "--against", "recording") == 0

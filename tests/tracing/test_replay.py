@@ -1,0 +1,201 @@
+"""Replaying a real dump of llama.cpp, and dumps of qref's own decoder with a step spoiled."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from dumps import FROZEN, IDS, MODEL, copied, first_finding, from_the_reference, named, replayed
+
+import qref
+from qref.conformance.catalogue import all_mistakes
+from qref.conformance.replay import sampling
+from qref.conformance.replay.dump import open_dump
+from qref.conformance.replay.recording import record
+
+
+def test_llama_cpp_is_within_bounds_that_mean_something():
+    outcome = replayed(FROZEN, expected=IDS)
+    assert outcome.ok
+    assert len(named(outcome, "within bound")) == len(outcome.steps) == 33
+    looseness = {step.name: step.looseness for step in outcome.steps}
+    assert looseness["layers.0.mlp.down"] < 1e-3  # although its activations are 8-bit codes
+    assert max(looseness.values()) < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [n for n in open_dump(FROZEN).entries if "layers.0" in n][::2])
+def test_one_wrong_value_is_found_in_its_own_step(tmp_path, name):
+    def nudged(values):
+        values[-1] += np.abs(values).mean() / 2
+        return values
+
+    outcome = replayed(copied(FROZEN, tmp_path, change={name: nudged}))
+    assert first_finding(outcome)[1] == (name,)
+
+
+def test_inherited_error_is_not_blamed(tmp_path):
+    outcome = replayed(from_the_reference(tmp_path, {"layers.0.mlp.up": lambda s: s.run() * 1.5}))
+    assert named(outcome, "wrong") == ["layers.0.mlp.up"]
+    assert "Every value is 1.5 times the right one" in first_finding(outcome)[2]
+
+
+def test_an_undeclared_precision_is_named(tmp_path):
+    name, steps, text = first_finding(replayed(copied(FROZEN, tmp_path, operands=None)))
+    assert (name, steps) == ("lower-precision", ("layers.0.attention.q",))
+    assert "'operands ggml'" in text
+    assert replayed(copied(FROZEN, tmp_path, operands="int8")).ok
+
+
+def test_a_mistake_in_decoding_is_named_through_quantized_activations(tmp_path):
+    (mistake,) = (each for each in all_mistakes() if each.name == "q4k-nibbles-adjacent")
+
+    def misread(step):
+        return step.run(w=mistake.kernels["dequantize"](step.arguments["w"], np.float32))
+
+    outcome = replayed(from_the_reference(tmp_path, {"layers.0.mlp.down": misread}))
+    assert first_finding(outcome)[:2] == (mistake.name, ("layers.0.mlp.down",))
+
+
+def _is_unpermuted(name):
+    return not name.endswith((".q", ".k", "_rope"))
+
+
+def test_weights_quantized_otherwise_are_told_from_a_bug(tmp_path):
+    def requantized(step):
+        return step.run(w=qref.quantize(qref.dequantize(step.arguments["w"]) * 1.01, "q5_0"))
+
+    products = "attention.q attention.k attention.v attention.output mlp.gate mlp.up mlp.down"
+    spoil = {f"layers.{n}.{role}": requantized for n in (0, 1) for role in products.split()}
+    assert first_finding(replayed(from_the_reference(tmp_path / "a", spoil)))[0] == "other-weights"
+    with pytest.raises(qref.QrefError, match="the very file that the runtime loaded"):
+        replayed(copied(tmp_path / "a", tmp_path / "b", _is_unpermuted, container="huggingface"))
+
+
+def _neighbours_as_halves(step):
+    return step.run(rope=replace(step.arguments["rope"], pairing="half"))
+
+
+_BOTH_ROPES = ("layers.1.attention.q_rope", "layers.1.attention.k_rope")
+_PAIRING = dict.fromkeys(_BOTH_ROPES, _neighbours_as_halves)
+
+
+def test_error_is_carried_through_fused_steps(tmp_path):
+    def unfused(name):
+        return not name.endswith(("_rope", "gate", "up"))
+
+    outcome = replayed(copied(FROZEN, tmp_path, unfused))
+    assert outcome.ok
+    assert not named(outcome, "not checked")
+    assert "In spans" in str(outcome)
+    outcome = replayed(from_the_reference(tmp_path, _PAIRING, unfused))
+    assert first_finding(outcome)[:2] == ("rope-pairing-swapped", _BOTH_ROPES)
+
+
+def _ends_a_layer(name):
+    return name.endswith(("embedding", "mlp.residual"))
+
+
+@pytest.mark.slow
+def test_spans_too_long_to_bound_are_no_pass(tmp_path):
+    outcome = replayed(copied(FROZEN, tmp_path, _ends_a_layer))
+    assert not outcome.ok
+    assert not outcome.findings
+    assert "layers.0.mlp.down" in named(outcome, "not checked")
+    assert "NO LAYER JUDGED" in str(outcome)
+
+
+def test_what_a_dump_does_not_reach_is_said(tmp_path):
+    outcome = replayed(copied(FROZEN, tmp_path, lambda name: name.startswith("layers.0")))
+    assert "ok as far as checked" in str(outcome)
+    assert "layers.1.mlp.down" in named(outcome, "not checked")
+
+
+@pytest.mark.slow
+def test_a_known_mistake_is_recognized_even_in_a_whole_layer(tmp_path):
+    dump = from_the_reference(tmp_path, _PAIRING, _ends_a_layer, dtype="bfloat16")
+    name, steps, text = first_finding(replayed(dump))
+    assert (name, steps) == ("rope-pairing-swapped", _BOTH_ROPES)
+    assert "The bound is too wide here" in text
+
+
+def test_arrays_that_are_no_step_are_listed(tmp_path):
+    dump = from_the_reference(tmp_path)
+    (dump / "head.norm.bin").rename(dump / "final.bin")
+    (dump / "index.txt").write_text((dump / "index.txt").read_text().replace("head.norm", "final"))
+    assert replayed(dump).unknown == ["final"]
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected", "name", "says"),
+    [
+        (IDS[1:], None, "bos-rule-ignored", "start token 1 (<s>) is missing"),
+        (IDS[1:], IDS, "bos-rule-ignored", "is missing"),
+        ((1, *IDS), None, "bos-rule-ignored", "is doubled"),
+        ((2, *IDS[1:]), IDS, "bos-rule-ignored", "Token 2 stands in the place"),
+        (IDS, IDS[1:], "bos-rule-ignored", "is added"),
+        ((*IDS[:3], 9, *IDS[4:]), IDS, "tokens-differ", "from position 3 on"),
+        (IDS[:-1], IDS, "tokens-differ", "from position 7 on"),
+    ],
+)
+def test_the_tokens_are_compared_first(tmp_path, ids, expected, name, says):
+    outcome = replayed(copied(FROZEN, tmp_path, lambda name: False, ids=ids), expected=expected)
+    (finding,) = outcome.findings
+    assert finding.name == name
+    assert says in first_finding(outcome)[2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_recording_is_a_dump_of_the_decoder(tmp_path, dtype):
+    model, labels = qref.Model(MODEL, dtype=dtype), []
+    assert record(model, IDS, tmp_path, lambda label, amount: labels.append(label)).ok
+    assert list(open_dump(tmp_path).entries) == labels
+    assert open_dump(tmp_path).read("logits").tobytes() == model.logits(IDS, [-1]).tobytes()
+    assert named(replayed(tmp_path), "within bound") == labels
+
+
+@pytest.fixture
+def loud(tmp_path):
+    """The model with a gain that takes its first MLP past float16."""
+    data, w = bytearray(MODEL.read_bytes()), qref.load(MODEL)["blk.0.ffn_norm.weight"]
+    gain = qref.dequantize(w)
+    (tmp_path / "loud.gguf").write_bytes(data.replace(gain.tobytes(), (gain * 150).tobytes()))
+    return tmp_path / "loud.gguf"
+
+
+def test_overflow_is_foreseen_in_float32_and_found_in_float16(loud, tmp_path):
+    outcome = record(qref.Model(loud), IDS)
+    assert outcome.ok
+    warned = {warning.name: warning.steps for warning in outcome.warnings}
+    assert warned["values-near-float16-limit"] == ("layers.0.mlp.glu",)
+    assert warned["squares-near-float16-limit"] == ("layers.1.attention.norm",)
+
+    overflow = ("non-finite", ("layers.0.mlp.glu",))
+    outcome = record(qref.Model(loud, dtype="float16"), IDS, tmp_path / "dump")
+    assert first_finding(outcome)[:2] == overflow
+    outcome = replayed(tmp_path / "dump", loud)
+    assert [finding[1:3] for finding in outcome.findings] == [overflow]  # and rounded rightly
+    assert "layers.1.mlp.down" in named(outcome, "not checked")
+
+
+@pytest.mark.parametrize("count", [4096, 14336, 151_936])
+def test_a_sample_meets_every_head_every_lane_and_the_tail(count):
+    columns = sampling.some_columns(count, 8192)
+    assert len(columns) < count / 8
+    assert np.diff(columns).max() < 32
+    assert set(columns[64:-64] % 64) == set(range(64))
+    assert set(range(count - 64, count)) <= set(columns)
+
+
+@pytest.mark.slow
+def test_a_long_prompt_is_sampled_up_to_its_last_token(tmp_path):
+    def last_head_of_last_token(step):
+        output = step.run()
+        output[-1, -1] *= -1
+        return output
+
+    ids = (1, *np.random.default_rng(0).integers(3, 288, 150).tolist())
+    from_the_reference(tmp_path, {"layers.1.attention.mix": last_head_of_last_token}, ids=ids)
+    outcome = replayed(tmp_path)
+    assert named(outcome, "wrong") == ["layers.1.attention.mix"]
+    assert "tokens 150; heads 3" in first_finding(outcome)[2]
+    assert max(step.share for step in outcome.steps) < 0.7
