@@ -43,7 +43,8 @@ families: $(DEV)/installed
 
 # Of every runtime that can run here, or with RUNTIMES="mlx torch" of those alone.
 scoreboard: $(DEV)/installed
-	$(DEV)/bin/python -m scoreboard $(RUNTIMES)
+	QREF_GGML=$${QREF_GGML:-$$($(DEV)/bin/python tests/oracles/ggml.py cpu)} \
+		$(DEV)/bin/python -m scoreboard $(RUNTIMES)
 
 spec: $(DEMO)/installed
 	$(DEMO)/bin/python -m qref.teach.spec_pages spec/formats

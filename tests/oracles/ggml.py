@@ -38,9 +38,13 @@ def source():
     return tree
 
 
+def path_of(part):
+    return CACHE / f"ggml-{VERSION}" / "bin" / f"libggml-{part}.so"
+
+
 def _build(part="base"):
-    build = CACHE / f"ggml-{VERSION}"
-    built = build / "bin" / f"libggml-{part}.so"
+    built = path_of(part)
+    build = built.parents[1]
     if not built.exists():
         options = (
             "-DCMAKE_BUILD_TYPE=Release",
@@ -136,4 +140,4 @@ def quantize(x, format, importance=None, fused=False):
 
 
 if __name__ == "__main__":
-    print(folder("cpu"))
+    print(folder(*sys.argv[1:]))
