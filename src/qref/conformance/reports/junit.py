@@ -24,7 +24,7 @@ def junit(reports: Sequence[Report]) -> str:
 def _suite(report: Report) -> Element:
     suite = Element("testsuite", name=printable(report.name))
     excused, outdated = report.excused, report.outdated
-    bodies = {}
+    bodies: dict[str, list[str]] = {}
     for finding in report.findings:
         see = [finding.title, f"See {finding.lead.case.id}"]
         bodies |= {failure.case.id: see for failure in finding.failures}
