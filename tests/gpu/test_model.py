@@ -15,19 +15,34 @@ import qref
 
 REAL = os.environ.get("QREF_REAL_MODEL")
 needs_real = pytest.mark.skipif(not REAL, reason="QREF_REAL_MODEL names no model")
+each_model = pytest.mark.parametrize(
+    "name", [pytest.param("real", marks=needs_real), "qwen2moe", "gemma2"]
+)
+
+
+def opened(name):
+    return qref.load(REAL) if name == "real" else quantized_models.checkpoint(name)
 
 
 @pytest.mark.parametrize("arithmetic", ["ieee", "int8", "native"])
-@pytest.mark.parametrize("name", [pytest.param("real", marks=needs_real), "qwen2moe", "gemma2"])
+@each_model
 def test_logits_are_the_same_bytes(backend, name, arithmetic):
-    checkpoint = qref.load(REAL) if name == "real" else quantized_models.checkpoint(name)
     tokens = np.random.default_rng(0).integers(0, 96, 6 if name == "real" else 40)
     options = {"arithmetic": arithmetic}
     if arithmetic == "native":
         options = {"arithmetic": backend.native_arithmetic(), "dtype": np.float16}
-    reference, model = (qref.Model(checkpoint, backend=b, **options) for b in (None, backend))
+    reference, model = (qref.Model(opened(name), backend=b, **options) for b in (None, backend))
 
     expected = reference.logits(tokens)
     assert np.isfinite(expected).all() and expected.std(axis=1, dtype=np.float32).min() > 0.1
     assert_same_bytes(model.logits(tokens), expected)
     assert_same_bytes(token_by_token(model, tokens), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arithmetic", ["ieee", "int8", "sm90"])
+@each_model
+def test_the_reference_gives_them_token_by_token_too(name, arithmetic):
+    dtype = np.float16 if arithmetic == "sm90" else np.float32
+    model = qref.Model(opened(name), arithmetic=arithmetic, dtype=dtype)
+    assert_same_bytes(token_by_token(model, [81, 61]), model.logits([81, 61]))
