@@ -95,12 +95,17 @@ def is_listed(case: Case) -> bool:
 
 
 def mistakes_for(case: Case) -> list[Mistake]:
-    """Those that apply to `case`. A format that is not listed has those of its listed kin."""
-    subjects, format = {case.subject}, _format(case.subject)
-    if isinstance(format, LayerFormat) and format not in layer_formats():
-        subjects = {each.name for each in layer_formats() if _kind(each) == _kind(format)}
-    cases = [replace(case, subject=subject) for subject in subjects]
+    """Those that apply to `case`."""
+    cases = [replace(case, subject=subject) for subject in kin_of(case.subject)]
     return [mistake for mistake in all_mistakes() if any(map(mistake.applies_to, cases))]
+
+
+def kin_of(subject: str) -> set[str]:
+    """The subject itself, but a format that is not listed has the mistakes of its listed kin."""
+    format = _format(subject)
+    if isinstance(format, LayerFormat) and format not in layer_formats():
+        return {each.name for each in layer_formats() if _kind(each) == _kind(format)}
+    return {subject}
 
 
 def _kind(format: LayerFormat) -> list[object]:
