@@ -2,8 +2,9 @@
 
     python benchmarks/model_agreement.py HuggingFaceTB/SmolLM2-135M-Instruct smol-q4_k_m.gguf
 
-llama.cpp rounds the activations in front of each matrix: to 8 bits, or to a plain weight's own
-type. So its yardstick is how far the same kind of rounding moves qref's own logits.
+llama.cpp rounds the activations in front of each matrix: to 8 bits under one scale for each 32,
+or for each 256 before a K- or I-quant, or else to a plain weight's own type. So its yardstick is
+how far the same kind of rounding moves qref's own logits.
 """
 
 import argparse
@@ -47,11 +48,15 @@ def against_transformers(name, prompt):
         report("transformers", logits, theirs(torch.tensor([tokens])).logits[0].numpy())
 
 
-def with_narrow_inputs(step):
-    """An observer that rounds a 16-bit matrix's inputs to its type."""
-    if step.operation == "matmul" and step.arguments["w"].format.name in ("f16", "bf16"):
-        narrow = qref.numerics.cast(step.arguments["x"], step.arguments["w"].format.dtype)
-        return step.run(x=narrow, dtype=np.float32)
+def with_rounded_inputs(step):
+    """An observer for an int8 model, which has a scale for each 32 inputs, to do the rest."""
+    if step.operation != "matmul":
+        return step.run()
+    x, format = step.arguments["x"], step.arguments["w"].format
+    if format.name in ("f16", "bf16"):
+        return step.run(x=qref.numerics.cast(x, format.dtype), dtype=np.float32)
+    if format.block_size == 256:
+        return step.run(x=qref.dequantize(qref.quantize(x, "q8_k")), arithmetic="ieee")
     return step.run()
 
 
@@ -59,7 +64,7 @@ def against_llama_cpp(path, prompt):
     tokens, theirs = llama_cpp.logits(path, prompt)
     logits = qref.Model(path).logits(tokens)
     report("llama.cpp", logits, theirs)
-    rounded = qref.Model(path, arithmetic="int8").logits(tokens, observer=with_narrow_inputs)
+    rounded = qref.Model(path, arithmetic="int8").logits(tokens, observer=with_rounded_inputs)
     report("qref with rounded activations", logits, rounded)
 
 

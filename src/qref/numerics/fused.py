@@ -42,7 +42,7 @@ def fma_chain(a: Array, b: Array, chain: Array) -> Array:
         np.multiply(a_run.astype(np.float64), b_run.astype(np.float64), out=products[:count])
         _add_products(products[:count], sums[:count], chains[: count + 1])
         chains[0] = chains[count]
-    return chains[0].copy()
+    return np.array(chains[0])
 
 
 def _add_products(products: Array, sums: Array, chains: Array) -> None:
