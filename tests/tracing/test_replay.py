@@ -1,6 +1,7 @@
 """Replaying a real dump of llama.cpp, and dumps of qref's own decoder with a step spoiled."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -46,14 +47,23 @@ def test_an_undeclared_precision_is_named(tmp_path):
     assert replayed(copied(FROZEN, tmp_path, operands="int8")).ok
 
 
+def _misread(mistake, step):
+    return step.run(w=mistake.kernels["dequantize"](step.arguments["w"], np.float32))
+
+
 def test_a_mistake_in_decoding_is_named_through_quantized_activations(tmp_path):
     (mistake,) = (each for each in all_mistakes() if each.name == "q4k-nibbles-adjacent")
-
-    def misread(step):
-        return step.run(w=mistake.kernels["dequantize"](step.arguments["w"], np.float32))
-
-    outcome = replayed(from_the_reference(tmp_path, {"layers.0.mlp.down": misread}))
+    spoil = {"layers.0.mlp.down": partial(_misread, mistake)}
+    outcome = replayed(from_the_reference(tmp_path, spoil))
     assert first_finding(outcome)[:2] == (mistake.name, ("layers.0.mlp.down",))
+
+
+def test_a_mistake_in_a_gptq_layer_is_named(tmp_path):
+    model = MODEL.parents[1] / "gptqmodel-v2"
+    (mistake,) = (each for each in all_mistakes() if each.name == "gptq-v2-zero-plus-one")
+    spoil = {"layers.0.mlp.up": partial(_misread, mistake)}
+    dump = from_the_reference(tmp_path, spoil, ids=(1, 2, 3), model=model, dtype="float16")
+    assert first_finding(replayed(dump, model))[:2] == (mistake.name, ("layers.0.mlp.up",))
 
 
 def _is_unpermuted(name):

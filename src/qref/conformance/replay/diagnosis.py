@@ -80,7 +80,8 @@ def _fits(part: Span, model: Model) -> Iterator[_Fit]:
         for changes in trials:
             try:
                 seen = part.compare(changes)
-            except (QrefError, KeyError):  # it takes other arguments, such as a page table
+            except (QrefError, KeyError, ValueError):
+                # It takes other arguments, such as a page table, or it gives another shape.
                 continue
             if not seen.wrong.any():
                 yield _Fit(next(iter(own.values())).cause, tuple(changes), seen.difference)
@@ -93,10 +94,10 @@ def _suspects(part: Span, model: Model) -> Iterator[tuple[Node, Suspect]]:
     for node, call in calls.items():
         rows = part.sample.columns if node is part.last else np.arange(node.width)
         rows = np.array(replayer.ids) if node.operation == "gather" else rows
+        replayed = tokens if node is part.last else np.arange(tokens[-1] + 1)
+        may_run_kernels = is_short and _products(node, replayed) <= _MOST_PRODUCTS
         for suspect in suspects.catalogued(node, call, model, rows):
-            if not suspect.change.kernel or (
-                is_short and _products(node, tokens) <= _MOST_PRODUCTS
-            ):
+            if may_run_kernels or not suspect.change.kernel:
                 yield node, suspect
     for node in part.nodes:
         yield from ((node, each) for each in suspects.slips(node, model, int(tokens[0])))
@@ -160,7 +161,7 @@ def _told(fits: Sequence[_Fit]) -> list[Remark]:
     label = "Convention" if cause.kind == "convention" else "Mistake"
     remarks = [Remark(label, f"{cause.text} That reproduces the dump.")]
     others = dict.fromkeys(fit.cause.text for fit in fits if fit.cause.text != cause.text)
-    remarks += [Remark("Fits as well", text) for text in list(others)[:1]]
+    remarks += [Remark("Also fits", text) for text in list(others)[:1]]
     if mistake := cause.mistake:
         remarks += [Remark("Fix", mistake.fix), Remark(mistake.source_label, mistake.source)]
     return remarks

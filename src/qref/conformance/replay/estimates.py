@@ -164,8 +164,11 @@ def _chosen_experts(task: Task) -> Estimate:
     routing, (ids, _) = _routing(task), route(task["logits"], task["router"])
     keys = routing.keys
     if task.claimed is not None:
-        is_right = routing.permits(task.claimed) | ~np.isfinite(keys.radius).all(1, keepdims=True)
-        return exact(np.where(is_right, task.claimed, ids))
+        # Logits that are hardly known permit any choice, which is no check.
+        logits = task.given("logits")
+        is_known = logits.radius.mean(axis=1) <= np.abs(logits.value).mean(axis=1)
+        chosen = exact(np.where(routing.permits(task.claimed), task.claimed, ids))
+        return chosen.widened(np.where(is_known, 0, np.inf)[:, None])
     highest = keys.value + keys.radius
     np.put_along_axis(highest, ids, -np.inf, axis=1)
     lowest = np.take_along_axis(keys.value - keys.radius, ids, axis=1)

@@ -96,7 +96,7 @@ class Outcome:
             ("Sampled", [step.name for step in self.steps if (step.share or 1) < 1]),
             ("In spans", [step.name for step in passed if not step.dumped]),
             ("Not checked", self._names(NOT_CHECKED)),
-            ("No such step", list(self.unknown)),
+            ("Not steps", list(self.unknown)),
         ):
             if names:
                 yield Remark(label, by_role(names))

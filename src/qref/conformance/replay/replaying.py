@@ -28,7 +28,7 @@ from qref.model import Model
 
 _KEPT = 32  # steps. No input lies further back, and no span of one layer is longer
 _HEAD_TOKENS = 8  # for which undumped logits are worked out
-_QUANTIZED = 0.3  # the most by which two encodings of the same weight may change a product
+_FINEST, _COARSEST = 2**-8, 0.3  # what quantizing a weight, to 8 bits or to 2, does to a product
 
 
 def replay(
@@ -146,21 +146,20 @@ class _Run:
             first = diagnose(*self.furthest, self.model)
             for name in first.steps if first else ():
                 self.judged[name] = self.judged[name]._replace(verdict=WRONG)
-        if first and first.kind in ("pattern", "precision") and self._has_other_weights():
+        if first and first.kind in ("pattern", "precision") and self._has_other_weights(first):
             if self.dump.declared.get("container") not in (None, container_of(self.model)):
                 raise QrefError(f"{_OTHER_WEIGHTS} (the dump's container is not the model's)")
             remarks = Remark("Mistake", f"{_OTHER_WEIGHTS.capitalize()}."), *first.remarks[1:]
             first = Finding("model", "other-weights", first.steps, remarks)
         return [finding for finding in (first, self.ranges.non_finite) if finding]
 
-    def _has_other_weights(self) -> bool:
+    def _has_other_weights(self, first: Finding) -> bool:
         """Whether most products are wrong by more than a rounding, and by less than all."""
+        # Activations in 8 bits cost what weights in 8 bits do.
+        finest = _FINEST * (4 if first.kind == "precision" else 1)
         steps = [self.judged[name] for name in self.products]
-        near = [
-            step
-            for step in steps
-            if step.verdict == WRONG and 2**-7 < (step.difference or 0) < _QUANTIZED
-        ]
+        wrong = [step.difference or 0 for step in steps if step.verdict == WRONG]
+        near = [difference for difference in wrong if finest < difference < _COARSEST]
         return 2 * len(near) > len(steps) > 1
 
 

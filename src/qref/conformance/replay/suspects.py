@@ -12,7 +12,7 @@ from qref.checkpoint.conversion.transforms import AdjacentPairs, Inverse, take_r
 from qref.config import Scale
 from qref.conformance import alternatives, conventions
 from qref.conformance.case import Call, Lapse, Misreading, Mistake
-from qref.conformance.catalogue import all_mistakes
+from qref.conformance.catalogue import all_mistakes, kin_of
 from qref.conformance.replay.graph import Node
 from qref.conformance.replay.spans import Change
 from qref.conformance.replay.values import Rows
@@ -56,18 +56,20 @@ def _slip(name: str, text: str, **arguments: Any) -> Suspect:
 def catalogued(node: Node, call: Call, model: Model, rows: Array) -> Iterator[Suspect]:
     """The mistakes of the node's operation, and of decoding the `rows` of its weight."""
     operation, family = node.operation.partition(".")[0], model.weights.architecture.name
+    subjects = {subject for mistake in all_mistakes() for subject in mistake.subjects}
+    if "w" in node.constants:
+        subjects = kin_of(node.constants["w"].format.name)
+    else:
+        subjects = {each for each in subjects if _is_like(each, operation, call, family)}
     for mistake in all_mistakes():
-        if mistake.is_rounding or not any(
-            _is_like(s, operation, call, family) for s in mistake.subjects
-        ):
+        if mistake.is_rounding or subjects.isdisjoint(mistake.subjects):
             continue
-        cause, kernel = (
-            Cause("mistake", mistake.name, mistake.wrong, mistake),
-            mistake.kernels.get(operation),
-        )
+        cause = Cause("mistake", mistake.name, mistake.wrong, mistake)
+        kernel = mistake.kernels.get(operation)
         if isinstance(kernel, Misreading):
             yield Suspect(cause, Change(kernel.misread))
-        elif kernel and not isinstance(kernel, Lapse):
+        # A mistaken gather may decode the whole table. Its decoding is tried on some rows below.
+        elif kernel and not isinstance(kernel, Lapse) and operation != "gather":
             yield Suspect(cause, Change(kernel=kernel))
         decode = mistake.kernels.get("dequantize")
         if "w" in node.constants and decode and not isinstance(decode, Lapse):
@@ -80,8 +82,6 @@ def _is_like(subject: str, operation: str, call: Call, family: str) -> bool:
         return False
     given = call.arguments
     match operation:
-        case "matmul" | "gather":
-            return bool(subject == given["w"].format.name)
         case "rope" if like := conventions.ROPES.get(subject):
             own = given["rope"]
             return bool((like.schedule, not like.width) == (own.schedule, not own.width))
