@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from qref.conformance.case import Mistake
 from qref.conformance.misreadings import members, misreading, with_layout, with_options
 from qref.formats import QTensor
@@ -27,7 +29,7 @@ def _evens_first(part: Part) -> Part:
 def _groups_end_to_end(w: QTensor) -> QTensor:
     def without_padding(part: Part) -> Part:
         def place(n: Array, group: Array) -> Index:
-            return divmod(n * part.numbers_shape[1] + group, part.slots[1])
+            return np.divmod(n * part.numbers_shape[1] + group, part.slots[1])
 
         return replace(part, place=place)
 
