@@ -1,6 +1,6 @@
 """Limit: in double quantization, the CPU encoder does not always take the nearest code.
 
-It tells values apart only to about 2 parts in 100,000, so near a midpoint it may take the farther
+It tells values apart only to about 3 parts in 100,000, so near a midpoint it may take the farther
 code, and 0 becomes 0.00002. Its PyTorch backend, which qref follows, takes the nearest. The error
 that this adds is negligible, but the bytes differ.
 """

@@ -13,7 +13,7 @@ from torchao.quantization import quant_primitives
 from qref.conformance.runtimes._arguments import decode_each, encode_each, require
 from qref.conformance.runtimes._torch_arrays import from_torch, to_torch, torch_dtype
 from qref.errors import UnsupportedError
-from qref.formats import QTensor, find_format, mx, nvfp4, pack, unpack
+from qref.formats import LayerFormat, QTensor, find_format, mx, nvfp4, pack, unpack
 from qref.formats.fp8 import Fp8
 from qref.numerics import FLOAT16, Array, bits_of
 
@@ -31,6 +31,7 @@ def version() -> str:
 
 
 def dequantize(w: QTensor, dtype: object) -> Array:
+    require(isinstance(w.format, LayerFormat), "formats that it has no decoder for")
     require(w.nbytes and w.rows, "empty tensors")
     return decode_each(w, lambda matrix: from_torch(_decode(matrix, torch_dtype(dtype))))
 
