@@ -12,13 +12,14 @@ from compressed_tensors.quantization import (
     apply_quantization_config,
     preset_name_to_scheme,
 )
-from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from helpers import assert_same_bytes
-from oracles.producers import array_of, matrix, tensor_of
+from oracles.producers import matrix
 from safetensors.torch import load_file, save_file
 
 import qref
 from qref.conformance.cases.quantize_layers import RECIPES
+from qref.conformance.runtimes import compressed_tensors
+from qref.conformance.runtimes._torch_arrays import from_torch, to_torch
 from qref.formats import unpack
 
 SHAPE = (136, 256)
@@ -68,15 +69,7 @@ def observe(layer):
         layer.weight_codebook.data = tables.to(torch.float8_e4m3fn)
         layer.weight_scale.data.random_(118, 124)
         return
-    whole = None
-    if args.strategy == "tensor_group":
-        whole = layer.weight_global_scale.data = generate_gparam(weight.min(), weight.max())
-    height = len(weight) if args.strategy == "tensor" else 1
-    rows, columns = args.block_structure or (height, max(args.group_size or 0, 0) or SHAPE[1])
-    padded = torch.nn.functional.pad(weight, (0, 0, 0, -len(weight) % rows))
-    tiles = padded.unflatten(1, (-1, columns)).unflatten(0, (-1, rows))
-    found = calculate_qparams(tiles.amin((1, 3)), tiles.amax((1, 3)), args, whole)
-    for name, values in zip(("weight_scale", "weight_zero_point"), found, strict=True):
+    for name, values in compressed_tensors.observe(weight, args).items():
         if (parameter := getattr(layer, name, None)) is not None:
             parameter.data = values.reshape(parameter.shape).to(parameter.dtype)
 
@@ -95,7 +88,7 @@ def save(folder, weights, schemes):
     save_file(model.state_dict(), folder / "model.safetensors")
     compressor.update_config(folder)
     compressor.decompress_model(model)
-    return {name: array_of(layer.weight) for name, layer in model.items()}
+    return {name: from_torch(layer.weight) for name, layer in model.items()}
 
 
 def assert_reads(folder, expected):
@@ -109,13 +102,13 @@ def assert_reads(folder, expected):
 @pytest.mark.parametrize("word", ["bf16", "f16", "f32"])
 def test_it_is_read_and_written_to_the_byte(tmp_path, choice, format, word):
     dtype = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}[word]
-    weights = {f"x_{recipe}": tensor_of(matrix(recipe, SHAPE)).to(dtype) for recipe in RECIPES}
+    weights = {f"x_{recipe}": to_torch(matrix(recipe, SHAPE)).to(dtype) for recipe in RECIPES}
     # Rows that cross from subnormal values to normal ones.
     exponents = np.arange(SHAPE[0])[:, None] % 34 + (-26 if word == "f16" else -140)
-    weights["tiny"] = tensor_of(np.ldexp(matrix("scale-edges", SHAPE), exponents)).to(dtype)
+    weights["tiny"] = to_torch(np.ldexp(matrix("scale-edges", SHAPE), exponents)).to(dtype)
     model = assert_reads(tmp_path, save(tmp_path, weights, [scheme(choice, "Linear")]))
     for layer, x in weights.items():
-        ours = qref.quantize(array_of(x), format.format(word), rule="compressed-tensors")
+        ours = qref.quantize(from_torch(x), format.format(word), rule="compressed-tensors")
         theirs = model[f"{layer}.weight"]
         assert theirs.format == ours.format
         for name, part in theirs.parts.items():
@@ -124,7 +117,7 @@ def test_it_is_read_and_written_to_the_byte(tmp_path, choice, format, word):
 
 def test_a_model_that_mixes_formats(tmp_path):
     presets = {"a": "LUTB", "b": "LUTB_BLOCK32", "c": "NVFP4A16", "d": "W8A16", "e": "W4A16"}
-    weights = dict.fromkeys(presets, tensor_of(matrix("bfloat16", SHAPE)))
+    weights = dict.fromkeys(presets, to_torch(matrix("bfloat16", SHAPE)))
     targets = ("a", "b", "re:c$", "re:d$", "Linear")
     model = assert_reads(
         tmp_path, save(tmp_path, weights, list(map(scheme, presets.values(), targets)))
@@ -135,7 +128,7 @@ def test_a_model_that_mixes_formats(tmp_path):
 @pytest.fixture
 def edited(tmp_path):
     """Loads a saved 4-bit layer, with changes to its settings and its arrays."""
-    save(tmp_path, {"up": tensor_of(matrix("bfloat16", SHAPE))}, [scheme("W4A16", "Linear")])
+    save(tmp_path, {"up": to_torch(matrix("bfloat16", SHAPE))}, [scheme("W4A16", "Linear")])
     arrays = load_file(tmp_path / "model.safetensors")
     config = json.loads((tmp_path / "config.json").read_text())["quantization_config"]
 
@@ -152,7 +145,7 @@ def edited(tmp_path):
 
 def test_act_order_as_earlier_versions_saved_it(edited):
     groups = np.random.default_rng(0).permutation(256).astype(np.int32) // 128
-    w = edited({"actorder": "group"}, weight_g_idx=tensor_of(groups))
+    w = edited({"actorder": "group"}, weight_g_idx=to_torch(groups))
     gptq = qref.formats.repack(w, "gptq-4bit-g128-bf16-act")
     assert np.array_equal(unpack(gptq)["groups"], groups)
     assert_same_bytes(qref.dequantize(w), qref.dequantize(gptq))

@@ -9,10 +9,8 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same_bytes
-from oracles.producers import RECORDED, array_of, digest, matrix, tensor_of
+from oracles.producers import RECORDED, digest, matrix
 from safetensors.torch import save_file
-from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor
-from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.utils import to_blocked
 from transformers.integrations import finegrained_fp8, mxfp4
 
@@ -20,17 +18,13 @@ import qref
 from qref.conformance import Verdict, layer_inputs
 from qref.conformance.cases.quantize_layers import RECIPES
 from qref.conformance.generator import Generator
+from qref.conformance.runtimes import torchao
+from qref.conformance.runtimes._torch_arrays import from_torch, to_torch
 from qref.formats import find_format, pack, unpack
 from qref.formats.minifloats import ELEMENTS
 from qref.numerics import FLOATS, bits_of, cast, unify_nans
 
-TORCHAO = {
-    "ocp.mxfp4": torch.float4_e2m1fn_x2,
-    "ocp.mxfp6": "fp6_e2m3",
-    "ocp.mxfp6-e3m2": "fp6_e3m2",
-    "ocp.mxfp8": torch.float8_e4m3fn,
-    "ocp.mxfp8-e5m2": torch.float8_e5m2,
-}
+TORCHAO = ("ocp.mxfp4", "ocp.mxfp6", "ocp.mxfp6-e3m2", "ocp.mxfp8", "ocp.mxfp8-e5m2")
 GFLOAT = dict(
     zip(
         [*TORCHAO, "ocp.mxint8"],
@@ -46,7 +40,7 @@ def random(format, *shape, fill=layer_inputs.any_bits):
 
 
 def assert_decodes_to(w, expected):
-    values = array_of(expected)
+    values = from_torch(expected)
     assert_same_bytes(qref.dequantize(w, values.dtype), unify_nans(values))
 
 
@@ -76,38 +70,35 @@ def test_fp8_is_that_of_transformers(monkeypatch, element, scale_type, tile):
     config = SimpleNamespace(weight_block_size=block, scale_fmt=scale_type)
     owner = SimpleNamespace(quantization_config=config)
     for x in matrices():
-        theirs = finegrained_fp8.Fp8Quantize(owner).convert({"up.weight": tensor_of(x)})
+        theirs = finegrained_fp8.Fp8Quantize(owner).convert({"up.weight": to_torch(x)})
         assert digest(*qref.quantize(x, format).parts.values()) == digest(*theirs.values())
     w = random(format, 32, 256)
-    codes, scales = map(tensor_of, w.parts.values())
+    codes, scales = map(to_torch, w.parts.values())
     scales = scales.view(torch.float8_e8m0fnu) if scale_type == "ue8m0" else scales
     for result in (torch.float32, torch.float16, torch.bfloat16):
         decoder = finegrained_fp8.Fp8Dequantize(owner)
         assert_decodes_to(w, decoder._dequantize_one(codes, scales, result))
 
 
-def torchao_codes(w):
-    """It gives each FP6 code a byte."""
-    return unpack(w)["codes"] if "fp6" in w.format.name else w.parts["weight"]
+def assert_encodes_as_torchao_does(x, format, rule):
+    ours, theirs = qref.quantize(x, format, rule=rule), torchao.quantize(x, format, rule=rule)
+    for name, part in ours.parts.items():
+        assert_same_bytes(bits_of(part), bits_of(theirs.parts[name]))
+    return ours
 
 
 @pytest.mark.parametrize("format", TORCHAO)
 @pytest.mark.parametrize("mode", ["floor", "ceil", "even", "rceil"])
 def test_mx_encodes_as_torchao_does(format, mode):
     for x in (*matrices(), every_size()):
-        w = qref.quantize(x, format, rule=f"torchao-{mode}")
-        mode_name = ScaleCalculationMode[mode.upper()]
-        scales, codes = mx_tensor.to_mx(tensor_of(x), TORCHAO[format], 32, mode_name)
-        assert_same_bytes(w.parts["weight_scale"], bits_of(array_of(scales)))
-        assert_same_bytes(bits_of(torchao_codes(w)), bits_of(array_of(codes)))
+        assert_encodes_as_torchao_does(x, format, f"torchao-{mode}")
 
 
 @pytest.mark.parametrize("format", TORCHAO)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_mx_decodes_as_torchao_does(format, dtype):
     w = random(format, 256, 256)
-    codes, scales = tensor_of(torchao_codes(w)), tensor_of(w.parts["weight_scale"])
-    assert_decodes_to(w, mx_tensor.to_dtype(codes, scales, TORCHAO[format], 32, dtype))
+    assert_same_bytes(qref.dequantize(w, dtype), unify_nans(torchao.dequantize(w, dtype)))
 
 
 @pytest.mark.parametrize("format", GFLOAT)
@@ -129,18 +120,15 @@ def test_mx_is_the_standards_as_gfloat_has_it(format):
 def test_swizzled_scales_are_torchaos(format):
     w = random(format, 200, 224)
     again = pack(f"{format}-swizzled", w.shape, unpack(w))
-    theirs = to_blocked(tensor_of(bits_of(w.parts["weight_scale"])))
-    assert_same_bytes(bits_of(again.parts["weight_scale"]).ravel(), array_of(theirs).ravel())
+    theirs = to_blocked(to_torch(bits_of(w.parts["weight_scale"])))
+    assert_same_bytes(bits_of(again.parts["weight_scale"]).ravel(), from_torch(theirs).ravel())
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_nvfp4_is_torchaos(recipe):
     x = cast(matrix(recipe), np.float32)
-    whole = nvfp4_tensor.per_tensor_amax_to_scale(tensor_of(x).abs().max())
-    theirs = nvfp4_tensor.NVFP4Tensor.to_nvfp4(tensor_of(x), per_tensor_scale=whole)
-    w = qref.quantize(x, "modelopt.nvfp4-negzero", rule="torchao")
-    assert digest(*w.parts.values()) == digest(theirs.qdata, theirs.scale, whole)
-    assert_decodes_to(w, theirs.dequantize(torch.float32))
+    w = assert_encodes_as_torchao_does(x, "modelopt.nvfp4-negzero", "torchao")
+    assert_same_bytes(qref.dequantize(w), torchao.dequantize(w, "float32"))
 
 
 @pytest.mark.parametrize("name", DIGESTS)
@@ -195,7 +183,7 @@ def test_an_importance_that_would_be_ignored_is_refused():
 
 
 def saved(folder, arrays, settings, file="config.json", key="quantization_config"):
-    tensors = {name: tensor_of(array) for name, array in arrays.items()}
+    tensors = {name: to_torch(array) for name, array in arrays.items()}
     save_file(tensors, folder / "model.safetensors")
     (folder / file).write_text(json.dumps({key: settings}))
     return qref.load(folder)
@@ -208,7 +196,7 @@ def test_gpt_oss_is_what_transformers_reads(tmp_path, original):
     name, joint = ("mlp.mlp1_weight", ".") if original else ("mlp.experts.gate_up_proj", "_")
     arrays = {f"{name}{joint}blocks": blocks, f"{name}{joint}scales": scales}
     model = saved(tmp_path, arrays, None if original else {"quant_method": "mxfp4"})
-    theirs = mxfp4.convert_moe_packed_tensors(tensor_of(blocks), tensor_of(scales))
+    theirs = mxfp4.convert_moe_packed_tensors(to_torch(blocks), to_torch(scales))
     assert list(model) == [name]
     assert_decodes_to(model[name], theirs.transpose(1, 2))
 
@@ -252,7 +240,7 @@ def test_stacked_fp4_experts_in_an_fp8_model(tmp_path):
     codes, scales = w.parts["weight"].view(np.int8), w.parts["weight_scale"].view("float8_e8m0fnu")
     model = saved(tmp_path, {"e.down_proj": codes, "e.down_proj_scale_inv": scales}, BLOCKS)
     decoder = finegrained_fp8.Fp8Dequantize(None)
-    theirs = decoder._dequantize_one(tensor_of(codes), tensor_of(scales), torch.float32)
+    theirs = decoder._dequantize_one(to_torch(codes), to_torch(scales), torch.float32)
     assert_decodes_to(model["e.down_proj"], theirs)
 
 

@@ -3,7 +3,6 @@
 import json
 
 import mlx.core as mx
-import numpy as np
 import pytest
 from helpers import assert_same_bytes
 from oracles.layer_vectors import RECORDED, TYPE_WORDS, decoded_digests, hard_weights, recorded
@@ -11,21 +10,13 @@ from oracles.layer_vectors import RECORDED, TYPE_WORDS, decoded_digests, hard_we
 import qref
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import layer_tensor
-from qref.formats import find_format
+from qref.conformance.runtimes import mlx
+from qref.conformance.runtimes.mlx import from_mlx, to_mlx
 from qref.formats.mlx import Mlx
-from qref.formats.options import DTYPE_NAMES
-from qref.numerics import bits_of, cast
+from qref.numerics import as_dtype, cast
 
 PARTS = ("weight", "scales", "biases")
 WIDTHS = [(1, 32), (2, 64), (3, 128), (4, 64), (5, 32), (6, 64), (8, 128)]
-
-
-def to_mlx(array):
-    return mx.array(bits_of(array)).view(getattr(mx, array.dtype.name))
-
-
-def from_mlx(array):
-    return np.array(array.view(mx.uint8)).view(str(array.dtype).rpartition(".")[2])
 
 
 @pytest.mark.parametrize("dtype", TYPE_WORDS)
@@ -33,8 +24,7 @@ def from_mlx(array):
 def test_decoding(bits, size, dtype):
     format = Mlx(bits=bits, group_size=size, scale_type=TYPE_WORDS[dtype])
     w = layer_tensor(format, Generator(""), (2, 24, 384))
-    expected = mx.dequantize(*(to_mlx(w.parts[name]) for name in PARTS), size, bits)
-    assert_same_bytes(qref.dequantize(w, dtype), from_mlx(expected))
+    assert_same_bytes(qref.dequantize(w, dtype), mlx.dequantize(w, as_dtype(dtype)))
 
 
 @pytest.mark.parametrize("dtype", TYPE_WORDS)
@@ -47,15 +37,7 @@ def test_encoding(bits, size, dtype):
 
 
 def test_it_passes_the_quantize_cases():
-    def kernel(x, format, rule):
-        format = find_format(format)
-        # MLX gives its scales the type of x, and works in float32 whatever that is.
-        codes, *floats = mx.quantize(to_mlx(cast(x, "float32")), format.group_size, format.bits)
-        dtype = getattr(mx, DTYPE_NAMES[format.scale_type])
-        parts = map(from_mlx, (codes, *(each.astype(dtype) for each in floats)))
-        return qref.QTensor(format, x.shape, dict(zip(PARTS, parts, strict=True)))
-
-    report = qref.check(kernel, "quantize/mlx-*", strict=True)
+    report = qref.check(mlx, "quantize/mlx-*", strict=True)
     assert report.ok, str(report)
 
 

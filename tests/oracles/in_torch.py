@@ -7,8 +7,9 @@ rounds, and the frequencies come from transformers. Nothing of the reference is 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from transformers import LlamaConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from qref.conformance.runtimes.transformers.rotary import rope_config
 
 
 def _dtype(dtype):
@@ -29,27 +30,9 @@ def _frequencies(rope, width, length):
         if schedule == "ntk":
             plain /= rope.factor ** (torch.arange(2, width + 1, 2) / width) ** rope.mixed_b
         return plain / torch.tensor(rope.divisors or ones), rope.attention_factor or 1
-    context = {"original_max_position_embeddings": rope.context}
-    magnitude = {"attention_factor": rope.attention_factor} if rope.attention_factor else {}
-    if rope.long_attention_factor and length > rope.context:
-        magnitude = {"attention_factor": rope.long_attention_factor}
-    fields = {
-        "llama3": ("low_freq_factor", "high_freq_factor"),
-        "yarn": ("beta_fast", "beta_slow", "truncate", "mscale", "mscale_all_dim"),
-    }
-    own = {name: getattr(rope, name) for name in fields.get(schedule, ())}
-    if schedule == "longrope":
-        own = {"short_factor": list(rope.divisors or ones), "long_factor": list(rope.long_divisors)}
-    if schedule == "proportional":
-        own = {"partial_rotary_factor": 2 * rope.turning_pairs / width}
-    config = LlamaConfig(head_dim=width, max_position_embeddings=rope.context or 2048)
-    config.rope_parameters = {
-        **{"rope_type": schedule, "rope_theta": base, "factor": rope.factor},
-        **(context if rope.context else {}),
-        **magnitude,
-        **own,
-    }
-    return ROPE_INIT_FUNCTIONS[schedule](config, seq_len=length)
+    frequencies, magnitude = ROPE_INIT_FUNCTIONS[schedule](rope_config(rope, width), seq_len=length)
+    is_long = rope.long_attention_factor and length > rope.context
+    return frequencies, rope.long_attention_factor if is_long else magnitude
 
 
 def _by_axis(angles, rope):

@@ -18,8 +18,9 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from oracles.producers import RECORDED, digest, matrix, tensor_of
+from oracles.producers import RECORDED, digest, matrix
 from qref.conformance.cases.quantize_layers import RECIPES
+from qref.conformance.runtimes._torch_arrays import to_torch
 
 VERSIONS = "nvidia-modelopt 0.49.0, auto-gptq 0.7.1, autoawq 0.2.9"
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -61,7 +62,7 @@ def modelopt_fp8(x):
     import qref
 
     w = qref.quantize(x, "fp8-32x128-twice")
-    codes, scales = map(tensor_of, w.parts.values())
+    codes, scales = map(to_torch, w.parts.values())
     for dtype in DTYPES:
         packed = FP8QTensor(codes.shape, dtype, codes)
         values = packed.dequantize(dtype, scale=scales, block_sizes={-2: 32, -1: 128})
@@ -112,7 +113,7 @@ if __name__ == "__main__":
     gptq, awq = Path(find_spec("auto_gptq").origin).parent, root_of("awq", "utils")
     digests = {}
     for recipe in RECIPES:
-        x = tensor_of(matrix(recipe))
+        x = to_torch(matrix(recipe))
         found = (*modelopt(x), *modelopt_fp8(matrix(recipe)), *autogptq(x, gptq), *autoawq(x, awq))
         for name, *arrays in found:
             digests.setdefault(name.replace("torch.", ""), {})[recipe] = digest(*arrays)
