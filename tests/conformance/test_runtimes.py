@@ -52,12 +52,9 @@ def offline(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
-def runtime(name):
-    compiles = pytest.mark.skipif(not shutil.which("clang"), reason="tinygrad needs clang")
-    return pytest.param(name, marks=[pytest.mark.slow, compiles] if name == "tinygrad" else [])
-
-
-RUNTIMES = [runtime(name) for name in SAMPLES]
+NEEDS_CLANG = pytest.mark.skipif(not shutil.which("clang"), reason="tinygrad needs clang")
+MARKS = {"tinygrad": [pytest.mark.slow, NEEDS_CLANG], "transformers": [pytest.mark.slow]}
+RUNTIMES = [pytest.param(name, marks=MARKS.get(name, [])) for name in SAMPLES]
 
 
 @pytest.mark.parametrize("name", RUNTIMES)
