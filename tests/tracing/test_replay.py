@@ -1,11 +1,13 @@
 """Replaying a real dump of llama.cpp, and dumps of qref's own decoder with a step spoiled."""
 
+import shutil
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 from dumps import FROZEN, IDS, MODEL, copied, first_finding, from_the_reference, named, replayed
+from oracles import small_models
 
 import qref
 from qref.conformance.catalogue import all_mistakes
@@ -38,6 +40,31 @@ def test_inherited_error_is_not_blamed(tmp_path):
     outcome = replayed(from_the_reference(tmp_path, {"layers.0.mlp.up": lambda s: s.run() * 1.5}))
     assert named(outcome, "wrong") == ["layers.0.mlp.up"]
     assert "Every value is 1.5 times the right one" in first_finding(outcome)[2]
+
+
+def _keys_permuted_as_queries(step):
+    return step.run()[:, np.arange(64).reshape(4, 2, -1).swapaxes(1, 2).ravel()]
+
+
+def _with(argument, **fields):
+    return lambda step: step.run(**{argument: replace(step.arguments[argument], **fields)})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "step", "spoil"),
+    [
+        ("norm-skipped", "mlp.norm", lambda step: step.arguments["x"]),
+        ("rope-skipped", "attention.k_rope", lambda step: step.arguments["x"]),
+        ("residual-dropped", "mlp.residual", lambda step: step.arguments["x"]),
+        ("gqa-permute-head-count", "attention.k", _keys_permuted_as_queries),
+        ("rope-base", "attention.q_rope", _with("rope", base=1e6)),
+        ("attention-scale", "attention.mix", _with("attention", scale=1 / 32)),
+    ],
+)
+def test_a_slip_between_operations_is_named(tmp_path, name, step, spoil):
+    dump = from_the_reference(tmp_path, {f"layers.0.{step}": spoil}, lambda n: "layers.1" not in n)
+    assert first_finding(replayed(dump))[:2] == (name, (f"layers.0.{step}",))
 
 
 def test_an_undeclared_precision_is_named(tmp_path):
@@ -163,16 +190,39 @@ def test_a_recording_is_a_dump_of_the_decoder(tmp_path, dtype):
     assert named(replayed(tmp_path), "within bound") == labels
 
 
-@pytest.fixture
-def loud(tmp_path):
-    """The model with a gain that takes its first MLP past float16."""
-    data, w = bytearray(MODEL.read_bytes()), qref.load(MODEL)["blk.0.ffn_norm.weight"]
+def test_a_recording_of_experts_and_a_delta_layer(tmp_path):
+    model = small_models.folder("qwen3_5_moe")
+    assert record(qref.Model(model), IDS, tmp_path).ok
+    outcome = replayed(tmp_path, model)
+    assert named(outcome, "within bound") == list(open_dump(tmp_path).entries)
+
+
+def test_a_start_token_that_a_chat_template_has_is_only_a_warning(tmp_path):
+    model = shutil.copytree(small_models.folder("llama"), tmp_path / "model")
+    (model / "tokenizer.json").write_text('{"post_processor": null}')
+    dump = copied(FROZEN, tmp_path / "dump", lambda name: False)
+    assert first_finding(replayed(dump, model))[0] == "bos-rule-ignored"
+    (model / "chat_template.jinja").write_text("{{ bos_token }}{{ messages }}")
+    outcome = replayed(dump, model)
+    assert not outcome.findings
+    assert [warning.name for warning in outcome.warnings] == ["bos-rule-ignored"]
+
+
+def test_large_scores_are_foreseen(tmp_path):
+    warning = record(qref.Model(_louder(tmp_path, "blk.0.attn_norm.weight")), IDS).warnings[0]
+    assert warning[1:3] == ("scores-near-float16-limit", ("layers.0.attention.mix",))
+
+
+def _louder(tmp_path, norm):
+    """The model with a gain that takes what follows it past float16."""
+    data, w = bytearray(MODEL.read_bytes()), qref.load(MODEL)[norm]
     gain = qref.dequantize(w)
     (tmp_path / "loud.gguf").write_bytes(data.replace(gain.tobytes(), (gain * 150).tobytes()))
     return tmp_path / "loud.gguf"
 
 
-def test_overflow_is_foreseen_in_float32_and_found_in_float16(loud, tmp_path):
+def test_overflow_is_foreseen_in_float32_and_found_in_float16(tmp_path):
+    loud = _louder(tmp_path, "blk.0.ffn_norm.weight")
     outcome = record(qref.Model(loud), IDS)
     assert outcome.ok
     warned = {warning.name: warning.steps for warning in outcome.warnings}
