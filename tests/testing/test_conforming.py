@@ -139,8 +139,11 @@ def test_a_reproducer_holds_the_answer_the_output_and_the_diagnosis(tmp_path, ca
 
 
 def test_a_reproducer_is_judged_again_without_the_kernel(tmp_path, capsys):
-    status, told = command(capsys, "judge", *qref.check(broken, WRONG).save(tmp_path))
+    (folder,) = qref.check(broken, WRONG).save(tmp_path)
+    status, told = command(capsys, "judge", folder, "--reproducers", tmp_path / "again")
     assert status == 1 and "q4k-nibbles-adjacent" in told
+    (first,), (second,) = (each.rglob("outputs/*") for each in (folder, tmp_path / "again"))
+    assert first.read_bytes() == second.read_bytes()
 
 
 def test_a_crash_has_a_reproducer_and_a_pass_has_none(tmp_path):

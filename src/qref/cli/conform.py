@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import cache, partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -50,9 +49,7 @@ def conform(
             metavar="KIND", help="What kernels take: numpy, torch, torch:cuda or module:converter."
         ),
     ] = "numpy",
-    reproducers: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save a reproducer of each finding.")
-    ] = None,
+    reproducers: verdicts.ReproducersOption = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Demand the very bits of kernels and runtimes too.")
     ] = False,

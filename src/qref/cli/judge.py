@@ -24,6 +24,7 @@ def judge(
     json: terminal.JsonOption = False,
     junit: verdicts.JunitOption = None,
     html: verdicts.HtmlOption = None,
+    reproducers: verdicts.ReproducersOption = None,
 ) -> None:
     """Judge the outputs that an adapter left in an export, and diagnose what fails."""
     destinations = verdicts.Destinations(json, junit, html, first_list)
@@ -37,6 +38,8 @@ def judge(
         )
     if not json:
         terminal.say(str(report))
+    for saved in report.save(reproducers) if reproducers else ():
+        terminal.note(f"Reproducer: {saved}")
     destinations.finish([report], ids=export.ids)
 
 

@@ -21,6 +21,9 @@ def _file(flag: str, help: str) -> Any:
 
 
 ShardOption = Annotated[str, typer.Option(metavar="I/N", help="Take the Ith of N equal shares.")]
+ReproducersOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Save a reproducer of each finding.")
+]
 KnownOption = Annotated[
     Path | None, _file("--known-failures", "The cases that must fail, and the only ones that may.")
 ]

@@ -65,7 +65,7 @@ def _save(report: Report, finding: Finding, parent: Path) -> Path:
         commands.append(f"qref conform {shlex.quote(lead.case.id)} --kernel FILE:FUNCTION{strict}")
     if lead.actual:
         commands.append(f"qref judge .{strict}  # the saved output, with no kernel")
-    alone = replace(report, results=finding.failures, findings=(finding,))
+    alone = replace(report, results=finding.failures, findings=(finding,), known=None)
     text = _README.format(
         diagnosis=alone,
         outputs="what the kernel returned" if lead.actual else "empty: there was none to keep",
