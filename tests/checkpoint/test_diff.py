@@ -174,6 +174,29 @@ def test_one_bad_head_among_many_is_not_averaged_away(tmp_path):
     assert report.findings[0].tensors == ("w: columns 640-703",)
 
 
+def test_an_infinity_in_the_source_buys_no_allowance(tmp_path):
+    values = np.random.default_rng(5).standard_normal((8, 64), np.float32)
+    copy = one_tensor(tmp_path / "b.gguf", qref.quantize(values, "q4_0"))
+    values[3, 0] = np.inf
+    original = one_tensor(tmp_path / "a.gguf", qref.QTensor("f32", (8, 64), {"data": values}))
+    assert diff(original, copy).findings[0].tensors[0].startswith("w: row 3")
+
+
+@pytest.mark.parametrize(
+    ("family", "ending", "change", "mistake"),
+    [
+        ("llama", "q_proj.weight", lambda w: bugs.permuted(w, 4), "qk-permute-unwanted"),
+        ("gemma2", "input_layernorm.weight", lambda w: w + 1, "norm-offset-twice"),
+        ("qwen3_5", "A_log", lambda w: -np.exp(w[[0, 3, 1, 4, 2, 5]]), "decay-stored-transformed"),
+        ("qwen3_5", "dt_bias", lambda w: w[[0, 3, 1, 4, 2, 5]], "value-heads-left-tiled"),
+    ],
+)
+def test_a_folder_that_was_left_as_gguf_has_it(family, ending, change, mistake, tmp_path):
+    arrays = {n: change(w) if n.endswith(ending) else w for n, w in arrays_of(family).items()}
+    bad = saved(tmp_path / "bad", family, arrays)
+    assert names(diff(saved(tmp_path / "sound", family, arrays_of(family)), bad)) == {mistake}
+
+
 def test_two_quantized_copies_agree(conversion):
     report = diff(conversion("mixtral", "q4_0"), conversion("mixtral", "q8_0"))
     assert (report.source, report.findings, statuses(report)) == ("B", [], {"exact", "quantized"})

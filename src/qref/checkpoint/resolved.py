@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Any
 
 from qref.checkpoint.conversion import names
 from qref.checkpoint.conversion.weights import layer_count
@@ -25,7 +26,7 @@ class Resolved:
     """By subject, as in "rope": each value with the layers that have it, or why there is none."""
 
     layers: int | None = None
-    values: dict[str, dict[Convention, list[int]]] = field(default_factory=dict)
+    values: dict[str, dict[Any, list[int]]] = field(default_factory=dict)
     unresolved: dict[str, str] = field(default_factory=dict)
 
 

@@ -67,7 +67,7 @@ def _of_gguf(metadata: Mapping[str, Any]) -> TokenRules:
         basis = "llama.cpp's default for this tokenizer"
     start = get("bos_token_id", int)
     stops = _ids(*(get(f"{kind}_token_id", int) for kind in ("eos", "eot", "eom")))
-    is_text = bool(tokens) and isinstance(tokens[0], str)
+    is_text = isinstance(next(iter(tokens), None), str)
     spelled = map(tokens.index, _STOPPING_TEXTS.intersection(tokens)) if is_text else ()
     stops = tuple(sorted({*stops, *spelled}))
     texts = {n: str(tokens[n]) for n in _ids(start, *stops) if n < len(tokens)}

@@ -26,7 +26,8 @@ def row_passes(errors: Array, costs: Array, sizes: Array, slopes: Array) -> Arra
     reaches that far. So past halfway a row must still point the way of its original.
     """
     halfway = np.maximum((costs + np.sqrt(2) * sizes) / 2, 1.25 * costs)
-    return np.asarray((errors <= SLACK * costs) & ((errors <= halfway) | (slopes >= 0.5)))
+    is_near = np.isfinite(errors) & (errors <= SLACK * costs)
+    return np.asarray(is_near & ((errors <= halfway) | (slopes >= 0.5)))
 
 
 def strip_passes(errors: Array, costs: Array, sizes: Array) -> Array:
@@ -51,7 +52,7 @@ class Cost:
         self._expected = expected
         self._formats = [v.format for v in (expected, actual) if is_lossy(v)]
         count = max(_SAMPLED_VALUES // expected.shape[2], _LEAST_SAMPLED_ROWS)
-        sample = np.nan_to_num(expected.read(spread(np.arange(expected.rows), count)))
+        sample = _finite(expected.read(spread(np.arange(expected.rows), count)))
         if not (sample := sample[lengths(sample) > 0]).size:  # rows of zeros say nothing
             sample = np.cos(np.arange(expected.shape[2], dtype=np.float32))[None]
         errors = self._errors(sample)
@@ -62,7 +63,7 @@ class Cost:
 
     def of_rows(self, values: Array) -> Array:
         """[rows]: the length of the error in each of these very rows."""
-        values = np.nan_to_num(values)
+        values = _finite(values)
         return np.asarray(np.sqrt(self._squares(values, self._errors(values)).sum(axis=1)))
 
     def _squares(self, values: Array, errors: list[Array]) -> Array:
@@ -81,7 +82,7 @@ class Cost:
     def _errors(self, values: Array) -> list[Array]:
         values = values.astype(np.float32)
         if is_lossy(self._expected):  # values on a format's own grid would cost it nothing
-            values = values * np.random.default_rng(0).uniform(0.75, 1.25, values.shape).astype("f")
+            values *= np.random.default_rng(0).uniform(0.75, 1.25, values.shape)
         return [self._error(values, format) for format in self._formats]
 
     def _error(self, values: Array, format: Format) -> Array:
@@ -104,9 +105,13 @@ class Cost:
         """[1, width]: the row with the largest magnitude in it."""
         peak = np.zeros((1, self._expected.shape[2]), np.float32)
         for rows in self._expected.chunks():
-            values = np.concatenate([peak, np.nan_to_num(self._expected.read(rows))])
+            values = np.concatenate([peak, _finite(self._expected.read(rows))])
             peak = values[[np.abs(values).max(axis=1).argmax()]].astype(np.float32)
         return peak
+
+
+def _finite(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0)
 
 
 def is_lossy(view: View) -> bool:

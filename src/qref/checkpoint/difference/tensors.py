@@ -76,8 +76,9 @@ class Judge:
 
         is_tied = None in (result.source, result.target)
         is_quantized = measure.is_lossy and bool(measure.differing)
-        error = measure.error if math.isfinite(measure.error) else None
-        result = replace(result, error=error, cost=measure.cost.relative if is_quantized else None)
+        shares = measure.error, measure.cost.relative if is_quantized else math.nan
+        error, cost = (share if math.isfinite(share) else None for share in shares)
+        result = replace(result, error=error, cost=cost)
         if not measure.ok:
             name, message = Diagnosis(self.sides, slot, measure).mistake()
             if is_tied and name in ("unexplained", "tensors-swapped"):

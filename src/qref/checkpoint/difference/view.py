@@ -15,6 +15,7 @@ from qref.ops.dequantize import dequantize
 
 CHUNK = 2**19  # the most values that are decoded at once, unless one row has more
 _TILE = 128  # some formats decode this many rows for the price of one
+_WIDE = ("int32", "int64", "float64")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,15 +93,9 @@ class View:
         w = self.stored[matrix if len(self.stored) > 1 else 0]
         first = 0 if len(self.stored) > 1 else matrix * w.shape[-2]
         piece = select(w, first + self.within.start + self.within.step * rows)
-        is_wide = isinstance(w.format, PlainFormat) and w.format.dtype.name in _WIDE
-        return (
-            dequantize(piece, w.format.dtype).astype(float)
-            if is_wide
-            else dequantize(piece, FLOAT32)
-        )
-
-
-_WIDE = ("int32", "int64", "float64")
+        if isinstance(w.format, PlainFormat) and w.format.dtype.name in _WIDE:
+            return dequantize(piece, w.format.dtype).astype(np.float64)
+        return dequantize(piece, FLOAT32)
 
 
 def _composed(first: Array | None, second: Array | None) -> Array | None:
@@ -122,7 +117,7 @@ def spread(rows: Array, most: int) -> Array:
 
 def lengths(values: Array) -> Array:
     """float64 [rows]: the Euclidean length of each row."""
-    return np.sqrt(dots(values, values))
+    return np.asarray(np.sqrt(dots(values, values)))
 
 
 def dots(first: Array, second: Array) -> Array:
