@@ -220,6 +220,7 @@ def quantized_folder(folder, family, arrays, format, encode=qref.quantize):
     return saved(folder, family, stored, quantization_config=PRODUCERS[format])
 
 
+@pytest.mark.slow
 def test_a_gptq_folder_matches_its_original_and_the_gguf_file(tmp_path):
     def calibrated(values, format):
         width, random = values.shape[1], np.random.default_rng(3)
@@ -369,6 +370,7 @@ def test_several_jobs_give_the_same_report(conversion, tmp_path):
     assert diff(folder, copy.path, jobs=2) == diff(folder, copy.path)
 
 
+@pytest.mark.slow
 def test_the_heap_does_not_grow_with_a_tensor(tmp_path, monkeypatch):
     monkeypatch.setattr(view, "CHUNK", 2**14)
     values = np.random.default_rng(4).standard_normal((2048, 1024), np.float32)
