@@ -112,7 +112,7 @@ def _as_matrices(w: QTensor) -> QTensor:
 
 def spread(rows: Array, most: int) -> Array:
     """At most `most` of them, evenly spaced from the first to the last."""
-    return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]
+    return rows.take(np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(np.int64))
 
 
 def lengths(values: Array) -> Array:
