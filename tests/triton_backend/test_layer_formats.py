@@ -83,6 +83,21 @@ def test_decoding(format):
 
 
 @pytest.mark.usefixtures("guarded_memory")
+@pytest.mark.parametrize(
+    "format",
+    [
+        "awq-g20-f32",
+        "exl2-8b4x3_6b16x1_5b32",
+        "gptq-3bit-g128-act",
+        "gptq-8bit-g32-v1carry-act",
+        "marlin-4bit-g32-zp-act",
+    ],
+)
+def test_decoding_across_outputs_past_the_edges_of_a_tile(format):
+    assert_same("dequantize", any_weights(format, (2, 160, 96), any_bits), FLOAT16)
+
+
+@pytest.mark.usefixtures("guarded_memory")
 @pytest.mark.parametrize("format", IK_FORMATS, ids=str)
 def test_ik_types_past_the_first_tile(format):
     assert_same("dequantize", random_tensor(format, (3, 1280)))

@@ -32,10 +32,8 @@ DEVICE float widen(f16 value) {
 DEVICE float e4m3_magnitude_over_256(u32 byte) { return widen(f16{u16((byte & 127) << 7)}); }
 
 DEVICE float widen(e4m3 value) {
-  float magnitude = e4m3_magnitude_over_256(value.bits) * 256.0f;
-  u32 sign = u32(value.bits & 128) << 24;
-  return reinterpret<float>((value.bits & 127) == 127 ? 0x7FC00000u
-                                                      : reinterpret<u32>(magnitude) | sign);
+  float number = widen(f16{u16(i8(value.bits) * 128 & 0xBF80)}) * 256.0f; // with its sign
+  return fabsf(number) == 480 ? reinterpret<float>(0x7FC00000u) : number; // the last code
 }
 
 // Two floats rounded to nearest even and packed, the first in the low half. NaN becomes 0x7FFF.

@@ -27,12 +27,14 @@ template <class Out> DEVICE auto eight_values(const auto &layer, u32 n, u32 k, a
 }
 
 // A thread decodes 8 places of one row, `steps` times, since finding the row costs as much as one
-// step. Each goes to its input's column if `by_input`.
-template <class Decoder, class Element, class Rule, class Out, int steps>
+// step. Each goes to its input's column if `by_input`. Where `bands` equal bands of rows share
+// words of memory, they are taken in turn, so that a block finds those words in L1.
+template <class Decoder, class Element, class Rule, class Out, int steps, int bands>
 __global__ void __launch_bounds__(256)
     decode_layer(Chunk chunk, Decoder layer, i64 rows, RowIds ids, Matrix out, i64 by_input) {
-  i64 row = chunk.y() * blockDim.y + threadIdx.y;
-  if (row >= out.rows) return;
+  u64 turn = chunk.y() * blockDim.y + threadIdx.y, height = (u64(out.rows) + bands - 1) / bands;
+  i64 row = turn % bands * height + turn / bands;
+  if (turn >= bands * height || row >= out.rows) return;
   u32 stride = 8 * blockDim.x, start = chunk.x() * steps * stride;
   u32 end = min(start + steps * stride, u32(out.width));
   Out *target = out.row<Out>(row);

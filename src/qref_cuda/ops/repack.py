@@ -62,12 +62,13 @@ def decode_layer(
     out = element_type(dtype)
     decoder = layer_decoder(w.format, out)
     types = (decoder.type, decoder.element, decoder.rule, out)
-    kernel = Kernel(_SOURCE, "decode_layer", (*types, _STEPS))
+    kernel = Kernel(_SOURCE, "decode_layer", (*types, _STEPS, decoder.bands))
     rows = target.rows if ids is None else w.rows
     arguments = (*_layer(call, w, order), rows, *ids_argument(ids), *target, by_input)
     # A trellis is in square tiles, so a warp that spans eight rows reads the fewest cache lines.
     across = 4 if isinstance(decoder, TrellisDecoder) else 32
-    _launch(call, kernel, ceil_div(target.width, 8 * _STEPS), target.rows, arguments, across)
+    turns = decoder.bands * ceil_div(target.rows, decoder.bands)
+    _launch(call, kernel, ceil_div(target.width, 8 * _STEPS), turns, arguments, across)
 
 
 def find_order(call: Call, w: QTensor, ordering: Ordering, target: Matrix) -> None:

@@ -11,13 +11,11 @@ from qref.arguments.decoding import checked_dtype, checked_row_ids, require_matr
 from qref.formats import CacheFormat, LayerFormat, QTensor
 from qref.launch import ceil_div
 from qref.numerics import FLOAT32
-from qref_triton.formats.layers.reading import Layer
-from qref_triton.formats.layers.tiles import in_matrix, layer_values
 from qref_triton.formats.octets import column_offset, octet_values, with_header
 from qref_triton.instructions import prefetch
 from qref_triton.numerics import cast, missing, rounded, unify_nans
 from qref_triton.ops.caches import cache_decoding
-from qref_triton.ops.rotation import BLOCK, weight_kernel
+from qref_triton.ops.layers import layer_decoding
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Aligned, Launch, device
 from qref_triton.runtime.layers import LayerWeights, layer_weights
@@ -85,75 +83,10 @@ def dequantize_kernel(
     tl.store(places, values, (row < row_count) & (column < column_count))
 
 
-@triton.jit
-def _band_span(
-    first_tile: tensor, size: tl.constexpr, rows: tensor, bands: tl.constexpr
-) -> tl.tuple:
-    """`span`, taking a tile from each band in turn while the words they share are in the cache."""
-    tile = first_tile + tl.program_id(1)
-    if bands > 1:
-        tile = tile % bands * tl.cdiv(rows, bands * size) + tile // bands
-    return tile * size, tl.minimum(rows - tile * size, size).to(tl.int32)
-
-
-@triton.jit
-def layer_kernel(
-    first_column_tile: tl.int64,
-    first_row_tile: tl.int64,
-    first_matrix: tl.int32,
-    w: Layer,
-    decoder: tl.constexpr,
-    ids: tensor,
-    out: tensor,
-    rows: tl.int64,
-    width: tl.int64,
-    BANDS: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-) -> None:
-    """out [matrices, rows, width] = the outputs `ids` of a layer, or `rows` of each matrix."""
-    dtype: tl.constexpr = out.dtype.element_ty
-    start, column_count = span(first_column_tile, 0, COLUMNS, width)
-    first_row, row_count = _band_span(first_row_tile, ROWS, rows, BANDS)
-    matrix = first_matrix + tl.program_id(2)
-    row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
-
-    if ids is None:
-        n = w.first_output + first_row.to(tl.int32) + clamped(ROWS, row_count)
-    else:
-        source = tl.load(ids + first_row + clamped(ROWS, row_count))
-        exists = (source >= 0) & (source < w.outputs)
-        n = tl.where(exists, source, 0).to(tl.int32)
-    values = layer_values(in_matrix(w, matrix), n, start.to(tl.int32), COLUMNS, decoder, dtype)
-    values = unify_nans(values)
-    if ids is not None:
-        values = tl.where(exists[:, None], values, missing(dtype))
-    out += (matrix * rows + first_row) * width + start
-    places = tl.max_contiguous(out + row * width + column, [1, 8])
-    tl.store(places, values, (row < row_count) & (column < column_count))
-
-
-def _layer_decoding(weights: LayerWeights, out: torch.Tensor, ids: torch.Tensor | None) -> Launch:
-    (rows, width), matrices = out.shape, 1
-    if ids is None and rows > weights.outputs:
-        rows, matrices = weights.outputs, rows // weights.outputs
-    arguments = (weights.layer(), weights.decoder, ids, Aligned(out), rows, Aligned(width))
-    if weights.is_rotated:
-        row_tiles = ceil_div(rows, BLOCK.value) if ids is None else rows
-        blocks = (ceil_div(width, BLOCK.value), row_tiles, matrices)
-        return Launch(weight_kernel, blocks, arguments, warps=8)  # with 4, registers spill
-    # Where outputs are neighbours in memory, a warp reads 32 of them and the tile is transposed.
-    height = weights.decoder.tile_outputs if weights.decoder.is_input_major else _ROWS
-    tile = (height, _ROWS * COLUMNS.value // height)
-    bands = weights.decoder.bands if ids is None else 1
-    blocks = (ceil_div(width, tile[1]), bands * ceil_div(rows, bands * tile[0]), matrices)
-    return Launch(layer_kernel, blocks, (*arguments, bands, *tile))
-
-
 def decoding(weights: AnyWeights, out: torch.Tensor, ids: torch.Tensor | None = None) -> Launch:
     """The launch that fills `out` [rows, width]."""
     if isinstance(weights, LayerWeights):
-        return _layer_decoding(weights, out, ids)
+        return layer_decoding(weights, out, ids)
     rows, width = out.shape
     ahead = ceil_div(_IN_FLIGHT * device().multiprocessors, max(width, 1))
     # Four rows of 8-byte values take so many registers that the compiler loads them one by one.

@@ -7,7 +7,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref_triton.formats.layers.reading import Layer, Part, address, number, read_float
-from qref_triton.formats.layers.tiles import in_matrix, layer_values
+from qref_triton.formats.layers.tiles import decode_columns, in_matrix
 from qref_triton.instructions import count_ones
 from qref_triton.numerics import missing, rounded, unify_nans
 
@@ -95,7 +95,7 @@ def weight_kernel(
     ids: tensor,
     out: tensor,
     rows: tl.int64,
-    width: tl.int64,
+    width: tl.int32,
 ) -> None:
     """A block of out [matrices, rows, width], or with `ids` the one row of it that an id names."""
     dtype: tl.constexpr = out.dtype.element_ty
@@ -103,19 +103,24 @@ def weight_kernel(
     start, tile = (first_column_tile + tl.program_id(0)) * BLOCK, first_row_tile + tl.program_id(1)
     if ids is None:
         n = tile.to(tl.int32) * BLOCK + index
-        row, is_wanted = n, n < rows
+        first_row, row, is_wanted = tile * BLOCK, index, n < w.outputs
     else:
         source = tl.load(ids + tile)
         exists = (source >= 0) & (source < w.outputs)
         source = tl.where(exists, source, 0).to(tl.int32)
         n = (source & -BLOCK) + index
-        row, is_wanted = tile + tl.zeros_like(n), n == source
+        first_row, row, is_wanted = tile, tl.zeros_like(n), n == source
 
     k = start + index[None, :]
     w = in_matrix(w, matrix)
-    values = layer_values(w, n, start, BLOCK, decoder, tl.float16)
+    # The trellis is padded to whole blocks, so no input needs a clamp, which would hide its bits.
+    runs, lane = start + 8 * tl.arange(0, BLOCK // 8)[None, :, None], tl.arange(0, 8)[None, None, :]
+    values = decode_columns(w, n[:, None, None], runs, lane, decoder, tl.float16)[0]
+    values = values.reshape(BLOCK, BLOCK)
     format: tl.constexpr = decoder.format
-    by_input = input_scales(w, k, format).to(tl.float16)
+    # Loaded for the whole square, these give a thread one input of every output. The compiler
+    # carries that layout back through the second rotation, which then needs no shared memory.
+    by_input = input_scales(w, tl.broadcast_to(k.T, BLOCK, BLOCK), format).to(tl.float16).T
     by_output = output_scales(w, n[:, None], format).to(tl.float16)
     if format.rounding == "fused":
         values = _fused(values, by_input, by_output)
@@ -124,6 +129,5 @@ def weight_kernel(
     values = unify_nans(rounded(values, dtype))
     if ids is not None:
         values = tl.where(exists, values, missing(dtype))
-    tl.store(
-        out + (matrix * rows + row[:, None]) * width + k, values, is_wanted[:, None] & (k < width)
-    )
+    out += (matrix * rows + first_row) * width
+    tl.store(out + (row[:, None] * width + k), values, is_wanted[:, None] & (k < width))

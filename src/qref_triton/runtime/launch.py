@@ -47,9 +47,9 @@ def _card(index: int) -> Device:
 
 
 class Aligned(NamedTuple):
-    """An argument that is worth a kernel of its own when it is a multiple of 16."""
+    """An argument that is worth a kernel of its own when it, or a field, is a multiple of 16."""
 
-    value: torch.Tensor | int
+    value: torch.Tensor | int | tuple[Any, ...]
 
 
 class Variant(NamedTuple):
@@ -58,7 +58,7 @@ class Variant(NamedTuple):
     kernel: JITFunction
     types: tuple[Any, ...]
     constants: tuple[tuple[str, Any], ...]
-    aligned: tuple[int, ...]
+    aligned: tuple[tuple[int, ...], ...]
     warps: int
     stages: int
     registers: int | None
@@ -80,13 +80,13 @@ class Launch:
     registers: int | None = None
 
     def variant(self) -> Variant:
-        types, constants, aligned = [], [], []
+        types, constants = [], []
+        aligned: list[tuple[int, ...]] = []
         arguments = (0,) * len(self.blocks) + self.arguments
         for parameter, argument in zip(self.kernel.params, arguments, strict=True):
             if isinstance(argument, Aligned):
                 argument = argument.value
-                if (argument if isinstance(argument, int) else argument.data_ptr()) % 16 == 0:
-                    aligned.append(parameter.num)
+                aligned += _aligned_paths(argument, (parameter.num,))
             if parameter.is_constexpr or argument is None:
                 types.append("constexpr")
                 constants.append((parameter.name, argument))
@@ -125,6 +125,13 @@ class Launch:
                 f"and {target.name} has {target.shared_bytes}"
             )
         return kernel
+
+
+def _aligned_paths(argument: Any, path: tuple[int, ...]) -> list[tuple[int, ...]]:
+    if isinstance(argument, tuple):
+        fields = enumerate(argument)
+        return [found for index, field in fields for found in _aligned_paths(field, (*path, index))]
+    return [] if (argument if isinstance(argument, int) else argument.data_ptr()) % 16 else [path]
 
 
 def _type_of(argument: Any) -> Any:
@@ -181,7 +188,7 @@ def compiler_input(variant: Variant, arch: int) -> tuple[ASTSource, GPUTarget, d
         variant.kernel,
         dict(zip(variant.kernel.arg_names, variant.types, strict=True)),
         dict(variant.constants),
-        {(position,): [["tt.divisibility", 16]] for position in variant.aligned},
+        {path: [["tt.divisibility", 16]] for path in variant.aligned},
     )
     options = {
         "num_warps": variant.warps,

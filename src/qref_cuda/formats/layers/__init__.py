@@ -195,6 +195,7 @@ def _(format: Hqq, out: str) -> Decoder:
         "Hqq", bits, group, scale, format.axis,
         bits=bits, group=group if format.axis else 1, scale=scale, extra=scale, offsets=True,
         rule=instance("LessZero", _working(scale, out)),
+        bands=1 if format.axis else min(group, 128),
     )  # fmt: skip
 
 

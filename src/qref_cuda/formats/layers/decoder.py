@@ -27,7 +27,8 @@ class Decoder:
     """C++ types, as layer.cuh and terms.cuh explain them.
 
     `group` neighbouring inputs share their scale and extra. With `offsets`, int8 turns the extra
-    into an offset; without, it takes it from the codes.
+    into an offset; without, it takes it from the codes. `bands` equal bands of outputs share words
+    of memory.
     """
 
     type: str
@@ -41,6 +42,7 @@ class Decoder:
     has_one_extra: bool = False
     table: bytes = b""
     ordering: Ordering | None = None
+    bands: int = 1
 
     def blocks(self, width: int) -> Blocks | None:
         """For rows of `width`. There are none unless runs of 16 share a scale and 32 fill a row."""

@@ -25,27 +25,25 @@ template <int bits, u64 group, class Scale, int axis> struct Hqq : Layer {
   static constexpr u32 slabs = bits == 3 ? 10 : 8 / bits;
   using Word = typename HqqWord<bits>::Type;
   struct Place {
-    u64 word;
+    u64 word, group_index;
     u32 shift;
   };
 
   DEVICE u64 groups() const { return u64(outputs * inputs) / group; }
-  DEVICE u64 group_of(u32 n, u32 k) const {
-    return axis ? flat(n, k) / group : flat(n, k) % groups();
-  }
+  // A group is a row of the reshaped matrix on axis 1, and a column on axis 0.
   DEVICE Place place(u32 n, u32 k) const {
-    u64 rows = axis ? groups() : group, columns = axis ? group : groups();
-    u64 words = (rows + slabs - 1) / slabs * columns, at = flat(n, k);
-    u32 shift = (slabs - 1) * bits;
-    for (; at >= words; at -= words) shift -= bits;
-    return {at, shift};
+    u64 columns = axis ? group : groups(), row = flat(n, k) / columns;
+    u64 column = flat(n, k) - row * columns;
+    u64 slab_rows = ((axis ? groups() : group) + slabs - 1) / slabs, slab = row / slab_rows;
+    return {(row - slab * slab_rows) * columns + column, axis ? row : column,
+            (slabs - 1 - u32(slab)) * bits};
   }
   DEVICE u32 code(u32 n, u32 k) const {
-    auto [word, shift] = place(n, k);
-    return codes.at<Word>(0, word) >> shift & (1 << bits) - 1;
+    Place at = place(n, k);
+    return codes.at<Word>(0, at.word) >> at.shift & (1 << bits) - 1;
   }
-  DEVICE Scale scale(u32 n, u32 k) const { return scales.at<Scale>(0, group_of(n, k)); }
-  DEVICE Scale extra(u32 n, u32 k) const { return extras.at<Scale>(0, group_of(n, k)); }
+  DEVICE Scale scale(u32 n, u32 k) const { return scales.at<Scale>(0, place(n, k).group_index); }
+  DEVICE Scale extra(u32 n, u32 k) const { return extras.at<Scale>(0, place(n, k).group_index); }
 
   // On axis 0, neighbouring inputs have neighbouring words, scales and zeros.
   DEVICE bool allows_eights() const {
@@ -55,13 +53,15 @@ template <int bits, u64 group, class Scale, int axis> struct Hqq : Layer {
   DEVICE void eight(u32 n, u32 k, auto emit) const
     requires(axis == 0)
   {
-    auto [word, shift] = place(n, k);
-    u64 first_group = group_of(n, k);
-    Pack<Word, 8> words = codes.eight<Word>(0, word);
-    Pack<Scale, 8> steps = scales.eight<Scale>(0, first_group);
-    Pack<Scale, 8> zeros = extras.eight<Scale>(0, first_group);
-    for (u32 j = 0; j < 8; ++j)
-      emit(j, u32(words.at[j] >> shift & (1 << bits) - 1), steps.at[j], zeros.at[j]);
+    constexpr u32 per_u32 = 4 / sizeof(Word); // one shift serves all the words in a register
+    Place at = place(n, k);
+    auto words = reinterpret<Pack<u32, 8 / per_u32>>(codes.eight<Word>(0, at.word));
+    Pack<Scale, 8> steps = scales.eight<Scale>(0, at.group_index);
+    Pack<Scale, 8> zeros = extras.eight<Scale>(0, at.group_index);
+    for (u32 j = 0; j < 8; ++j) {
+      u32 code = words.at[j / per_u32] >> at.shift >> j % per_u32 * 8 & (1 << bits) - 1;
+      emit(j, code, steps.at[j], zeros.at[j]);
+    }
   }
 };
 

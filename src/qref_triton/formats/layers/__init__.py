@@ -32,11 +32,22 @@ def _nothing(*_: Any) -> Any:
     return {}
 
 
+class Tile(NamedTuple):
+    """With `across` above 1, a thread takes that many outputs of one input, and no run of inputs.
+
+    That pays where each input has a group or a place of its own, which the outputs then share.
+    """
+
+    outputs: int
+    inputs: int
+    across: int = 1
+
+
 class Family(NamedTuple):
     """Declaring one in this package registers it for the reference's families of those `names`.
 
     is_input_major: neighbouring outputs lie together in memory, and not neighbouring inputs.
-    tile_outputs: if so, how many a tile needs to use all of each 32 bytes that it reads.
+    tile: format -> the shape in which it is quickest to dequantize.
     reads_runs: it calls `read_run`, so a layer whose parts are aligned gets a kernel of its own.
     bands: format -> how many equal bands of outputs share the same words of memory.
     constants: format -> what the decoder finds in its `format`, besides or for the options.
@@ -47,7 +58,7 @@ class Family(NamedTuple):
     names: tuple[str, ...]
     decode: Any
     is_input_major: bool = False
-    tile_outputs: int = 32
+    tile: Callable[[Any], Tile] = lambda format: Tile(4, 1024)
     reads_runs: bool = False
     bands: Callable[[Any], int] = lambda format: 1
     constants: Callable[[Any], Mapping[str, Any]] = _nothing
@@ -69,7 +80,7 @@ class Family(NamedTuple):
             run=1 if any(length % 8 for length in stretches) else 8,
             parts=2 if format.int8_group == 16 else 1,
             is_input_major=self.is_input_major,
-            tile_outputs=self.tile_outputs,
+            tile=self.tile(format),
             bands=self.bands(format),
         )
 
@@ -96,7 +107,7 @@ class LayerDecoder:
     run: int
     parts: int
     is_input_major: bool
-    tile_outputs: int
+    tile: Tile
     bands: int
     is_indirect: bool = False  # whether the part "columns" says which k to decode for each column
 

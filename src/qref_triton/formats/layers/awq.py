@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.layers import Family
+from qref_triton.formats.layers import Family, Tile
 from qref_triton.formats.layers.reading import Layer, address, number, numbers, read_float
 from qref_triton.formats.layers.terms import Decoded, less_zero
 
@@ -61,6 +61,6 @@ def decode_awq_gemv_fast(
     return values, codes, scale, offset
 
 
-AWQ = Family(("awq",), decode_awq, is_input_major=True, tile_outputs=64)
+AWQ = Family(("awq",), decode_awq, is_input_major=True, tile=lambda format: Tile(64, 64, across=8))
 AWQ_GEMV = Family(("awq_gemv",), decode_awq_gemv)
 AWQ_GEMV_FAST = Family(("awq_gemv_fast",), decode_awq_gemv_fast)

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.layers import Family
+from qref_triton.formats.layers import Family, Tile
 from qref_triton.formats.layers.gptq import group_of
 from qref_triton.formats.layers.minifloats import minifloat
 from qref_triton.formats.layers.reading import Layer, address, number, numbers, read, read_float
@@ -43,6 +43,7 @@ CT_PACKED = Family(("ct.packed",), decode_ct_packed)
 CT_LUT = Family(
     ("ct.lut",),
     decode_ct_lut,
+    tile=lambda format: Tile(8, 512),
     constants=lambda format: dict(zip(("height", "width"), format.scaled_shape, strict=True)),
     stretches=lambda format, *shape: format.scaled_shape[1:],
 )

@@ -12,13 +12,12 @@ from triton.language import tensor
 
 from qref.formats.exl2 import Exl2
 from qref.numerics import Array
-from qref_triton.formats.layers import Family
+from qref_triton.formats.layers import Family, Tile
 from qref_triton.formats.layers.reading import (
     Layer,
     address,
+    by_fours,
     in_two_windows,
-    number,
-    read,
     read_float,
     window,
 )
@@ -40,16 +39,16 @@ def _tables(format: Exl2, inputs: int) -> dict[str, Array]:
 def decode_exl2(
     w: Layer, n: tensor, k: tensor, lane: tensor, format: tl.constexpr, dtype: tl.constexpr
 ) -> Decoded:
-    first_bit, bits = read(w, w.parts.places, k, 0), read(w, w.parts.places, k, 1)
+    place = address(w, w.parts.places, 0, 3 * k)
+    first_bit, bits, group = tl.load(place), tl.load(place + 1), tl.load(place + 2)
     stream, step = address(w, w.parts.codes, 0, n), w.parts.codes.pitch
     if lane.numel == 1:
         codes = window(stream, step, first_bit, bits, True).to(tl.int32) & (1 << bits) - 1
     else:
         codes = in_two_windows(stream, step, first_bit, lane, bits, True)
 
-    group = read(w, w.parts.places, k, 2)
-    root = number(address(w, w.parts.scales, group), n, 4) + 1
-    least = through(read_float(w, w.parts.largest_scales, group) * (1 / 256), tl.float16)
+    root = by_fours(address(w, w.parts.scales, group), n, 4) + 1
+    least = through(read_float(w, w.parts.largest_scales, 0, group) * (1 / 256), tl.float16)
     scale = through((root * root).to(tl.float32) * least, tl.float16)
     return less_zero(codes, 1 << bits - 1, scale, False)
 
@@ -58,6 +57,7 @@ EXL2 = Family(
     ("exl2",),
     decode_exl2,
     is_input_major=True,
+    tile=lambda format: Tile(128, 32, across=4),
     constants=lambda format: {"mix": None},
     stretches=lambda format, *shape: tuple(run.group_size for run in format.runs),
     tables=_tables,

@@ -8,8 +8,8 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref.formats.exl3_trellis import MULTIPLIERS
-from qref_triton.formats.layers import Family
-from qref_triton.formats.layers.reading import Layer, address
+from qref_triton.formats.layers import Family, Tile
+from qref_triton.formats.layers.reading import Layer, address, funnel
 from qref_triton.formats.layers.terms import Decoded, without_codes
 from qref_triton.formats.words import half
 from qref_triton.instructions import sum_bytes
@@ -41,7 +41,7 @@ def decode_trellis(
     last_bit = (pair + 1) * format.half_bits - 1
     last = last_bit >> 5
     before, word = tl.load(ring + tl.where(last == 0, words - 1, last - 1)), tl.load(ring + last)
-    both = before << 1 << (last_bit & 31) | word >> 31 - (last_bit & 31)
+    both = funnel(before, word, 31 - (last_bit & 31))
     state = tl.where(k & 1 == 0, both >> (format.half_bits + 1) // 2, both) & 0xFFFF
     return without_codes(_value(state, format))
 
@@ -50,6 +50,7 @@ TRELLIS = Family(
     ("exl3", "exl3_trellis"),
     decode_trellis,
     is_input_major=True,
+    tile=lambda format: Tile(32, 128),
     constants=lambda format: {
         "half_bits": int(2 * format.bits),
         "multiplier": MULTIPLIERS[format.codebook],

@@ -7,11 +7,12 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.layers import Family
+from qref.formats.gptq import Gptq
+from qref_triton.formats.layers import Family, Tile
 from qref_triton.formats.layers.reading import (
     Layer,
     address,
-    number,
+    by_fours,
     numbers,
     read_float,
     read_index,
@@ -31,12 +32,13 @@ def group_of(w: Layer, k: tensor, lane: tensor, format: tl.constexpr) -> tensor:
 
 @triton.jit
 def _zero(zeros: tensor, n: tensor, bits: tl.constexpr, version: tl.constexpr) -> tensor:
+    stored = by_fours(zeros, n, bits)
     if version == "v2":
-        zero = number(zeros, n, bits)
+        zero = stored
     elif version == "v1":
-        zero = number(zeros, n, bits) + 1
+        zero = stored + 1
     elif version == "v1wrap" or bits == 3:
-        zero = number(zeros, n, bits) + 1 & 2**bits - 1
+        zero = stored + 1 & 2**bits - 1
     else:  # 1 is added to every zero of the word in one sum
         word = tl.load(zeros + n // (32 // bits)) + (2**32 - 1) // (2**bits - 1)
         zero = word >> (n * bits & 31) & 2**bits - 1
@@ -53,4 +55,10 @@ def decode_gptq(
     return less_zero(codes, zero, read_float(w, w.parts.scales, group, n), format.bits == 8)
 
 
-GPTQ = Family(("gptq",), decode_gptq, is_input_major=True)
+def _tile(format: Gptq) -> Tile:
+    if not format.act_order:
+        return Tile(32, 128)
+    return Tile(64, 64, across=4 if format.bits == 3 else 8)
+
+
+GPTQ = Family(("gptq",), decode_gptq, is_input_major=True, tile=_tile)

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.layers import Family
+from qref_triton.formats.layers import Family, Tile
 from qref_triton.formats.layers.reading import Layer, address, numbers, read_float, read_run
 from qref_triton.formats.layers.terms import Decoded, less_float_zero, step_for
 from qref_triton.numerics import rounded
@@ -17,19 +17,22 @@ from qref_triton.numerics import rounded
 def decode_hqq(
     w: Layer, n: tensor, k: tensor, lane: tensor, format: tl.constexpr, dtype: tl.constexpr
 ) -> Decoded:
-    part, flat = w.parts.codes, n * w.inputs + k
-    columns = format.group_size if format.axis == 1 else part.pitch
-    row, column, slab_rows = flat // columns, flat % columns, part.size // columns
-    start = address(w, w.parts.codes, row % slab_rows)
+    part, flat = w.parts.codes, (n * w.inputs + k).to(tl.uint32)  # unsigned divides faster
+    size = part.size.to(tl.uint32)
+    slab = flat // size
+    place, slab = (flat - slab * size).to(tl.int32), slab.to(tl.int32)
+    start = address(w, part, 0)
     if format.bits == 3:
-        words = read_run(start + column, lane, format)
+        words = read_run(start + place, lane, format)
     else:
-        words = numbers(start, column, lane, 8)
-    codes = words >> format.bits * (format.slabs - 1 - row // slab_rows) & 2**format.bits - 1
+        words = numbers(start + place, 0 * place, lane, 8)
+    codes = words >> format.bits * (format.slabs - 1 - slab) & 2**format.bits - 1
 
     if format.axis == 1:
+        row = (flat // format.group_size).to(tl.int32)
         scale, zero = read_float(w, w.parts.scales, 0, row), read_float(w, w.parts.zeros, 0, row)
     else:
+        column = (flat % part.pitch.to(tl.uint32)).to(tl.int32)
         scale = rounded(read_run(address(w, w.parts.scales, 0, column), lane, format), tl.float32)
         zero = rounded(read_run(address(w, w.parts.zeros, 0, column), lane, format), tl.float32)
     stored: tl.constexpr = w.parts.scales.data.dtype.element_ty
@@ -41,6 +44,7 @@ def decode_hqq(
 HQQ = Family(
     ("hqq",),
     decode_hqq,
+    tile=lambda format: Tile(4, 512 if format.bits == 3 else 1024),
     reads_runs=True,
     bands=lambda format: format.slabs if format.axis == 1 else min(format.group_size, 128),
     constants=lambda format: {"slabs": format.slabs, "group_size": format.group_size},

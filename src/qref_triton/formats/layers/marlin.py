@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.layers import Family
+from qref_triton.formats.layers import Family, Tile
 from qref_triton.formats.layers.awq import interleaved
 from qref_triton.formats.layers.reading import Layer, address, number, read_float
 from qref_triton.formats.layers.terms import Decoded, less_zero
@@ -40,4 +40,9 @@ def decode_marlin(
     return less_zero(codes, zero, scale, format.bits == 8)
 
 
-MARLIN = Family(("marlin",), decode_marlin, is_input_major=True, tile_outputs=64)
+MARLIN = Family(
+    ("marlin",),
+    decode_marlin,
+    is_input_major=True,
+    tile=lambda format: Tile(64, 64, across=4 if format.act_order else 1),
+)

@@ -20,8 +20,8 @@ def _finite(
     code: tensor, exponent: tl.constexpr, fraction: tl.constexpr, bias: tl.constexpr
 ) -> tensor:
     """In a float32's fields the bits mean the same, subnormals too, but for the bias."""
-    width: tl.constexpr = exponent + fraction
-    bits = code >> width << 31 | (code & 2**width - 1) << 23 - fraction
+    at_top = code << 31 - exponent - fraction
+    bits = at_top >> 8 - exponent & (2 ** (23 + exponent) - 1 - 2**31)  # the sign stays there too
     return bits.to(tl.float32, bitcast=True) * 2.0 ** (127 - bias)
 
 
@@ -35,7 +35,8 @@ def minifloat(code: tensor, element: tl.constexpr) -> tensor:
     elif element == "e3m2":
         value = _finite(code, 3, 2, 3)
     elif element == "e4m3":
-        value = tl.where(code & 0x7F == 0x7F, missing(tl.float32), _finite(code, 4, 3, 7))
+        value = _finite(code, 4, 3, 7)
+        value = tl.where(tl.abs(value) == 480, missing(tl.float32), value)  # the last code
     elif element == "e5m2":
         value = half(code << 8)
     elif element == "e4m3fnuz":

@@ -58,9 +58,10 @@ def read_run(start: tensor, lane: tensor, format: tl.constexpr) -> tensor:
 
 
 @triton.jit
-def read_index(w: Layer, part: Part, row: tensor, count: tensor) -> tensor:
+def read_index(w: Layer, part: Part, index: tensor, count: tensor) -> tensor:
     """A number below `count`. Nobody has checked what is on the device, so it is made one."""
-    return tl.minimum(tl.maximum(read(w, part, row), 0), count - 1)
+    stored = read(w, part, 0, index).to(tl.uint32)
+    return tl.minimum(stored, tl.cast(count - 1, tl.uint32)).to(tl.int32)
 
 
 @triton.jit
@@ -72,12 +73,21 @@ def window(
     The stream's words are `step` apart. None is loaded that holds no bit of the window.
     """
     size: tl.constexpr = start.dtype.element_ty.primitive_bitwidth
+    log_size: tl.constexpr = 3 + size // 16  # a shift, unlike a signed division, is one instruction
     shift = first_bit & size - 1
-    bits = _unsigned(tl.load(start + first_bit // size * step)) >> shift
+    first = _unsigned(tl.load(start + (first_bit >> log_size) * step))
     if may_cross:
-        last = _unsigned(tl.load(start + (first_bit + length - 1) // size * step))
-        bits |= last << 1 << size - 1 - shift
+        last = _unsigned(tl.load(start + (first_bit + length - 1 >> log_size) * step))
+        bits = funnel(last, first, shift) if size == 32 else (last << size | first) >> shift
+    else:
+        bits = first >> shift
     return bits
+
+
+@triton.jit
+def funnel(high: tensor, low: tensor, shift: tensor) -> tensor:
+    """32 bits of two uint32, from bit `shift` on. It compiles to one instruction."""
+    return ((high.to(tl.uint64) << 32 | low) >> tl.cast(shift, tl.uint32)).to(tl.uint32)
 
 
 @triton.jit
@@ -90,6 +100,13 @@ def _unsigned(word: tensor) -> tensor:
 def number(start: tensor, index: tensor, bits: tl.constexpr, step: tensor = 1) -> tensor:
     """int32: number `index` of a stream of unsigned numbers, lowest bit first."""
     return window(start, step, index * bits, bits, 8 % bits != 0).to(tl.int32) & 2**bits - 1
+
+
+@triton.jit
+def by_fours(start: tensor, index: tensor, bits: tl.constexpr) -> tensor:
+    """The same, from a stream of whole fours. A thread with four neighbours loads them once."""
+    four = window(start, 1, (index & -4) * bits, 4 * bits, 8 % bits != 0)
+    return (four >> (index & 3) * bits).to(tl.int32) & 2**bits - 1
 
 
 @triton.jit

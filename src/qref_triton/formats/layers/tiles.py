@@ -28,6 +28,14 @@ def _decoded(
     else:
         k = tl.minimum(first + lane, w.inputs - 1)
         lane = tl.zeros([1, 1, 1], tl.int32)
+    return decode_columns(w, n, k, lane, decoder, dtype)
+
+
+@triton.jit
+def decode_columns(
+    w: Layer, n: tensor, k: tensor, lane: tensor, decoder: tl.constexpr, dtype: tl.constexpr
+) -> Decoded:
+    """The decoder's own call, but `k` is a column, wherever the layer stores it."""
     if decoder.is_indirect:
         k = read_index(w, w.parts.columns, k, w.inputs)
     format: tl.constexpr = decoder.format
