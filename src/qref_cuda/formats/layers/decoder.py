@@ -2,8 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import singledispatch
 from typing import Literal, NamedTuple
 
+from qref.errors import UnsupportedError
+from qref.formats import Format
 from qref.launch import ceil_div
 from qref_cuda.formats.blocks import Blocks, instance
 
@@ -71,6 +74,12 @@ class TrellisDecoder(Decoder):
             return None
         name = instance("Windows", self.element, self.doubled_rate, size)
         return Blocks.of(name, size, size, size, False, b"")
+
+
+@singledispatch
+def describe(format: Format, out: str) -> Decoder:
+    """Each family registers its own, in the module beside its header."""
+    raise UnsupportedError(f"the CUDA backend has no decoder for {format}")
 
 
 def _round_up(count: int, multiple: int) -> int:
