@@ -4,6 +4,7 @@ EXL2 and Marlin store their columns in that order. GPTQ leaves them in place and
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -28,8 +29,11 @@ class Order(NamedTuple):
     when_decoding: torch.Tensor | None = None
 
 
+@lru_cache(maxsize=1024)  # EXL2 has a format for nearly every layer
 def is_ordered(format: LayerFormat) -> bool:
-    return format.family == "exl2" or getattr(format, "act_order", False)
+    """Whether it has one of the parts that `order_of` reads."""
+    parts = format.parts(*format.fitted(4096, 4096))
+    return any(part.holds in ("order", "positions", "groups") for part in parts)
 
 
 def order_of(parts: Mapping[str, Part], decoder: LayerDecoder, inputs: int) -> Order | None:
