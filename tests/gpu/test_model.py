@@ -12,6 +12,7 @@ from helpers import assert_same_bytes
 from quantized_models import token_by_token
 
 import qref
+from qref.conformance.replay.recording import record
 
 REAL = os.environ.get("QREF_REAL_MODEL")
 needs_real = pytest.mark.skipif(not REAL, reason="QREF_REAL_MODEL names no model")
@@ -37,6 +38,20 @@ def test_logits_are_the_same_bytes(backend, name, arithmetic):
     assert np.isfinite(expected).all() and expected.std(axis=1, dtype=np.float32).min() > 0.1
     assert_same_bytes(model.logits(tokens), expected)
     assert_same_bytes(token_by_token(model, tokens), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["qwen2moe", "gemma2"])
+def test_a_trace_records_the_same_files(backend, name, dtype, tmp_path):
+    def recorded(folder, backend):
+        model = qref.Model(opened(name), backend=backend, dtype=dtype)
+        assert record(model, [81, 61, 49, 25, 29], folder).ok
+        return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+    expected = recorded(tmp_path / "reference", None)
+    actual = recorded(tmp_path / "backend", backend.__name__.removeprefix("qref_"))
+    assert actual.keys() == expected.keys() >= {"layers.1.attention.mix.bin", "logits.bin"}
+    assert [file for file in expected if actual[file] != expected[file]] == []
 
 
 @pytest.mark.slow
