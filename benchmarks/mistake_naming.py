@@ -49,8 +49,7 @@ def main():
         if sys.argv[1:] and mistake.name not in sys.argv[1:]:
             continue
         counts["mistakes"] += 1
-        operations = () if mistake.needs else mistake.kernels
-        reports = [report for name in operations for report in diagnoses(mistake, name)]
+        reports = [report for name in mistake.kernels for report in diagnoses(mistake, name)]
         counts["mistakes that fail"] += bool(reports)
         if not reports:
             print(f"{mistake.name}: NOT CAUGHT", flush=True)

@@ -10,6 +10,8 @@ import qref
 from qref.arguments.attention import plan_attention
 from qref.arguments.matmul import plan_matmul
 from qref.arguments.one_pass import plan_quantize
+from qref.conformance.runtimes._torch_arrays import to_torch
+from qref.conformance.sparse import is_sparse
 from qref.numerics import as_dtype
 
 POISON = 0xA5
@@ -44,6 +46,8 @@ def to_device(value):
 
 def to_device_view(array, device="cuda"):
     """An array with the strides and the alignment that it has in the array it was cut from."""
+    if is_sparse(array):
+        return to_torch(array, device)
     whole = array.base if isinstance(array.base, np.ndarray) else array
     if not array.size or not whole.flags.c_contiguous or min(array.strides, default=0) < 0:
         whole = array = np.array(array, order="C")
@@ -175,6 +179,8 @@ class OnDevice:
             plan.shape, plan.dtype, operation, **options, workspace=workspace.tensor
         )
         workspace.checked()
+        if isinstance(k, np.ndarray) and is_sparse(k):
+            torch.cuda.empty_cache()  # other tests share the card
         return result
 
 

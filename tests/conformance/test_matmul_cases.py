@@ -8,6 +8,7 @@ from helpers import assert_same_bytes
 import qref
 from qref.arguments.matmul import plan_matmul
 from qref.conformance import Verdict, manifest, select_cases
+from qref.conformance.case import Call
 from qref.conformance.mistakes.matmul import MISTAKES
 from qref.conformance.trial import Trial
 from qref.formats.tensor import select
@@ -60,6 +61,16 @@ def third_party(x, w, **options):
     return cast(float32_total(x, w, **options), options.get("dtype", x.dtype))
 
 
+def has_finite_weights(w):
+    return np.isfinite(qref.dequantize(w, np.float16)).all()
+
+
+def test_a_bias_of_none_is_no_bias():
+    (case,) = select_cases("matmul/q4_k/ieee/few-rows")
+    call = Call(case.build().inputs, {"arithmetic": "ieee"})
+    assert_same_bytes(case.bounds(call.having(bias=None))[0].radius, case.bounds(call)[0].radius)
+
+
 @pytest.mark.parametrize(
     "pattern",
     ["matmul/q4_k", "matmul/f16", "matmul/q8_0/int8", "matmul/*/*/few-rows"],
@@ -73,7 +84,8 @@ def test_the_reference_and_torch_are_within_the_bound(pattern):
             finite = np.isfinite(expected)
             error = expected[finite].astype(np.float64) - trial.call.to(float64_matmul)[finite]
             assert (np.abs(error) <= bound.radius[finite]).all(), case.id
-            assert finite.all() or case.name.startswith(("non-finite", "edge-weights")), case.id
+            x, w = trial.call.inputs.values()
+            assert finite.all() or not (np.isfinite(x).all() and has_finite_weights(w)), case.id
 
 
 def test_order_proof_cases_have_one_answer():

@@ -1,19 +1,21 @@
 """The catalogue as a whole: what it holds, its page, and the mistakes that leave no answer."""
 
 import json
-import mmap
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes
+from helpers import assert_same_bytes
 
 import qref
 from qref.cli import main
 from qref.conformance import select_cases
 from qref.conformance.catalogue import all_mistakes
+from qref.conformance.directory.calls import read_call
+from qref.conformance.directory.export import export_case
+from qref.conformance.runtimes._torch_arrays import from_torch, to_torch
 from qref.conformance.suite import run_cases
 from qref.formats import layer_formats
 from qref.teach.mistakes import page
@@ -46,7 +48,6 @@ def test_every_surveyed_mistake_is_there_and_all_are_told_in_full():
     assert not set(SURVEYED.split()) - set(MISTAKES)
     for mistake in MISTAKES.values():
         assert all(text.endswith(".") for text in (mistake.wrong, mistake.symptom, mistake.fix))
-    assert [name for name, each in MISTAKES.items() if each.needs] == ["page-offset-wraps"]
 
 
 def test_each_family_of_formats_has_a_mistake_of_its_own():
@@ -141,18 +142,22 @@ def test_a_failure_for_another_reason_is_no_lapse(kernel, patterns):
     assert found and not {each.lead.mistake.name for each in found if each.lead.mistake} & {*LAPSES}
 
 
-def test_a_page_offset_wraps_at_2_to_the_32():
-    # Three pages that lie 2^31 elements apart. Memory that is never touched costs nothing.
-    try:
-        memory = mmap.mmap(-1, 2**33 + 4096)
-    except OSError:
-        pytest.skip("this machine does not lend 8 GiB of addresses")
-    cache = np.ndarray((3, 4, 1, 32), np.float16, memory, strides=(2**32, 64, 64, 2))
-    cache[...], q = activations(cache.shape), activations((1, 1, 32), seed=1)
-    wrapping = MISTAKES["page-offset-wraps"].kernels["attention"]
-    for asked, read in ((1, 1), (2, 0)):
-        wrong = wrapping(q, cache, cache, page_table=np.array([[asked]]))
-        assert_same_bytes(wrong, qref.attention(q, cache[read], cache[read]))
+def test_a_page_offset_that_wraps_is_caught_and_named():
+    mistake = MISTAKES["page-offset-wraps"]
+    report = qref.check(mistake.kernels["attention"], "attention/grouped/[is]*[e0]/distant-pages-d*")
+    assert [result.mistake for result in report.results] == [mistake] * 2
+
+
+def test_distant_pages_keep_their_distance_in_torch_and_in_an_export(tmp_path):
+    (case,) = select_cases("attention/grouped/ieee/distant-pages-decode")
+    k = case.build().inputs["k"]
+    assert (len(k) - 1) * k.strides[0] == 2**32 * k.itemsize
+    for copy in (
+        read_call(export_case(tmp_path, case), tmp_path).inputs["k"],
+        from_torch(to_torch(k)),
+    ):
+        assert copy.strides == k.strides
+        assert_same_bytes(copy, k)
 
 
 def test_a_transpose_takes_scales_from_the_other_row():

@@ -11,13 +11,14 @@ from qref.cli import terminal
 from qref.conformance.case import Case
 from qref.conformance.catalogue import all_mistakes, select_cases
 from qref.conformance.report import FORMAT_VERSION
-from qref.conformance.runtimes import load_runtime, runtime_names
+from qref.conformance.runtimes import load_runtime
 from qref.conformance.suite import run_cases
 from qref.conformance.wording import listed
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import CACHE_FORMATS, all_formats
 
 _OF_BLOCKS = ("ggml_type", "block_size", "block_bytes")  # what only a GGUF format has
+_RUNTIMES = ("gguf",)  # the others take seconds each to import, and some compile every kernel
 
 
 class Topic(StrEnum):
@@ -48,7 +49,7 @@ def _implementations() -> tuple[dict[str, object], dict[str, str]]:
     """Backends and runtimes that can run here, and for each of the others the reason."""
     loaders: dict[str, Callable[[str], object]] = {
         **dict.fromkeys(backend_names(), load_backend),
-        **dict.fromkeys(runtime_names(), load_runtime),
+        **dict.fromkeys(_RUNTIMES, load_runtime),
     }
     ready, not_run = {}, {}
     for name, load in loaders.items():
@@ -88,7 +89,7 @@ def _formats(cases: list[Case]) -> _Listing:
 
 
 def _show_formats(rows: list[dict[str, Any]], not_run: dict[str, str]) -> None:
-    names = ["reference", *backend_names(), *runtime_names()]
+    names = ["reference", *backend_names(), *_RUNTIMES]
     terminal.say_table(
         ["format", "ggml id", "block", "bytes", "bits/weight", *names],
         [

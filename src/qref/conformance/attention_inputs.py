@@ -1,5 +1,6 @@
 """Queries and caches for the attention cases: an ordinary call, and changes to make to one."""
 
+import tempfile
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +20,7 @@ from qref.ops.quantize import quantize
 Batch: TypeAlias = Sequence[tuple[int, int]]  # each sequence's number of queries, and of keys
 
 _POSITION_BITS = 13
+_DISTANT = 2**29  # elements from page to page: page 4 is past int32, and page 8 past uint32
 
 
 class Layer(NamedTuple):
@@ -166,6 +168,19 @@ def strided(call: Call, generator: Generator) -> Call:
     both = np.ascontiguousarray(np.stack([k, v], axis=1).swapaxes(2, 3)).swapaxes(2, 3)
     fused = np.concatenate([np.full_like(q[:, :2], np.nan), q], axis=1)
     return call.having(q=fused[:, 2:], k=both[:, 0], v=both[:, 1])
+
+
+def distant_pages(call: Call, generator: Generator) -> Call:
+    """The pages in use, each with its values after its keys, in a file that is nearly all holes."""
+    pages = int(call.options["page_table"].max()) + 1
+    both = np.stack([call.inputs[name][:pages] for name in "kv"], axis=1)
+    stride = _DISTANT * both.itemsize
+    # A system may refuse more anonymous memory than it has, even if none of it is touched.
+    with tempfile.TemporaryFile() as file:
+        memory = np.memmap(file, mode="w+", shape=(pages - 1) * stride + both[0].nbytes)
+    spread = np.ndarray(both.shape, both.dtype, memory, strides=(stride, *both.strides[1:]))
+    spread[...] = both
+    return call.having(k=spread[:, 0], v=spread[:, 1])
 
 
 def needles(call: Call, generator: Generator) -> Call:

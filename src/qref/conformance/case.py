@@ -192,7 +192,6 @@ class Mistake:
     `source` shows a runtime making it. Unless `is_reported`, none is known to have, and `source`
     is the producer's own statement of what is right.
     `is_rounding` marks one that only moves a rounding, so that strict mode alone need fail it.
-    `needs` says what it takes to show one that no case does.
     """
 
     name: str
@@ -204,7 +203,6 @@ class Mistake:
     kernels: Mapping[str, Kernel]
     is_reported: bool = True
     is_rounding: bool = False
-    needs: str = ""
 
     @property
     def source_label(self) -> str:

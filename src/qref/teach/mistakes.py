@@ -29,8 +29,6 @@ def _paragraphs(mistake: Mistake) -> list[tuple[str, str]]:
     cases = f"{listed(list(mistake.kernels))}, for {listed(mistake.subjects, limit=5)}."
     if mistake.is_rounding:
         cases += " It only moves a rounding, which the bounds allow and strict mode does not."
-    if mistake.needs:
-        cases = f"None. It takes {mistake.needs}."
     return [
         ("Wrong", mistake.wrong),
         ("Symptom", mistake.symptom),

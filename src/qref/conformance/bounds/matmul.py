@@ -23,7 +23,8 @@ def matmul_bounds(call: Call) -> list[Bound]:
     """The bound of each output element. It is not finite where an operand is not."""
     plan = plan_matmul(*call.inputs.values(), **call.options)
     x = call.inputs["x"].reshape(plan.rows, plan.width)
-    bias = call.options.get("bias", np.zeros(plan.columns, np.float32))
+    if (bias := call.options.get("bias")) is None:
+        bias = np.zeros(plan.columns, np.float32)
     value, radius = np.zeros((2, plan.rows, plan.columns))
     with np.errstate(all="ignore"):
         for product in plan.products():

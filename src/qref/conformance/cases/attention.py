@@ -199,6 +199,9 @@ def _layouts(layer: Layer) -> Iterator[_Recipe]:
     purpose = "q has gaps, and the caches are the halves of one that has heads before slots."
     for name, batch in (("decode", _decoding(20, 1030)), ("extend", [(44, 70)])):
         yield _Recipe(f"strided-{name}", purpose, layer, batch, inputs.strided)
+    purpose = "Pages so far apart that the last starts at element 2^32. The caches span 8 GiB."
+    for name, batch in (("decode", _decoding(37, 70)), ("extend", [(44, 120)])):
+        yield _Recipe(f"distant-pages-{name}", purpose, layer, batch, inputs.distant_pages, True)
 
 
 def _values(layer: Layer) -> Iterator[_Recipe]:

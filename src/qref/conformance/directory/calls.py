@@ -6,6 +6,7 @@ key stands once in a line, and a C program finds it with `strstr`. See `spec/pro
 
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +15,7 @@ import numpy as np
 from qref.config import Attention, Glu, Norm, Rope, Router, Scale
 from qref.conformance.case import Call
 from qref.conformance.directory import files
+from qref.conformance.sparse import is_sparse
 from qref.errors import QrefError
 from qref.formats import Format, QTensor, RowFormat
 from qref.formats.bank import ExpertBank
@@ -116,6 +118,11 @@ def _read(record: Mapping[str, Any], key: str, folder: Path) -> Any:
 
 def _write_array(array: Array, folder: Path) -> Record:
     """Gaps are part of a case, so they are kept, and filled with ones: NaN, or -1."""
+    described = {"type": "array", "dtype": array.dtype.name, "shape": list(array.shape)}
+    if is_sparse(array):
+        apart = [stride // array.itemsize for stride in array.strides]
+        name = files.store_sparse(folder, INPUTS, array)
+        return described | {"strides": apart, "offset": 0, "file": name, "sparse": True}
     stored, strides, offset = array, files.dense_strides(array.shape), 0
     forward = all(stride > 0 and stride % array.itemsize == 0 for stride in array.strides)
     if forward and not array.flags.c_contiguous:
@@ -124,23 +131,21 @@ def _write_array(array: Array, folder: Path) -> Record:
         size = _extent(array.shape, strides, offset) * array.itemsize
         stored = np.full(size, 0xFF, np.uint8).view(bits_of(array).dtype)
         _view(stored, array.shape, strides, offset)[...] = bits_of(array)
-    return {
-        "type": "array",
-        "dtype": array.dtype.name,
-        "shape": list(array.shape),
-        "strides": list(strides),
-        "offset": offset,
-        "file": files.store(folder, INPUTS, stored),
-    }
+    name = files.store(folder, INPUTS, stored)
+    return described | {"strides": list(strides), "offset": offset, "file": name}
 
 
 def _read_array(record: Mapping[str, Any], key: str, folder: Path) -> Array:
     dtype = files.checked_dtype(record[f"{key}.dtype"])
     shape, strides = (files.checked_counts(record[f"{key}.{n}"]) for n in ("shape", "strides"))
     (offset,) = files.checked_counts([record[f"{key}.offset"]])
-    stored = files.fetch(folder, record[f"{key}.file"], dtype, _extent(shape, strides, offset))
-    if stored.size and 0 in strides:  # a few bytes could stand for any number of elements
+    name, count = record[f"{key}.file"], _extent(shape, strides, offset)
+    if count and 0 in strides:  # a few bytes could stand for any number of elements
         raise QrefError(f"{key} has a stride of 0")
+    if record.get(f"{key}.sparse"):
+        view = partial(_view, shape=shape, strides=strides, offset=offset)
+        return files.fetch_sparse(folder, name, dtype, count, view)
+    stored = files.fetch(folder, name, dtype, count)
     return _view(stored, shape, strides, offset) if stored.size else stored.reshape(shape)
 
 

@@ -3,9 +3,12 @@
 import hashlib
 import math
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from qref.errors import QrefError
 from qref.numerics import Array, as_dtype
@@ -24,29 +27,56 @@ def store(folder: Path, within: str, array: Array) -> str:
     data = array.tobytes()
     name = f"{within}/{digest(data)}.bin"
     path = folder / name
-    try:
-        if not (path.is_file() and path.read_bytes() == data):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(f".{os.getpid()}")  # another process may have the same bytes
+    if not (path.is_file() and path.read_bytes() == data):
+        with _replacing(path) as partial:
             partial.write_bytes(data)
-            partial.replace(path)
+    return name
+
+
+def store_sparse(folder: Path, within: str, array: Array) -> str:
+    """`store` with the array's own strides. Its gaps are holes, and no part of the name."""
+    name, (start, stop) = f"{within}/sparse-{digest(array.tobytes())}.bin", byte_bounds(array)
+    with _replacing(folder / name) as partial:
+        memory = np.memmap(partial, mode="w+", shape=stop - start)
+        np.ndarray(array.shape, array.dtype, memory, strides=array.strides)[...] = array
+        del memory  # Windows does not rename a file that is mapped
+    return name
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    partial = path.with_suffix(f".{os.getpid()}")  # another process may have the same bytes
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        partial.replace(path)
     except OSError as error:
         raise QrefError(f"cannot write {path}: {error.strerror}") from None
-    return name
 
 
 def fetch(folder: Path, name: str, dtype: DType, count: int) -> Array:
     """The `count` elements that `store` wrote."""
+    return _checked(folder, name, count * dtype.itemsize, lambda path: np.fromfile(path, dtype))
+
+
+def fetch_sparse(
+    folder: Path, name: str, dtype: DType, count: int, view: Callable[[Array], Array]
+) -> Array:
+    """The `view` of a file of `count` elements that `store_sparse` wrote. It is read-only."""
+    size = count * dtype.itemsize
+    return _checked(folder, name, size, lambda path: view(np.memmap(path, dtype, mode="r")))
+
+
+def _checked(folder: Path, name: str, size: int, read: Callable[[Path], Array]) -> Array:
     path = located(folder, name)
     try:
-        fits = path.is_file() and path.stat().st_size == count * dtype.itemsize
-        data = path.read_bytes() if fits else None
+        array = read(path) if path.is_file() and path.stat().st_size == size else None
     except OSError as error:
         raise QrefError(f"cannot read {folder / name}: {error.strerror}") from None
-    if data is None or digest(data) != PurePosixPath(name).stem:
+    if array is None or not PurePosixPath(name).stem.endswith(digest(array.tobytes())):
         state = "has changed since it was written" if path.exists() else "is missing"
         raise QrefError(f"{folder / name} {state}")
-    return np.frombuffer(data, dtype).copy()
+    return array
 
 
 def located(folder: Path, name: str) -> Path:

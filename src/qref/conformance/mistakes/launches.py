@@ -88,7 +88,6 @@ MISTAKES = (
         source="https://github.com/flashinfer-ai/flashinfer/pull/3136",
         subjects=("grouped",),
         kernels={"attention": _WrappedPages(attention, "page_table", lambda at: at % 2**32)},
-        needs="a cache that spans more than 2^32 elements, which is 8 GiB in float16",
     ),
     Mistake(
         "kv-width-not-block-multiple",

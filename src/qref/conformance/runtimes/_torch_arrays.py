@@ -7,6 +7,7 @@ import torch
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
+from qref.conformance.sparse import is_sparse
 from qref.errors import UnsupportedError
 from qref.numerics import Array, as_dtype
 
@@ -27,6 +28,8 @@ def to_torch(array: Array, device: Any = "cpu") -> torch.Tensor:
         return torch.empty(array.shape, dtype=dtype, device=device)
     if any(stride < 0 or stride % size for stride in array.strides):  # torch has no such view
         array = array.copy()
+    if is_sparse(array):
+        return _spread(array, device)
     start, stop = byte_bounds(array)
     owner = array.base if isinstance(array.base, np.ndarray) else array
     skipped = (start - byte_bounds(owner)[0]) % _ALIGNMENT // size
@@ -37,6 +40,18 @@ def to_torch(array: Array, device: Any = "cpu") -> torch.Tensor:
     memory.numpy()[skipped * size :] = span.view(np.uint8)
     strides = [stride // size for stride in array.strides]
     return memory.to(device).view(dtype).as_strided(array.shape, strides, skipped)
+
+
+def _spread(array: Array, device: Any) -> torch.Tensor:
+    """A copy with the same strides, whose gaps are never touched."""
+    dense, strides = to_torch(array.copy(), device), [n // array.itemsize for n in array.strides]
+    try:
+        spread = torch.empty_strided(array.shape, strides, dtype=dense.dtype, device=device)
+    except RuntimeError:
+        start, stop = byte_bounds(array)
+        size = f"{(stop - start) / 2**30:.0f} GiB"
+        raise UnsupportedError(f"{device} has no room for an input that spans {size}") from None
+    return spread.copy_(dense)
 
 
 def from_torch(tensor: torch.Tensor) -> Array:
