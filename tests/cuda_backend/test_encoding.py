@@ -28,6 +28,7 @@ ENCODERS = [
     ("q8_1", "ggml", FLOAT32),
     ("q5_1", "ggml", FLOAT32),
     ("iq4_nl", "ggml-cache", FLOAT32),
+    ("fp8-1x32", "transformers", FLOAT32),
     ("fp8-1x32-ue8m0", "transformers", FLOAT32),
     ("fp8-3x7-f16", "compressed-tensors", BFLOAT16),
     ("ocp.mxfp8-e5m2-swizzled", "torchao-rceil", FLOAT32),

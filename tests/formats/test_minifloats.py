@@ -167,6 +167,7 @@ def test_a_quantizer_that_follows_another_rule_is_told_which():
         (1, "ct.lut", None, "has no encoder"),
         (1, "exl2-4b32", None, "use qref.quantize_calibrated"),
         (0, "modelopt.nvfp4", "torchao", "vanishes or overflows"),
+        (1e-37, "fp8", "transformers", "peak is 1e-37 vanishes"),
         (3.3e38, "ocp.mxfp4", "compressed-tensors", "up to infinity"),
         (1e9, "awq-g32", None, "vanishes or overflows"),
         (1, "gptq-4bit", "autogptq-asymmetric", "cannot hold the zero 0"),

@@ -23,7 +23,6 @@ class Blocks(NamedTuple):
     scales: tensor  # points to its scales, if they are an array of their own
     shared: tensor  # points to the scale of the whole matrix or cache, if there is one
     peak: tensor  # the tile's `largest`
-    has_zero: tensor  # whether the tile holds a zero
     leads: tensor  # whether the block is the first of its tile
 
 

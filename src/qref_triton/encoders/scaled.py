@@ -38,8 +38,7 @@ def transformers_fp8(x: tensor, blocks: Blocks, encoder: tl.constexpr) -> None:
         exponent = tl.maximum(_ceil_log2(scale), -126)
         factor, stored = _reciprocal(exponent), _e8m0(exponent, is_finite(blocks.peak))
     else:
-        # An infinite multiplier saturates every value but a zero, which it makes NaN.
-        stored = _checked(scale, is_finite(factor) | ~blocks.has_zero)
+        stored = _checked(scale, is_finite(factor))
     tl.store(blocks.scales, stored, blocks.leads)
     store_codes(blocks.codes, nearest(x * factor, encoder.element), 8)
 

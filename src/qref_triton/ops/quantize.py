@@ -20,7 +20,7 @@ from qref.formats.nvfp4 import Nvfp4
 from qref.launch import ceil_div
 from qref.launch.rows import next_power_of_two
 from qref_triton.encoders import Encoder, find_encoder
-from qref_triton.encoders.blocks import Blocks, any_of, bits_of, float_of, largest
+from qref_triton.encoders.blocks import Blocks, bits_of, float_of, largest
 from qref_triton.numerics import rounded
 from qref_triton.ops.rows import RowLaunch, Rows, Tile, on_the_device, pointers, vector_length
 from qref_triton.runtime import arrays
@@ -70,11 +70,11 @@ def quantize_kernel(
     index = (at.matrix * shape.rows + at.row) * shape.blocks + at.block
     if tiles is None:
         tile, leads = index, tl.full(index.shape, True, tl.int1)
-        peak, has_zero = largest(values), any_of(values == 0)
+        peak = largest(values)
     else:
         tile = _tile_of(at, shape)
         leads = (at.row % shape.tile_rows == 0) & (at.block % shape.tile_blocks == 0)
-        peak, has_zero = float_of(tl.load(tiles + 2 * tile)), tl.load(tiles + 2 * tile + 1) != 0
+        peak = float_of(tl.load(tiles + tile))
         if shared is not None:
             shared += tile
 
@@ -83,7 +83,7 @@ def quantize_kernel(
     elif scales is not None:
         scales += tile if encoder.scales_tiles else index * encoder.scale_count
     codes += index * encoder.block_bytes
-    encoder.encode(values, Blocks(given, codes, scales, shared, peak, has_zero, leads), encoder)
+    encoder.encode(values, Blocks(given, codes, scales, shared, peak, leads), encoder)
 
 
 @triton.jit
@@ -98,20 +98,18 @@ def survey_kernel(
     BLOCKS: tl.constexpr,
     VECTOR: tl.constexpr,
 ) -> None:
-    """Zeros [tiles, 2] -> the bits of each tile's `largest`, and whether it holds a zero.
+    """Zeros [tiles] -> the bits of each tile's `largest`.
 
     A maximum is the same in any order, so atomics cannot change the bytes.
     """
     at = _place(first_row_tile, first_column_tile, first_matrix, shape, BLOCKS)
     values = rounded(_load(x, at, shape, SIZE, VECTOR), tl.float32)
     tile, peak = _tile_of(at, shape), bits_of(largest(values))
-    zeros = any_of(values == 0)
-    tl.store(tiles + 2 * tile + 1, zeros.to(tl.int32), zeros)
     first = tl.min(tile)
     if first == tl.max(tile):  # atomics on one address take turns
-        tl.atomic_max(tiles + 2 * first, tl.max(peak), sem="relaxed")
+        tl.atomic_max(tiles + first, tl.max(peak), sem="relaxed")
     else:
-        tl.atomic_max(tiles + 2 * tile, peak, sem="relaxed")
+        tl.atomic_max(tiles + tile, peak, sem="relaxed")
 
 
 @triton.jit
@@ -200,7 +198,7 @@ def encoding(plan: QuantizePlan, x: torch.Tensor, parts: dict[str, torch.Tensor]
     if (shape.tile_rows, shape.tile_blocks) == (1, 1) and not isinstance(plan.format, Nvfp4):
         return [launch(quantize_kernel, None, codes, scales, shared, encoder)]
     across = ceil_div(shape.rows, shape.tile_rows) * ceil_div(shape.blocks, shape.tile_blocks)
-    tiles = arrays.empty((matrices * across, 2), np.dtype(np.int32)).zero_()
+    tiles = arrays.empty((matrices * across,), np.dtype(np.int32)).zero_()
     return [
         launch(survey_kernel, tiles, encoder.size),
         launch(quantize_kernel, tiles, codes, scales, shared, encoder),

@@ -18,6 +18,7 @@ from qref.encoders.layers.arithmetic import (
     top,
     top_exponent,
 )
+from qref.errors import QrefError
 from qref.formats import mx, nvfp4
 from qref.formats.fp8 import Fp8
 from qref.numerics import FLOAT32, Array, bits_of, cast
@@ -36,6 +37,8 @@ def transformers_fp8(format: Fp8, x: Array) -> Numbers:
     if format.scale_type == "ue8m0":
         exponents = np.maximum(ceil_log2(scales), -126)
         scales, multipliers = e8m0(exponents), power_of_two(-exponents)
+    elif not scales.all():
+        raise QrefError(f"the scale of a tile whose peak is {peaks[scales == 0][0]:.3g} vanishes")
     codes = nearest(values * spread(multipliers, tile, x.shape), format.element)
     return {"codes": codes, "scales": scales}
 

@@ -6,7 +6,8 @@ They read the producer's own arrays, so nothing is repacked. A decoder takes a *
 
 The run is inputs `k + lane` of output `n`, all of which broadcast to three axes. Mostly `lane` is
 0 to 7 on the last axis and `k` a multiple of 8, so that the run shares its words and its scale.
-Where sizes or an order of the inputs rule that out, `lane` is just 0 and `k` may be anything.
+Where sizes or an order of the inputs rule that out, or a `Tile` lays threads across the outputs,
+`lane` is just 0 and `k` may be anything.
 
 `values` still have to be rounded to `dtype`. The other three are the terms of "int8", and the
 compiler drops whichever a kernel leaves unused.
