@@ -60,7 +60,8 @@ def read_run(start: tensor, lane: tensor, format: tl.constexpr) -> tensor:
 @triton.jit
 def read_index(w: Layer, part: Part, index: tensor, count: tensor) -> tensor:
     """A number below `count`. Nobody has checked what is on the device, so it is made one."""
-    stored = read(w, part, 0, index).to(tl.uint32)
+    # Indexed as a row: if Triton saw that a run is contiguous, it would deal it to other threads.
+    stored = read(w, part, index).to(tl.uint32)
     return tl.minimum(stored, tl.cast(count - 1, tl.uint32)).to(tl.int32)
 
 
