@@ -44,3 +44,8 @@ def test_from_the_host_as_turing_with_small_grids(backend, group):
     # The expert layer takes a dozen launches for each chunk, and has cases of 72,000 pairs.
     with qref.launch.restrict("sm_75", grid_limit=61 if group.startswith("experts") else 7):
         assert_exact(qref.check(backend, group, strict=True), backend)
+
+
+@pytest.mark.parametrize("group", ["dequantize/q4_k", "matmul/gptq-4bit-g128/int8", "rope/half"])
+def test_arrays_on_the_device_as_a_kernel_author_gets_them(backend, group):
+    assert_exact(qref.check(backend, group, strict=True, arrays="torch:cuda"), backend)
