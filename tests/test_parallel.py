@@ -4,6 +4,7 @@ import os
 import pytest
 
 from qref import QrefError
+from qref.cli import terminal
 from qref.parallel import ordered_map
 
 
@@ -25,3 +26,13 @@ def test_workers_keep_the_order_and_take_items_as_they_need_them():
 def test_the_death_of_a_worker_is_an_error():
     with pytest.raises(QrefError, match="a worker process died"):
         list(ordered_map(os._exit, [1], jobs=2))
+
+
+@pytest.mark.slow
+def test_a_log_shows_progress_while_only_the_workers_are_busy(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LINES", 1e-3)
+    monkeypatch.setattr(terminal.time, "process_time", lambda: 0)
+    with terminal.progress(2) as advance:
+        for result in ordered_map(abs, [-1, -2], jobs=2):
+            advance(f"item {result}", 1)
+    assert "50% item 1" in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """What every command shares: results on stdout, progress on stderr, and text that stays text."""
 
 import json
+import multiprocessing
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -64,13 +65,16 @@ def progress(total: int) -> Iterator[Callable[[str, int], None]]:
 
 def _logging(total: int) -> Callable[[str, int], None]:
     # By work done and not by the clock, so that a short command is silent on a busy machine too.
-    done, due = 0, time.process_time() + _SECONDS_BETWEEN_LINES
+    # Workers' work cannot be seen from here, so while there are some, the clock counts.
+    done, worked, began = 0, time.process_time(), time.monotonic()
 
     def advance(label: str, amount: int) -> None:
-        nonlocal done, due
+        nonlocal done, worked, began
         done += amount
-        if time.process_time() >= due:
-            due = time.process_time() + _SECONDS_BETWEEN_LINES
+        has_workers = multiprocessing.active_children()
+        spent = time.monotonic() - began if has_workers else time.process_time() - worked
+        if spent >= _SECONDS_BETWEEN_LINES:
+            worked, began = time.process_time(), time.monotonic()
             note(f"{done / max(total, 1):.0%} {label}")
 
     return advance
