@@ -16,6 +16,7 @@ from safetensors.numpy import save_file
 import qref
 from qref import cli
 from qref.checkpoint.difference import diff, view
+from qref.numerics import BFLOAT16, cast
 
 
 def names(report):
@@ -127,6 +128,64 @@ def test_a_factor_smaller_than_the_sources_precision_is_still_one(tmp_path):
     copy.change(bugs.UP, lambda w: w * np.float32(1.001))
     (finding,) = diff(small_models.folder("llama"), copy.path).findings
     assert finding.message == "the values are 1.001 times the source's"
+
+
+@pytest.mark.parametrize(
+    ("change", "mistake"),
+    [
+        (lambda w: w.view(np.uint16).byteswap().view(w.dtype), "bytes-swapped"),
+        (lambda w: w.astype(np.float16).view(w.dtype), "type-mislabelled"),
+        (lambda w: np.roll(w, 16), "shifted"),
+        (lambda w: np.roll(w, 32, axis=1), "columns-reordered"),
+        (np.ones_like, "constant"),
+        (lambda w: w[::-1, ::-1] / 1024, "unexplained"),  # small, and yet no multiple
+    ],
+)
+def test_a_writers_slip_is_named(change, mistake, tmp_path):
+    values = cast(np.random.default_rng(6).standard_normal((32, 128), np.float32) / 8, BFLOAT16)
+    original, bad = (
+        one_tensor(tmp_path / name, qref.QTensor("bf16", (32, 128), {"data": data}))
+        for name, data in (("a.gguf", values), ("b.gguf", change(values).astype(BFLOAT16)))
+    )
+    assert diff(original, bad).tensors[0].mistake == mistake
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "found"),
+    [
+        ("mistral", {"sliding_window": 4}, {"attention"}),
+        ("mistral", {"sliding_window": 2**20}, set()),  # longer than its context
+        (
+            "qwen2",
+            {
+                "use_sliding_window": True,
+                "sliding_window": 4,
+                "layer_types": None,
+                "max_window_layers": 1,
+            },
+            {"attention"},
+        ),
+        ("gemma2", {"query_pre_attn_scalar": 12}, {"scalings"}),
+    ],
+)
+def test_a_setting_that_the_converter_drops(family, settings, found, tmp_path):
+    folder = saved(tmp_path / "model", family, arrays_of(family), **settings)
+    assert names(diff(folder, small_models.converted(family))) == found
+
+
+def test_a_config_that_is_damaged_on_one_side_is_no_match(tmp_path):
+    folder = saved(tmp_path / "model", "llama", arrays_of("llama"), num_key_value_heads=0)
+    report = diff(small_models.folder("llama"), folder)
+    assert not report.ok and "num_key_value_heads" in report.findings[0].message
+
+
+def test_a_start_token_on_which_the_source_contradicts_itself_is_a_note(tmp_path):
+    folder = shutil.copytree(small_models.folder("llama"), tmp_path / "model")
+    (folder / "tokenizer.json").write_text('{"post_processor": null}')
+    assert not diff(folder, small_models.converted("llama")).ok
+    (folder / "tokenizer_config.json").write_text('{"add_bos_token": true}')
+    report = diff(folder, small_models.converted("llama"))
+    assert report.ok and names(report) == {"bos-rule-ignored"}
 
 
 def test_a_rounded_copy_of_a_gguf_file_is_only_noted(tmp_path):

@@ -151,9 +151,11 @@ def folder_with(tmp_path, family, **documents):
     [
         ({"tie_word_embeddings": False}, "output-missing"),
         ({"num_hidden_layers": 3}, "layers-missing"),
+        ({"num_hidden_layers": 1}, "layers-extra"),
+        ({"num_key_value_heads": 1}, "heads-miscounted"),
     ],
 )
-def test_a_config_that_promises_more_than_the_files_hold(changes, found, tmp_path):
+def test_a_config_that_contradicts_the_tensors(changes, found, tmp_path):
     report = inspect(folder_with(tmp_path, "granite", config=changes))
     assert findings(report, errors=True).keys() == {found}
 
@@ -175,7 +177,28 @@ def test_the_start_rule_is_what_the_tokenizer_does(form, tmp_path):
     assert [rules.start] * rules.adds_start == tokenizer.encode("").ids
 
 
-def test_a_damaged_tokenizer_is_named(tmp_path):
-    folder = folder_with(tmp_path, "llama", tokenizer={"post_processor": {"single": 3}})
-    with pytest.raises(qref.QrefError, match=r"tokenizer\.json.*post_processor"):
-        inspect(folder)
+@pytest.mark.slow
+@pytest.mark.parametrize("key", [False, True])
+def test_against_add_bos_token_the_tokenizer_decides_as_in_transformers(key, tmp_path):
+    from transformers import PreTrainedTokenizerFast
+
+    changes = {"post_processor": None} if key else {}
+    config = {"add_bos_token": key, "bos_token": "<s>"}
+    folder = folder_with(tmp_path, "llama", tokenizer=changes, tokenizer_config=config)
+    report, theirs = inspect(folder), PreTrainedTokenizerFast.from_pretrained(folder)
+    assert [report.tokens.start] * report.tokens.adds_start == theirs("").input_ids
+    assert report.ok and "start-token-disputed" in findings(report)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"post_processor": {"single": 3}}', "post_processor cannot be read"),
+        ('{"version": "1.0", "added_to', "is it whole"),
+        ("version https://git-lfs.github.com/spec/v1", "Git LFS pointer"),
+    ],
+)
+def test_a_damaged_tokenizer_is_named(text, cause, tmp_path):
+    (folder_with(tmp_path, "llama") / "tokenizer.json").write_text(text)
+    with pytest.raises(qref.QrefError, match=rf"tokenizer\.json.*{cause}"):
+        inspect(tmp_path / "model")

@@ -62,7 +62,7 @@ def test_a_missing_tensor_is_named(tmp_path, name, tensor):
     [
         "model.layers.0.self_attn.q_norm.weight",
         "model.layers.0.self_attn.q_proj.bias",
-        "model.layers.0.self_attn.k_scale",
+        "model.layers.0.self_attn.sinks",
         "model.layers.2.input_layernorm.weight",
     ],
 )
@@ -96,6 +96,12 @@ def test_a_gguf_bias_that_one_layer_lacks_is_named():
     whole, bias = quantized_models.checkpoint("qwen2moe"), "blk.1.attn_v.bias"
     with pytest.raises(qref.QrefError, match=f"tensor '{bias}' is missing"):
         qref.Model(rebuilt(whole, without(bias)(whole)))
+
+
+def test_scales_for_an_fp8_cache_are_passed_over(tmp_path):
+    scales = {f"model.layers.0.self_attn.{part}_scale": VECTOR[:1] / 8 for part in "kv"}
+    folder = edited(tmp_path, "llama", with_more(scales))
+    assert_same_bytes(logits(folder), logits(small_models.folder("llama")))
 
 
 def test_a_multimodal_model_gives_its_text_decoder(tmp_path):
@@ -152,10 +158,10 @@ class TestText:
         file = folder / "tokenizer.json"
         cut = {"max_length": 2, "strategy": "LongestFirst", "stride": 0}
         changes = {"post_processor": None, "truncation": cut}
-        file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+        file.write_text(json.dumps(json.loads(file.read_text()) | changes), "utf-8-sig")
         assert model.encode("Hi") == [*self.SPELLED]
         file.write_text("<html>")
-        with pytest.raises(qref.QrefError, match="is not a tokenizer"):
+        with pytest.raises(qref.QrefError, match=r"tokenizer\.json.*a web page"):
             model.encode("Hi")
 
     def of_gguf(self, **keys):

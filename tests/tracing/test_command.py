@@ -1,12 +1,11 @@
 """`qref trace` as a user runs it, and the commands of its manual."""
 
 import json
-import re
 import runpy
-import shlex
 import sys
 from pathlib import Path
 
+import manual
 import pytest
 from dumps import FROZEN, IDS, MODEL, copied
 from oracles import small_models
@@ -65,8 +64,7 @@ def test_the_commands_of_the_manual(tmp_path, monkeypatch):
     (tmp_path / "original").symlink_to(small_models.folder("llama"))
     (tmp_path / "model.gguf").symlink_to(small_models.converted("llama"))
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "tracing.md").read_text(), re.DOTALL)
-    commands = [shlex.split(line) for block in blocks for line in block.splitlines()]
+    commands = manual.commands("tracing.md")
     assert len(commands) == 7
     for program, *arguments in commands:
         if program == "python":

@@ -46,6 +46,16 @@ def _keys_permuted_as_queries(step):
     return step.run()[:, np.arange(64).reshape(4, 2, -1).swapaxes(1, 2).ravel()]
 
 
+def _without_the_last_tile(step):
+    x = step.arguments["x"]
+    return step.run(x=x * (np.arange(x.shape[1]) < x.shape[1] - 32))
+
+
+def _read_as_in_by_out(step):
+    w = step.arguments["w"]
+    return step.arguments["x"] @ qref.dequantize(w).reshape(w.width, w.rows)
+
+
 def _with(argument, **fields):
     return lambda step: step.run(**{argument: replace(step.arguments[argument], **fields)})
 
@@ -60,11 +70,20 @@ def _with(argument, **fields):
         ("gqa-permute-head-count", "attention.k", _keys_permuted_as_queries),
         ("rope-base", "attention.q_rope", _with("rope", base=1e6)),
         ("attention-scale", "attention.mix", _with("attention", scale=1 / 32)),
+        ("attention-not-causal", "attention.mix", _with("attention", causal=False)),
+        ("sum-cut-short", "mlp.down", _without_the_last_tile),
+        ("weight-transposed", "attention.k", _read_as_in_by_out),
     ],
 )
 def test_a_slip_between_operations_is_named(tmp_path, name, step, spoil):
     dump = from_the_reference(tmp_path, {f"layers.0.{step}": spoil}, lambda n: "layers.1" not in n)
     assert first_finding(replayed(dump))[:2] == (name, (f"layers.0.{step}",))
+
+
+def test_ids_that_count_from_one_are_named(tmp_path):
+    spoil = {"embedding": lambda step: step.run(ids=step.arguments["ids"] - 1)}
+    dump = from_the_reference(tmp_path, spoil, lambda name: name == "embedding", ids=IDS[:2])
+    assert first_finding(replayed(dump))[0] == "ids-off-by-one"
 
 
 def test_an_undeclared_precision_is_named(tmp_path):
@@ -206,6 +225,20 @@ def test_a_start_token_that_a_chat_template_has_is_only_a_warning(tmp_path):
     outcome = replayed(dump, model)
     assert not outcome.findings
     assert [warning.name for warning in outcome.warnings] == ["bos-rule-ignored"]
+
+
+def test_where_the_files_disagree_on_the_start_token_no_runtime_is_accused(tmp_path):
+    model = shutil.copytree(small_models.folder("llama"), tmp_path / "model")
+    (model / "tokenizer_config.json").write_text('{"add_bos_token": false}')
+
+    def outcome(ids, expected):
+        dump = copied(FROZEN, tmp_path / "dump", lambda name: False, ids=ids)
+        found = replayed(dump, model, expected)
+        return [each.name for each in (*found.findings, *found.warnings)]
+
+    for expected in (None, IDS):
+        assert outcome(IDS, expected) == outcome(IDS[1:], expected) == ["start-token-disputed"]
+        assert outcome((1, *IDS), expected) == ["bos-rule-ignored"]
 
 
 def test_large_scores_are_foreseen(tmp_path):

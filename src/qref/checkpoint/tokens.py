@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from qref.checkpoint.files import blame
+from qref.checkpoint.files import blame, lookalike
 from qref.checkpoint.folders import read_json
 from qref.checkpoint.tensors import Checkpoint
 from qref.errors import QrefError
@@ -29,13 +29,18 @@ _POST_PROCESSOR = re.compile(r'"post_processor"\s*:\s*(?=[{n])')
 
 @dataclass(frozen=True)
 class TokenRules:
-    """`adds_start` is None where no file says. `basis` is the key or the file that decides it."""
+    """`adds_start` is None where no file says. `basis` is the key or the file that decides it.
+
+    is_disputed: `add_bos_token` says the opposite of tokenizer.json. transformers 5 and llama.cpp's
+    converter follow tokenizer.json, and transformers 4's Llama tokenizer follows the key.
+    """
 
     start: int | None = None
     adds_start: bool | None = None
     basis: str = "no tokenizer"
     stops: tuple[int, ...] = ()
     texts: dict[int, str] = field(default_factory=dict)  # of those tokens, where it is at hand
+    is_disputed: bool = False
 
     def spelled(self, token: int | None) -> str:
         if token in self.texts:
@@ -44,7 +49,8 @@ class TokenRules:
 
     @property
     def beginning(self) -> str:
-        return f"{self.spelled(self.start) if self.adds_start else 'no start token'} ({self.basis})"
+        token = self.spelled(self.start) if self.adds_start else "no start token"
+        return f"{token} ({self.basis}{', against add_bos_token' * self.is_disputed})"
 
 
 def token_rules(checkpoint: Checkpoint) -> TokenRules:
@@ -82,18 +88,19 @@ def _of_folder(folder: Path, config: Mapping[str, Any]) -> TokenRules:
     start = next(iter(_ids(config.get("bos_token_id"), generation.get("bos_token_id"))), None)
     stops = _ids(generation.get("eos_token_id")) or _ids(config.get("eos_token_id"))
 
-    adds, basis = tokenizer.get("add_bos_token"), "add_bos_token in tokenizer_config.json"
-    if adds is not True and (file := folder / "tokenizer.json").is_file():
+    asked = key if isinstance(key := tokenizer.get("add_bos_token"), bool) else None
+    adds, basis = asked, "add_bos_token in tokenizer_config.json"
+    if (file := folder / "tokenizer.json").is_file():
         first = _first_token(file)
         start, adds = start if first is None else first, first is not None
         basis = "post_processor in tokenizer.json"
-    elif not isinstance(adds, bool):
-        adds, basis = None, "no tokenizer"
+    elif asked is None:
+        basis = "no tokenizer"
 
     added = tokenizer.get("added_tokens_decoder")
     entries = {n: added.get(str(n)) for n in _ids(start, *stops)} if isinstance(added, dict) else {}
     texts = {n: str(entry.get("content")) for n, entry in entries.items() if type(entry) is dict}
-    return TokenRules(start, adds, basis, tuple(sorted(set(stops))), texts)
+    return TokenRules(start, adds, basis, tuple(sorted({*stops})), texts, asked not in (None, adds))
 
 
 def _ids(*values: object) -> tuple[int, ...]:
@@ -106,9 +113,11 @@ def _first_token(file: Path) -> int | None:
     """What the tokenizer puts before a text. Parsing the whole vocabulary would take too long."""
     with blame(file):
         try:
-            text = file.read_text(encoding="utf-8")
-            found = _POST_PROCESSOR.search(text)
-            processor = found and json.JSONDecoder().raw_decode(text, found.end())[0]
+            text = file.read_text("utf-8", "replace")
+            if not (found := _POST_PROCESSOR.search(text)):
+                cause = lookalike(text[:64].encode())
+                raise QrefError(cause or "it has no post_processor: is it whole, and in UTF-8?")
+            processor = json.JSONDecoder().raw_decode(text, found.end())[0]
             for step in processor.get("processors", [processor]) if processor else ():
                 if "cls" in step:
                     return int(step["cls"][1])

@@ -3,7 +3,6 @@
 A decoder that passes over a tensor, or does without one, still writes fluent text.
 """
 
-import re
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -16,13 +15,6 @@ from qref.model.blueprint import Blueprint, LayerSettings
 
 Shape: TypeAlias = tuple[int | None, ...]  # None stands for any size
 
-# What leaves the logits of text as they are: towers for images, and stored RoPE frequencies,
-# which transformers works out again. `Rope.from_config` reads the factors.
-_BESIDE_THE_DECODER = re.compile(
-    r"(model\.)?(visual|vision_tower|multi_modal_projector)\..*|.*\.rotary_emb\.inv_freq"
-    r"|rope_(freqs|factors_long|factors_short)\.weight",
-    re.DOTALL,
-)
 _QKV = ("query", "key", "value")
 # The keys of a config.json that switch biases on.
 _BIAS_KEYS = {
@@ -46,7 +38,7 @@ def check_inventory(weights: Weights, blueprint: Blueprint) -> None:
 
 
 def _is_beside(weights: Weights, name: str) -> bool:
-    """Blocks that predict further tokens are, too."""
+    """Whether it leaves the logits of text as they are, as blocks that predict further ones do."""
     if weights.is_gguf:
         layer = names.parse(name, is_gguf=True).layer
         predicts = layer is not None and weights.layers <= layer < weights.settings.get(
@@ -54,7 +46,7 @@ def _is_beside(weights: Weights, name: str) -> bool:
         )
     else:
         predicts = name.startswith(("mtp.", "model.mtp."))
-    return predicts or _BESIDE_THE_DECODER.fullmatch(name) is not None
+    return predicts or names.why_beside(name) is not None
 
 
 def _needed(weights: Weights, blueprint: Blueprint) -> Iterator[tuple[Slot, Shape]]:

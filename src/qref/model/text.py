@@ -39,7 +39,7 @@ def encode(checkpoint: Checkpoint, text: str, path: str | os.PathLike[str] | Non
 def _read(file: Path) -> Any:
     tokenizers = importlib.import_module("tokenizers")
     try:
-        tokenizer = tokenizers.Tokenizer.from_buffer(file.read_bytes())
+        tokenizer = tokenizers.Tokenizer.from_buffer(file.read_text("utf-8-sig").encode())
     except ValueError as error:
         raise QrefError(f"it is not a tokenizer: {str(error)!r}") from None
     tokenizer.no_truncation()  # training scripts leave both in the file

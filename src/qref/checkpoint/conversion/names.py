@@ -83,7 +83,7 @@ FUSED = {
 }
 
 # What a container may hold, or go without, although it has no role in the text decoder.
-BESIDE_THE_DECODER = {
+_BESIDE_THE_DECODER = {
     "part of the RoPE settings": r"^rope_(freqs|factors_long|factors_short)\.weight$",
     "a buffer that follows from the settings": r"\.(inv_freq|masked_bias|attention\.bias)$",
     "a scale for activations or the cache": r"\.(input|input_global|output|[qkv]|kv)_scale$",
@@ -135,3 +135,8 @@ def roles_by_stem(
             table[stem] = roles
             table[f"{stem}.bias"] = tuple(f"{role}_bias" for role in roles)
     return table
+
+
+def why_beside(name: str) -> str | None:
+    """What a tensor is, if the text decoder has no need of it."""
+    return next((why for why, form in _BESIDE_THE_DECODER.items() if re.search(form, name)), None)

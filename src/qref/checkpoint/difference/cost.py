@@ -8,7 +8,8 @@ from qref.checkpoint.difference.view import View, dots, lengths, spread
 from qref.encoders.ggml import ENCODERS
 from qref.errors import QrefError
 from qref.formats import Format, LayerFormat, PlainFormat
-from qref.numerics import Array
+from qref.formats.tensor import select
+from qref.numerics import FLOAT32, Array
 from qref.ops.dequantize import dequantize
 from qref.ops.quantize import quantize
 
@@ -87,16 +88,11 @@ class Cost:
 
     def _error(self, values: Array, format: Format) -> Array:
         """Zeros, if qref cannot encode these values in the format."""
-        rows, importance = values, None
-        if isinstance(format, LayerFormat):  # one scale may serve the whole matrix
-            rows = np.concatenate([values, self._peak_row])
-            rows = np.resize(rows, (format.fitted(*rows.shape)[0], rows.shape[1]))
-        elif format.name in ENCODERS and ENCODERS[format.name].importance == "required":
-            importance = np.ones(values.shape[1], np.float32)
+        peak_row = self._peak_row if isinstance(format, LayerFormat) else None
+        ones = np.ones(values.shape[1], np.float32)
+        importance = ones if importance_of(format) == "required" else None
         try:
-            return np.asarray(
-                dequantize(quantize(rows, format, importance))[: len(values)] - values
-            )
+            return encoding_errors(values, format, peak_row, importance)
         except QrefError:
             return np.zeros_like(values)
 
@@ -108,6 +104,26 @@ class Cost:
             values = np.concatenate([peak, _finite(self._expected.read(rows))])
             peak = values[[np.abs(values).max(axis=1).argmax()]].astype(np.float32)
         return peak
+
+
+def encoding_errors(
+    values: Array, format: Format, peak_row: Array | None, importance: Array | None
+) -> Array:
+    """What encoding adds to float32 [rows, width], which are some rows of a matrix.
+
+    One scale may serve a whole layer, so `peak_row` [1, width] brings the matrix's largest value.
+    """
+    rows = values
+    if isinstance(format, LayerFormat):
+        rows = values if peak_row is None else np.concatenate([values, peak_row])
+        rows = np.resize(rows, (format.fitted(*rows.shape)[0], rows.shape[1]))
+    stored = quantize(rows, format, importance)
+    return np.asarray(dequantize(select(stored, slice(len(values))), FLOAT32) - values)
+
+
+def importance_of(format: Format) -> str:
+    """What its encoder makes of an importance matrix: "ignored", "optional" or "required"."""
+    return ENCODERS[format.name].importance if format.name in ENCODERS else "ignored"
 
 
 def _finite(values: Array) -> Array:

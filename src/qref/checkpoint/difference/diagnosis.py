@@ -13,11 +13,17 @@ from qref.checkpoint.difference.suspects import Suspect, suspects, transposed
 from qref.checkpoint.difference.view import dots, lengths, spread
 from qref.errors import QrefError
 from qref.formats import PlainFormat
-from qref.numerics import FLOAT16, Array, as_dtype, cast
+from qref.numerics import BFLOAT16, FLOAT16, FLOATS, Array, bits_of, cast
+from qref.wording import counted
 
 _PROBED_ROWS = 16
 _ROUNDING = 2**-7  # what a faulty converter's own 16-bit arithmetic may add
 _LEAST_TO_FIT = 8  # values; with fewer, a fitted factor or a search proves nothing
+_MOST_SHIFT = 64  # values
+
+
+def _given(values: Array, rows: Array) -> Array:
+    return values
 
 
 class Diagnosis:
@@ -37,6 +43,8 @@ class Diagnosis:
             )
         if not self.actual.any():
             return "zeros", "the values are all zero"
+        if found := self._same_numbers():
+            return found
         for suspect in self._suspects():
             try:
                 actual = suspect.actual(self.rows) if suspect.actual else self.actual
@@ -46,11 +54,32 @@ class Diagnosis:
                 continue
         if not np.isfinite(self.actual).all():
             return "not-finite", "there are infinities or NaNs in place of numbers"
+        if self.actual.size >= _LEAST_TO_FIT and not np.ptp(self.actual):
+            return "constant", f"the values are all {self.actual.flat[0]:.7g}"
         if self._is_more_precise():
             return "more-precise", f"it has bits that the source's {measure.expected.format} lacks"
         if measure.is_lossy:
             return "unexplained", f"the error is more than {measure.actual.format} should cost"
         return "unexplained", "the values differ, and rounding does not account for it"
+
+    def _same_numbers(self) -> tuple[str, str] | None:
+        """Slips that keep a plain tensor's bits, so that equality proves them."""
+        format = self.measure.actual.format
+        if not isinstance(format, PlainFormat) or format.dtype not in FLOATS:
+            return None
+        if self.actual.size < _LEAST_TO_FIT:
+            return None
+
+        def is_actual(values: Array) -> bool:
+            return np.array_equal(values.astype(np.float32), self.actual, equal_nan=True)
+
+        stored = cast(self.expected, format.dtype)
+        if is_actual(bits_of(stored).byteswap().view(format.dtype)):
+            return "bytes-swapped", "the bytes of each number are in big-endian order"
+        for dtype in (FLOAT16, BFLOAT16) if format.dtype.itemsize == 2 else ():
+            if is_actual(cast(self.expected, dtype).view(format.dtype)):
+                return "type-mislabelled", f"the bits are {dtype}, and are labelled {format.dtype}"
+        return None
 
     def _matches(self, expected: Array, actual: Array) -> bool:
         """Nearly every probed row must now pass, and be clearly nearer than it was."""
@@ -58,8 +87,10 @@ class Diagnosis:
         if self.measure.is_lossy:
             slopes = dots(expected, actual) / sizes**2
             passes = row_passes(errors, self.measure.cost.relative * sizes, sizes, slopes)
-        else:  # a sum with 1 is rounded as 1 is
+        elif expected.shape[1] == 1:  # a norm's sum with 1 is rounded as 1 is
             passes = errors <= _ROUNDING * np.maximum(sizes, lengths(self.expected))
+        else:
+            passes = errors <= _ROUNDING * sizes
         is_nearer = ~(errors >= 0.8 * lengths(self.actual - self.expected))  # than NaN, too
         return bool(np.mean(passes & is_nearer) >= 0.8)
 
@@ -79,14 +110,34 @@ class Diagnosis:
         if expected.shape[2] >= _LEAST_TO_FIT:
             message = "the matrix is stored transposed"
             yield Suspect("transposed", message, partial(transposed, expected))
+            yield from self._shifted()
             yield self._moved_rows()
+            yield from self._moved_columns()
 
     def _narrowed(self) -> Iterator[Suspect]:
-        for dtype in () if self.measure.is_lossy else (FLOAT16, as_dtype("bfloat16")):
+        for dtype in () if self.measure.is_lossy else (FLOAT16, BFLOAT16):
             rounded = cast(self.expected, dtype).astype(np.float32)
             if np.array_equal(rounded, self.actual) and np.isfinite(rounded).all():
                 message = f"the values were rounded to {dtype} on the way"
                 yield Suspect("rounded-on-the-way", message, lambda rows: self.actual)
+
+    def _shifted(self) -> Iterator[Suspect]:
+        """A writer that pads wrongly moves the whole tensor by less than the alignment."""
+        view, width = self.measure.expected, self.actual.shape[1]
+        around = np.hstack([view.read((self.rows + step) % view.rows) for step in (-1, 0, 1)])
+        for distance in range(1, min(_MOST_SHIFT + 1, width)):
+            for start, way in ((width - distance, "later"), (width + distance, "earlier")):
+                message = f"every value lies {counted(distance, 'place')} {way} than it should"
+                yield Suspect("shifted", message, partial(_given, around[:, start : start + width]))
+
+    def _moved_columns(self) -> Iterator[Suspect]:
+        """Only equality will do: sorted, any two rows of normally distributed values are near."""
+        format = self.measure.actual.format
+        if isinstance(format, PlainFormat) and format.dtype in FLOATS:
+            stored = cast(self.expected, format.dtype).astype(np.float32)
+            if np.array_equal(np.sort(stored), np.sort(self.actual)):
+                message = "each row holds its own values, in another order"
+                yield Suspect("columns-reordered", message, partial(_given, self.actual))
 
     def _moved_rows(self) -> Suspect:
         """Look through the whole source for the row that each probed row is nearest to."""

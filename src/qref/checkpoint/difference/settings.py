@@ -11,7 +11,7 @@ from qref.checkpoint.difference.sides import Side, Sides
 from qref.checkpoint.finding import Finding
 from qref.checkpoint.resolved import Resolved, resolve
 from qref.checkpoint.tokens import token_rules
-from qref.config import Glu, Norm, Rope, Router, Scale, Scalings
+from qref.config import Attention, Glu, Norm, Rope, Router, Scale, Scalings
 from qref.config.frequencies import frequencies, magnitude
 from qref.errors import QrefError
 from qref.wording import listed, spans
@@ -36,6 +36,8 @@ def compare_settings(sides: Sides) -> Iterator[Finding]:
         message = "; ".join(f"in {label}, {cause}" for label, cause in causes.items() if cause)
         is_damage = None in causes.values() and subject != "settings"
         yield Finding("settings-unread", message, f"{subject}: not compared", is_error=is_damage)
+    if len(sides.unread) == 1 and "settings" not in first.unresolved | second.unresolved:
+        yield Finding("settings-unread", sides.unread[0], "the counts of heads: not compared")
     for subject in first.values:
         yield from _subject(subject, sides, first, second)
     yield from _tokens(sides)
@@ -109,6 +111,16 @@ def _rope(rope: Rope, side: Side) -> Effects:
     return effects
 
 
+def _attention(attention: Attention, side: Side) -> Effects:
+    """A window that holds the whole context hides nothing, so the converter may drop it."""
+    window, context = attention.window, None
+    if side.weights:
+        key = "context_length" if side.weights.is_gguf else "max_position_embeddings"
+        context = side.weights.settings.get(key)
+    is_idle = window and isinstance(context, int) and window >= context
+    return {"the window": None if is_idle else window}
+
+
 def _norm(norm: Norm, side: Side) -> Effects:
     return {"eps": norm.eps, "kind": norm.kind, "gate": norm.gate}
 
@@ -142,7 +154,7 @@ def _scalings(scalings: Scalings, side: Side) -> Effects:
 
 _EFFECTS: dict[str, Callable[[Any, Side], Effects]] = {
     "rope": _rope,
-    "attention": lambda attention, side: {"the window": attention.window},
+    "attention": _attention,
     "norm": _norm,
     "activation": _activation,
     "router": _router,
@@ -157,7 +169,8 @@ def _tokens(sides: Sides) -> Iterator[Finding]:
     if None not in (a.adds_start, b.adds_start) and (a.adds_start != b.adds_start or is_another):
         starts = (f"{label} begins a prompt with {each.beginning}" for label, each in rules.items())
         consequence = "every prompt differs, and some models write nonsense after the wrong start"
-        yield Finding("bos-rule-ignored", "; ".join(starts), consequence)
+        is_error = bool(is_another and b.adds_start) or not (a.is_disputed or b.is_disputed)
+        yield Finding("bos-rule-ignored", "; ".join(starts), consequence, is_error=is_error)
     source, target = sides.source.label, sides.target.label
     lost = [rules[source].spelled(n) for n in rules[source].stops if n not in rules[target].stops]
     if lost and rules[target].stops:

@@ -64,13 +64,16 @@ class Sides:
         checkpoints = load(first), load(second)
         self.converts = checkpoints[0].is_gguf != checkpoints[1].is_gguf
         weights: list[Weights | None] = []
-        try:
-            for path, checkpoint in zip((first, second), checkpoints, strict=True):
+        self.unread: list[str] = []  # why a side's tensors have no roles
+        for path, checkpoint in zip((first, second), checkpoints, strict=True):
+            try:
                 with blame(path):
                     weights.append(Weights(checkpoint))
-        except QrefError:
-            if self.converts:
-                raise
+            except QrefError as error:
+                if self.converts:
+                    raise
+                self.unread.append(str(error))
+        if self.unread:
             weights = [None, None]  # within one container, names are enough
         self.first, self.second = map(Side, "AB", checkpoints, weights)
         self.source, self.target = sorted((self.first, self.second), key=_originality, reverse=True)

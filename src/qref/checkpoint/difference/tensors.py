@@ -1,12 +1,11 @@
 """The verdict on each tensor of either checkpoint."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qref.checkpoint.conversion.names import BESIDE_THE_DECODER
+from qref.checkpoint.conversion.names import why_beside
 from qref.checkpoint.conversion.transforms import FoldedOffset, NegativeExponential
 from qref.checkpoint.conversion.weights import Slot
 from qref.checkpoint.difference import folding
@@ -126,10 +125,9 @@ class Judge:
                 and all(s.layer != slot.layer for s in other.sources)
             ):
                 return "a prediction block"
-        for reason, pattern in BESIDE_THE_DECODER.items():
-            is_excusable = self.sides.converts or not name.startswith("rope_")
-            if slot.role[0] == "/" and is_excusable and re.search(pattern, name):
-                return reason
+        is_excusable = self.sides.converts or not name.startswith("rope_")
+        if slot.role[0] == "/" and is_excusable and (reason := why_beside(name)):
+            return reason
         if name.endswith(".bias"):
             view = own.view(slot)
             if not any(view.read(rows).any() for rows in view.chunks()):

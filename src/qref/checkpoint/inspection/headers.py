@@ -1,7 +1,6 @@
 """What the table of tensors and the settings show, without a weight being read."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 
 from qref.checkpoint.conversion import names
@@ -9,6 +8,7 @@ from qref.checkpoint.conversion.weights import Slot, Weights, counted_prediction
 from qref.checkpoint.finding import Finding
 from qref.checkpoint.resolved import Resolved
 from qref.checkpoint.tensors import Checkpoint
+from qref.checkpoint.tokens import TokenRules
 from qref.config import Router
 from qref.formats import QTensor, RowFormat
 from qref.wording import counted, listed, spans
@@ -130,10 +130,37 @@ def of_roles(weights: Weights) -> Iterator[Finding]:
     if absent := [layer for layer in range(min(weights.layers, 2**16)) if layer not in present]:
         message = f"the settings give {weights.layers} layers, and {spans(absent)} have no tensors"
         yield Finding("layers-missing", message, "a loader refuses the file, or skips those layers")
+    predicts = any(slot.role == "prediction_input" for slot in weights.sources)
+    past = sorted(layer for layer in present if layer is not None and layer >= weights.layers)
+    if past and not predicts:
+        message = f"the settings give {weights.layers} layers, and {spans(past)} have tensors too"
+        yield Finding("layers-extra", message, "transformers runs the model without those layers")
+    yield from _head_counts(weights)
     for name in weights.unclaimed:
-        if not any(re.search(pattern, name) for pattern in names.BESIDE_THE_DECODER.values()):
+        if not names.why_beside(name):
             message = f"{weights.architecture.name} has no use for these tensors"
             yield _note("no-role", message, "a loader refuses the file, or ignores them", name)
+
+
+def _head_counts(weights: Weights) -> Iterator[Finding]:
+    """K's rows, and the columns of attention's output, say how many heads there really are."""
+    _, heads, kv_heads, head = weights.sizes[:4]
+    due = {"key": (0, kv_heads), "attention_output": (-1, heads)}
+    for slot, source in weights.sources.items():
+        name = source.names[0]
+        if slot.role in due and len(source.roles) == 1 and name not in weights.checkpoint.refused:
+            (axis, count), shape = due[slot.role], weights.checkpoint[name].shape
+            if shape[axis] != count * head:
+                message = f"{slot.role} is {list(shape)}, for {counted(count, 'head')} of {head}"
+                consequence = "a loader refuses the file, or cuts the heads in the wrong places"
+                yield Finding("heads-miscounted", message, consequence, (name,))
+
+
+def of_tokens(rules: TokenRules) -> Iterator[Finding]:
+    if rules.is_disputed:
+        message = "tokenizer.json and add_bos_token disagree on whether there is a start token"
+        consequence = "runtimes follow either, and so run different prompts for the same text"
+        yield _note("start-token-disputed", message, consequence)
 
 
 def of_routers(resolved: Resolved) -> Iterator[Finding]:

@@ -92,7 +92,8 @@ def inspect(
     total, resolved = Tally.of(tensors.values()), resolve(checkpoint)
 
     findings = [*headers.of_tensors(checkpoint, tensors, resolved.layers)]
-    findings += headers.of_routers(resolved)
+    rules = token_rules(checkpoint)
+    findings += [*headers.of_routers(resolved), *headers.of_tokens(rules)]
     try:
         weights = Weights(checkpoint)
     except QrefError as error:
@@ -114,7 +115,7 @@ def inspect(
         formats=dict(sorted(tallies.items(), key=lambda item: -item[1].bytes)),
         sizes=sizes,
         settings=resolved,
-        tokens=token_rules(checkpoint),
+        tokens=rules,
         values_read=values,
         findings=merged(findings),
     )

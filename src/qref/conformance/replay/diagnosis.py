@@ -117,6 +117,7 @@ def _suspects(part: Span, model: Model) -> Iterator[tuple[Node, Suspect]]:
     for node, call in calls.items():
         yield from ((node, each) for each in suspects.other_conventions(node, call))
         if is_short:
+            yield from ((node, each) for each in suspects.short_sums(node))
             yield from (
                 (node, each) for each in suspects.other_inputs(node, replayer.known, tokens)
             )

@@ -9,6 +9,11 @@ from qref.conformance.case import Remark
 from qref.conformance.replay.outcome import Finding
 
 _HARM = "Every step can be right and the text still poor, since the model was not trained so."
+_DISPUTE = Remark(
+    "Unknown",
+    "tokenizer.json and add_bos_token disagree on the start token, and runtimes follow either. "
+    "The model's authors know which it was trained with.",
+)
 
 
 def check_tokens(
@@ -22,6 +27,10 @@ def check_tokens(
         findings.append(
             Finding("tokens", "bos-rule-ignored", (), (start, Remark("Symptom", _HARM)))
         )
+    if rules.is_disputed:
+        body = _after_start(rules, ids if expected is None else expected)
+        if list(ids) in (body, [rules.start, *body]):
+            return [], [Finding("tokens", "start-token-disputed", (), (_DISPUTE,))]
     if expected is None:
         if rules.adds_start is None:
             text = "No file says whether the model takes a start token. Give --text or --ids."

@@ -25,6 +25,7 @@ class Change:
     call: Callable[[Call], Call] = lambda call: call
     links: Mapping[str, Link] = field(default_factory=dict)
     kernel: Kernel | None = None
+    looks_ahead: bool = False  # the call needs the tokens after those that are judged
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Replayer:
     ) -> Estimate:
         change = change or Change()
         node = replace(node, links={**node.links, **change.links})
-        call, radii = call_of(node, self.known, self.ids, sample.tokens)
+        given = np.arange(len(self.ids)) if change.looks_ahead else sample.tokens
+        call, radii = call_of(node, self.known, self.ids, given)
         result = estimate(
             node.operation, Task(change.call(call), radii, self.precision, sample, claimed)
         )

@@ -32,6 +32,7 @@ _ALTERNATIVES = {
     "attention": alternatives.attention_alternatives,
 }
 _USUAL_BASES = (5e4, 1e5, 5e5, 1e6, 5e6, 1e7)
+_TILES = (32, 64, 128, 256, 512, 1024)
 _MOST_DECODED = 2**24  # weights that a suspect may decode at once
 
 
@@ -129,6 +130,10 @@ def slips(node: Node, model: Model, first_wrong: int) -> Iterator[Suspect]:
         yield Suspect(cause, Change(kernel=lambda x, *_, **__: x))
     if node.operation == "matmul":
         yield from _matmul_slips(node, model)
+    if node.operation == "gather":
+        for step, way in ((1, "after"), (-1, "before")):
+            cause = Cause("model", "ids-off-by-one", f"Each token gets the row {way} its own.")
+            yield Suspect(cause, Change(partial(_moved_ids, step)))
     if node.operation == "scale":
         factor: Scale = given["factor"]
         if factor.value != 1:
@@ -144,6 +149,9 @@ def slips(node: Node, model: Model, first_wrong: int) -> Iterator[Suspect]:
             yield _slip("rope-base", text, rope=replace(given["rope"], base=base))
     if node.operation == "attention":
         rule, (heads, head) = given["attention"], node.links["q"].columns.shape
+        cause = Cause("model", "attention-not-causal", "A query sees later keys too.")
+        unmasked = replace(rule, causal=False)
+        yield Suspect(cause, Change(lambda call: call.having(attention=unmasked), looks_ahead=True))
         if first_wrong:
             text = f"A query sees only the last {first_wrong} keys."
             yield _slip("attention-window", text, attention=replace(rule, window=first_wrong))
@@ -164,15 +172,32 @@ def slips(node: Node, model: Model, first_wrong: int) -> Iterator[Suspect]:
         yield _slip("decay-not-transformed", text, a_log=None, rate=np.log(np.abs(rate)))
 
 
+def _moved_ids(step: int, call: Call) -> Call:
+    return call.having(ids=(call.arguments["ids"] + step) % call.arguments["w"].rows)
+
+
+def short_sums(node: Node) -> Iterator[Suspect]:
+    """A product that lacks its last tile, or that is one rank's share of a split one."""
+    width = node.constants["w"].width if node.operation == "matmul" else 0
+    ends = {(width - 1) // tile * tile for tile in _TILES} | {width // ranks for ranks in (2, 4, 8)}
+    for end in sorted(end for end in ends if end > 0):
+        text = f"Only the first {end:,} of {width:,} columns are summed."
+        yield Suspect(Cause("model", "sum-cut-short", text), Change(partial(_zeros_from, end)))
+
+
+def _zeros_from(end: int, call: Call) -> Call:
+    x = call.arguments["x"].copy()
+    x[:, end:] = 0
+    return call.having(x=x)
+
+
 def _matmul_slips(node: Node, model: Model) -> Iterator[Suspect]:
     w, sizes = node.constants["w"], model.blueprint.sizes
     if "bias" in node.constants:
         yield _slip("bias-ignored", "The bias is not added.", bias=None)
-    if w.rows == w.width and w.rows * w.width <= _MOST_DECODED:
-        transposed = QTensor("f32", w.shape, {"data": dequantize(w, FLOAT32).T.copy()})
-        yield _slip(
-            "weight-transposed", "The square weight is read as [in, out].", decoded=transposed
-        )
+    if w.rows * w.width <= _MOST_DECODED:
+        cause = Cause("model", "weight-transposed", "The weight is read as [in, out].")
+        yield Suspect(cause, Change(_transposed))
     if node.role not in ("attention.q", "attention.k"):
         return
     own = sizes.heads if node.role == "attention.q" else sizes.kv_heads
@@ -194,6 +219,12 @@ def _matmul_slips(node: Node, model: Model) -> Iterator[Suspect]:
             yield _slip(
                 name, text, w=take_rows(w, order), bias=None if bias is None else bias[order]
             )
+
+
+def _transposed(call: Call) -> Call:
+    w: QTensor = call.arguments["w"]
+    values = dequantize(w, FLOAT32).reshape(w.width, w.rows).T.copy()
+    return call.having(decoded=QTensor("f32", w.shape, {"data": values}))
 
 
 def borrowed(node: Node, other: Node) -> Iterator[Suspect]:
