@@ -8,7 +8,7 @@ DEMO := .venv-demo
 TORCH := $(shell grep '^torch==' constraints.txt)
 GPU := $(shell nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU')
 
-.PHONY: demo test test-slow lint spec families scoreboard
+.PHONY: demo test test-slow lint spec site families scoreboard
 
 # The demo keeps to the small cases; `qref conform` alone runs them all.
 demo: $(DEMO)/installed $(if $(filter-out 0,$(GPU)),$(DEMO)/installed-gpu)
@@ -47,8 +47,12 @@ scoreboard: $(DEV)/installed
 		$(DEV)/bin/python -m scoreboard $(RUNTIMES)
 
 spec: $(DEMO)/installed
-	$(DEMO)/bin/python -m qref.teach.spec_pages spec/formats
-	$(DEMO)/bin/python -m qref.teach.mistakes spec/mistakes.md
+	$(DEMO)/bin/python -m qref.teach.spec_pages spec
+	$(DEMO)/bin/python -m qref.teach.wavelengths spec/wavelengths
+
+# README.md, docs/ and spec/ as one site, in build/site. `.venv/bin/mkdocs serve` shows it.
+site: $(DEV)/installed
+	$(DEV)/bin/mkdocs build --strict
 
 $(DEV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(DEV)

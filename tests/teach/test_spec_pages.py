@@ -1,6 +1,6 @@
-"""The format pages are complete and fresh, and their arithmetic is the reference's."""
+"""The spec's pages are complete, uniform and fresh, and their arithmetic is the reference's."""
 
-import math
+import doctest
 import re
 import shutil
 from pathlib import Path
@@ -10,80 +10,118 @@ import pytest
 from helpers import assert_same_bytes, random_tensor
 
 import qref
-from qref.formats import BlockFormat, layer_formats, row_formats
-from qref.numerics import bits_of, unify_nans
-from qref.teach.spec_pages import refresh, stale_pages
+from qref.conformance import layer_inputs
+from qref.conformance.catalogue import all_mistakes
+from qref.conformance.generator import Generator
+from qref.formats import BlockFormat, find_format, layer_formats, row_formats
+from qref.numerics import cast, unify_nans
+from qref.teach.pages.formula import Formula
+from qref.teach.pages.markdown import BEGIN, END, HEADINGS
+from qref.teach.pages.pitfalls import OPERATION_PAGES
+from qref.teach.spec_pages import format_page, format_pages, stale_pages
 
-PAGES = Path(__file__).parents[2] / "spec" / "formats"
+SPEC = Path(__file__).parents[2] / "spec"
+FORMATS = SPEC / "formats"
+OPERATIONS = [SPEC / f"{name}.md" for name in OPERATION_PAGES]
+SUBJECTS = [*OPERATIONS, *(FORMATS / f"{name}.md" for name in format_pages())]
 
 
-def test_every_format_has_a_fresh_page_and_no_other_has_one():
-    assert not list(stale_pages(PAGES)), "run `make spec`"
-    families = {format.page for format in layer_formats()}
-    assert {page.stem for page in PAGES.iterdir()} == {
-        "README",
-        *(format.page for format in row_formats()),
-        *families,
-    }
+def test_all_that_is_generated_is_fresh():
+    assert not [path.name for path, _ in stale_pages(SPEC)], "run `make spec`"
 
 
-def test_a_stale_table_is_found_and_refreshed_and_a_missing_page_named(tmp_path):
-    folder = shutil.copytree(PAGES, tmp_path / "formats")
-    page = folder / "q4_k.md"
-    right = page.read_text("utf-8")
-    page.write_text(right.replace("| 16-143 | `qs` | `uint8[128]` |", "| 16-79 |"), "utf-8")
-    assert list(stale_pages(folder)) == [page]
-    refresh(folder)
-    assert page.read_text("utf-8") == right
-    page.unlink()
+def test_no_page_or_codebook_is_left_over():
+    assert {page.stem for page in FORMATS.iterdir()} == {"README", *format_pages()}
+    own = Path(qref.formats.codebooks.__file__).parent.glob("*.txt")
+    assert {file.name for file in SPEC.glob("codebooks/*.txt")} == {file.name for file in own}
+
+
+def test_the_contents_list_every_page():
+    contents = (SPEC / "README.md").read_text("utf-8")
+    assert [page.name for page in SPEC.glob("*.md") if f"]({page.name})" not in contents] == [
+        "README.md"
+    ]
+
+
+def test_every_subject_has_the_same_sections_in_the_same_order():
+    for page in SUBJECTS:
+        _, *sections = re.split(r"^## ", page.read_text("utf-8"), flags=re.MULTILINE)
+        headings, bodies = zip(*(section.split("\n", 1) for section in sections[:5]), strict=True)
+        assert headings == HEADINGS, page.name
+        assert all(body.strip() for body in bodies), page.name
+        assert "```" in bodies[3] and "mistakes.md#" in bodies[4], page.name
+
+
+def test_every_known_mistake_is_on_the_page_of_a_subject():
+    text = "".join(page.read_text("utf-8") for page in SUBJECTS)
+    assert not [each.name for each in all_mistakes() if f"mistakes.md#{each.name})" not in text]
+
+
+@pytest.mark.parametrize("page", [*OPERATIONS, FORMATS / "exl3.md"], ids=lambda page: page.stem)
+def test_the_worked_examples_print_what_the_page_says(page):
+    text = page.read_text("utf-8").replace("```", "\n")
+    examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted and not failed
+
+
+def test_a_page_needs_only_its_prose_and_formula(tmp_path):
+    page, formats = tmp_path / "q4_k.md", [find_format("q4_k")]
     with pytest.raises(qref.QrefError, match=r"write .*q4_k\.md"):
-        stale_pages(folder)
+        format_page(page, formats)
+    right = (FORMATS / page.name).read_text("utf-8")
+    bare = re.sub(f"## [^\n]*\n\n{BEGIN}.*?{END}\n+", "", right, flags=re.DOTALL)
+    assert re.findall("## (.*)", bare) == ["The idea", "Arithmetic"]
+    page.write_text(bare, "utf-8")
+    assert format_page(page, formats) == right
+
+    page.write_text(bare.replace("- dmin * minimum", "+ dmin * minimum"), "utf-8")
+    with pytest.raises(qref.QrefError, match="the formula of q4_k gives"):
+        format_page(page, formats)
+    page.write_text(bare.replace("## Arithmetic", "## Decoding"), "utf-8")
+    with pytest.raises(qref.QrefError, match="under '## Arithmetic'"):
+        format_page(page, formats)
 
 
-def notation(page, float_type):
-    """What spec/formats/README.md defines. Beside a NumPy float, a Python integer stays exact."""
-    link = re.search(r"`table`\s+is\s+\[.*\]\((.*)\)", page)
-    return {
-        "bits": lambda x, first, count: x >> first & (2**count - 1),
-        "popcount": int.bit_count,
-        "ldexp": lambda mantissa, exponent: float_type(math.ldexp(mantissa, exponent)),
-        "float16_from_bits": lambda x: np.float32(np.uint16(x).view(np.float16)),
-        "infinity": math.inf,
-        "NaN": math.nan,
-        "table": link and np.loadtxt(PAGES / link[1], int, ndmin=2).tolist(),
-    }
+def test_a_stale_codebook_or_table_is_found(tmp_path):
+    spec = shutil.copytree(SPEC, tmp_path / "spec")
+    codebook, page = spec / "codebooks/iq4.txt", spec / "norm.md"
+    right = [(path, path.read_text("utf-8")) for path in (codebook, page)]
+    codebook.write_text(right[0][1].replace("-127", "-128"), "utf-8")
+    page.write_text(right[1][1].replace("[norm-offset-twice]", "[twice]"), "utf-8")
+    stale = stale_pages(spec)
+    assert [next(stale), next(stale)] == right
 
 
-def fields_of(format, block):
-    if not isinstance(format, BlockFormat):
-        return {"x": int(bits_of(block["value"])[0])}
-    fields = {}
-    for name in block.dtype.names:
-        stored = block[name]
-        numbers = list(stored.astype(np.float32)) if stored.dtype.kind == "f" else stored.tolist()
-        fields[name] = numbers[0] if len(numbers) == 1 else numbers
-    return fields
+def formula_of(format):
+    return Formula(format, (FORMATS / f"{format.page}.md").read_text("utf-8"), FORMATS)
 
 
 @pytest.mark.parametrize("format", row_formats(), ids=str)
-def test_the_arithmetic_on_the_page_gives_the_references_bytes(format):
-    page = (PAGES / f"{format.page}.md").read_text("utf-8")
-    if format.shared_page:
-        (page,) = [section for section in page.split("\n### ") if f"\n# {format}\n" in section]
-    lines = compile(re.search(r"```text\n(.*?)```", page, re.DOTALL)[1], format.name, "exec")
+def test_the_arithmetic_of_a_block_gives_the_references_bytes(format):
     data = random_tensor(format, (2048 // format.block_size, format.block_size)).parts["data"]
     extremes = np.uint8([[0x00], [0x01], [0x7F], [0x80], [0xFF]]).repeat(data.shape[1], axis=1)
     data = np.vstack([data, extremes])
     expected = format.values(data)
-    if not isinstance(format, BlockFormat) and expected.dtype.kind != "i":
-        with np.errstate(invalid="ignore"):
-            expected = unify_nans(expected.astype(np.float64 if format.name == "f64" else "f4"))
-    names, values = notation(page, expected.dtype.type), []
     with np.errstate(all="ignore"):
-        for block in format.parse(data):
-            fields = fields_of(format, block)
-            for i in range(format.block_size):
-                exec(lines, names, scope := {**fields, "i": i})
-                values.append(scope["value"])
-    actual = np.array(values, expected.dtype).reshape(expected.shape)
+        if not isinstance(format, BlockFormat) and expected.dtype.kind != "i":
+            expected = unify_nans(expected.astype(np.float64 if format.name == "f64" else "f4"))
+        blocks = map(formula_of(format).of_block, data)
+        values = [[element(i=i) for i in range(format.block_size)] for element in blocks]
+    actual = np.array(values, expected.dtype)
     assert_same_bytes(actual if actual.dtype.kind == "i" else unify_nans(actual), expected)
+
+
+# An element of a rotated weight is made from a whole tile, so its family tests its own page.
+@pytest.mark.parametrize("format", [f for f in layer_formats() if not f.rotates], ids=str)
+@pytest.mark.parametrize("fill", [layer_inputs.ordinary, layer_inputs.wide])
+def test_the_arithmetic_of_a_layer_gives_the_references_bytes(format, fill):
+    formula, generator = formula_of(format), Generator(format.name)
+    w = layer_inputs.layer_tensor(format, generator, (133, 333), fill)
+    outputs, inputs = (generator.integers(0, size, 300).tolist() for size in w.shape)
+    for dtype in format.output_dtypes:
+        element = formula.of_layer(w, dtype)
+        with np.errstate(all="ignore"):
+            values = [element(n=n, k=k) for n, k in zip(outputs, inputs, strict=True)]
+            actual = unify_nans(cast(np.array(values, np.float64), dtype))
+        assert_same_bytes(actual, qref.dequantize(w, dtype)[outputs, inputs])

@@ -8,6 +8,7 @@ import numpy as np
 from qref.conformance.wording import counted, span
 from qref.formats import Field, LayerFormat, RowFormat
 from qref.formats.options import options_of
+from qref.teach.pages.markdown import table
 
 _EXAMPLE = (1536, 4096)  # unlike sizes, so that a shape shows which axis is which
 
@@ -32,7 +33,7 @@ def _field_table(fields: Sequence[Field]) -> str:
         declared = field.type if field.count == 1 else f"{field.type}[{field.count}]"
         rows.append((span(range(start, stop)), f"`{field.name}`", f"`{declared}`", field.meaning))
         start = stop
-    return _table(("Bytes", "Field", "Type", "Meaning"), rows)
+    return table(("Bytes", "Field", "Type", "Meaning"), rows)
 
 
 def index_table(formats: Iterable[RowFormat]) -> str:
@@ -42,7 +43,7 @@ def index_table(formats: Iterable[RowFormat]) -> str:
         size = f"{f.block_bytes}" + f", and {f.header_bytes} a row" * bool(f.header)
         link = f"[{f}]({f.page}.md)"
         rows.append((link, f.ggml_type, f.block_size, size, f"{f.bits_per_weight:.10g}"))
-    return _table(("Format", "ggml type", "Values", "Bytes", "Bits a value"), rows)
+    return table(("Format", "ggml type", "Values", "Bytes", "Bits a value"), rows)
 
 
 def family_tables(formats: Sequence[LayerFormat]) -> str:
@@ -52,7 +53,7 @@ def family_tables(formats: Sequence[LayerFormat]) -> str:
         for name, option in options_of(formats[0]).items()
     ]
     tables = [f"### `{formats[0].family}`"]
-    tables += [_table(("Option", "In a name", "Default"), options)] if options else []
+    tables += [table(("Option", "In a name", "Default"), options)] if options else []
     seen: set[str] = set()
     for format in formats:
         shape = format.fitted(*_EXAMPLE)
@@ -61,7 +62,7 @@ def family_tables(formats: Sequence[LayerFormat]) -> str:
             seen |= {part.name for part in parts}
             rows = [(f"`{p.name}`", f"`{p.dtype}{list(p.shape)}`", p.meaning) for p in parts]
             tables.append(f"`{format}` with N = {shape[0]} outputs and K = {shape[1]} inputs:")
-            tables.append(_table(("Part", "Stored as", "Meaning"), rows))
+            tables.append(table(("Part", "Stored as", "Meaning"), rows))
     return "\n\n".join(tables)
 
 
@@ -76,9 +77,4 @@ def layer_index_table(formats: Iterable[LayerFormat]) -> str:
         )
         for f in formats
     ]
-    return _table(("Format", "N divides by", "K divides by", "`int8`", "Bits a value"), rows)
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = (header, ["---"] * len(header), *rows)
-    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+    return table(("Format", "N divides by", "K divides by", "`int8`", "Bits a value"), rows)

@@ -1,0 +1,1 @@
+"""What `make spec` writes into the pages of `spec/`."""
