@@ -4,6 +4,7 @@ site_dir: build/site
 hooks: [docs/mkdocs_hooks.py]
 watch: [README.md, docs]
 use_directory_urls: false # so that the site also opens from a folder
+extra_css: [docs/site.css]
 
 theme:
   name: material

@@ -74,7 +74,7 @@ def _section(folder: str, index: str) -> list[str]:
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     found = [file for file in files if file.src_dir != config.docs_dir]  # the theme's
-    for path in _reachable():
+    for path in [*_reachable(), *(ROOT / name for name in config.extra_css)]:
         if path.exists():
             found.append(File(_name(path), str(ROOT), config.site_dir, config.use_directory_urls))
         else:

@@ -52,7 +52,7 @@ class _Readers(Watcher):
             cells = [
                 (len(list(run)), self.steps[word, bits], name(self.elements[word][bits]))
                 if bits
-                else (len(list(run)), "", "unused")
+                else (len(list(run)), "", "none")
                 for bits, run in itertools.groupby(owners)
             ]
             label = f"{word} bits {places[-1]}-{places[0]}" if size > 1 else str(word)
@@ -62,7 +62,7 @@ class _Readers(Watcher):
     def whole(self, word: Word, dtype: str, name: Callable[[set[Any]], str]) -> _Row:
         """A float, which is never taken apart."""
         elements = set().union(*self.elements[word].values())
-        return str(word), _box([(8, f"a {dtype}", name(elements) if elements else "no element")])
+        return str(word), _box([(8, dtype, name(elements) if elements else "no element")])
 
     def least(self, word: Word) -> int:
         """The first element that the word's narrowest read feeds."""
@@ -171,10 +171,16 @@ def _spans(numbers: set[int]) -> str:
     return ",".join(pieces if len(pieces) <= 5 else [*pieces[:2], "...", pieces[-1]])
 
 
+def _caption(step: str, elements: str) -> str:
+    if not elements:  # a plain number is its own only element
+        return step or "the rest"
+    return f"{step} for {elements}".strip()
+
+
 def _box(cells: Sequence[tuple[int, str, str]]) -> str:
     """Cells of (bits, step, elements). Steps that do not fit in the box go to its right."""
     widths = [_BIT_WIDTH * bits - 1 for bits, _, _ in cells]
-    texts = [" for ".join(filter(None, cell[1:])) or "the rest" for cell in cells]
+    texts = [_caption(step, elements) for _, step, elements in cells]
     margin = ""
     if any(len(text) > width for text, width in zip(texts, widths, strict=True)):
         texts = [elements for _, _, elements in cells]

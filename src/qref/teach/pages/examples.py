@@ -119,10 +119,13 @@ class _Steps(Watcher):
 
     def before(self, step: ast.Assign, scope: Scope) -> None:
         stages = (_Numbers(self.source, scope, reading) for reading in (False, True))
-        self.steps.append((step, [stage.written(step.value) for stage in stages]))
+        written = [stage.written(step.value) for stage in stages]
+        self.steps.append(
+            (step, written + _Numbers(self.source, scope, True).last_step(step.value))
+        )
 
     def after(self, step: ast.Assign, scope: Scope) -> None:
-        self.steps[-1][1].append(_written(eval(ast.unparse(step.targets[0]), scope)))
+        self.steps[-1][1].append(_written(scope.evaluate(step.targets[0])))
 
     def reads(self, stored: Callable[[Word], Array]) -> list[str]:
         """Floats with their value, and integers with their bits from the highest down."""
@@ -161,8 +164,14 @@ class _Numbers(ast.NodeTransformer):
         changed = self.visit(copy.deepcopy(node))
         return changed.id.strip("()") if isinstance(changed, ast.Name) else _bare(changed)
 
+    def last_step(self, node: ast.expr) -> list[str]:
+        """Arithmetic on floats with both operands worked out, since each of them was rounded."""
+        if not (isinstance(node, ast.BinOp) and isinstance(self._value(node), np.floating)):
+            return []
+        return [_bare(ast.BinOp(self._number(node.left), node.op, self._number(node.right)))]
+
     def _value(self, node: ast.expr) -> Any:
-        return eval(ast.unparse(node), self.scope)
+        return self.scope.evaluate(node)
 
     def _number(self, node: ast.expr) -> ast.expr:
         if isinstance(node, ast.Slice):

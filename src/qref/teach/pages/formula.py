@@ -130,6 +130,10 @@ class Scope(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         return self.single[name][()]
 
+    def evaluate(self, node: ast.expr) -> Any:
+        """A piece of a watched formula, as things stand."""
+        return eval(ast.unparse(_Watching().visit(copy.deepcopy(node))), self)
+
 
 class _Watching(ast.NodeTransformer):
     """Puts `_before(j)` and `_after(j)` around the `j`th assignment."""
