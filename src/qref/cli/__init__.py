@@ -24,6 +24,7 @@ _COMMANDS = {
     "inspect": "qref.cli.inspect:inspect",
     "diff": "qref.cli.diff:diff",
     "trace": "qref.cli.trace:trace",
+    "compare": "qref.cli.compare:compare",
 }
 
 
