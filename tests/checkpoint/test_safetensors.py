@@ -120,7 +120,7 @@ def without(name):
         ("pattern '(' is not valid", None, {**GPTQ, "dynamic": {"(": {}}}, {}),
         ("number is too large", None, {**GPTQ, "dynamic": {"u{99999999999}": {}}}, {}),
         ("maximum recursion depth", None, {**GPTQ, "dynamic": {"(" * 9999: {}}}, {}),
-        ("repeats a repetition", None, {**GPTQ, "dynamic": {"(.*)*x": {}}}, {}),
+        ("repeats a repetition", None, {**GPTQ, "dynamic": {"(.*)*p": {}}}, {}),
         ("qweight must have", {**layer()[1], "up.qweight": np.ones(2, "i4")}, GPTQ, {}),
         (
             "qzeros is int32 [4, 8], and gptq-4bit-g32-act of shape [0, 8796093022208]",

@@ -34,12 +34,13 @@ def open_model(path: Path, quantization: Mapping[str, Any] | None) -> Checkpoint
     if not chosen:  # those that can do without settings have the first pick
         chosen = sorted(all_producers(), key=lambda producer: producer.needs_settings)
 
+    settings = Settings(tables)
     owners: dict[str, tuple[str, _Reader]] = {}  # by each array of a quantized layer
     for producer in chosen:
         for name, members in _layers(producer, arrays, has_settings=bool(tables)):
             if not any(member in owners for member in members.values()):
                 parts = {part: arrays[member] for part, member in members.items()}
-                layer = StoredLayer(name, parts, Settings(tables), config)
+                layer = StoredLayer(name, parts, settings, config)
                 weight = name + producer.weight
                 reader: _Reader = partial(producer.read, layer)
                 if producer.needs_settings and not tables:

@@ -1,10 +1,8 @@
 """What it takes to read one producer's checkpoints. `producers/gptq.py` is the example."""
 
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass
-from functools import lru_cache
-from typing import Any
+from dataclasses import MISSING, dataclass, field
+from typing import Any, TypeVar
 
 from qref.checkpoint.safetensors import StoredArray
 from qref.errors import QrefError
@@ -12,19 +10,7 @@ from qref.formats import LayerFormat, QTensor
 from qref.formats.options import DTYPE_NAMES
 from qref.numerics import Array
 
-# As in (.*)* or ([a-z]+)+, on which `re` takes time exponential in the length of a name.
-_REPEATED_REPEAT = re.compile(r"\((\?:)?(\\?.|\[[^][]*\])[*+]\??\)[*+{]")
-
-
-@lru_cache(2**16)  # settings may have a pattern for each layer, far more than `re` keeps
-def layer_pattern(text: str) -> re.Pattern[str]:
-    """A regular expression by which the settings pick out layers."""
-    if _REPEATED_REPEAT.search(text):
-        raise QrefError(f"the pattern {text!r} repeats a repetition, and may never finish matching")
-    try:
-        return re.compile(text)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise QrefError(f"the pattern {text!r} is not valid: {str(error)!r}") from None
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,6 +18,19 @@ class Settings:
     """A model's quantization settings: a table from each place that has one."""
 
     tables: Mapping[str, Mapping[str, Any]]
+    _derived: dict[object, Any] = field(default_factory=dict, init=False, compare=False)
+
+    def once(self, derive: Callable[["Settings"], T]) -> T:
+        """`derive(self)`, or its error, worked out once for all the layers of a model."""
+        if derive not in self._derived:
+            try:
+                self._derived[derive] = derive(self)
+            except QrefError as error:
+                self._derived[derive] = error
+        result: T = self._derived[derive]
+        if isinstance(result, QrefError):
+            raise QrefError(*result.args)
+        return result
 
     def get(self, kind: type, *spellings: str, default: Any = MISSING) -> Any:
         """A value of type `kind`, on which every place and every spelling must agree."""

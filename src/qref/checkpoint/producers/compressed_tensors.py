@@ -1,11 +1,11 @@
 """Checkpoints in compressed-tensors' container, which LLM Compressor writes and vLLM reads."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from qref.checkpoint.producer import Producer, Settings, StoredLayer, layer_pattern
+from qref.checkpoint.patterns import MOST_TRIED, LayerPatterns
+from qref.checkpoint.producer import Producer, Settings, StoredLayer
 from qref.checkpoint.producers.fp8 import FP8_TYPES
 from qref.checkpoint.scaled import assembled, fp8_tensor, tile_name, weight_shape
 from qref.errors import QrefError
@@ -24,7 +24,7 @@ def read_compressed(layer: StoredLayer) -> QTensor:
     if "weight" in layer and layer["weight"].itemsize > 1:
         raise QrefError(f"it has scales, but was saved uncompressed, as {layer['weight'].dtype}")
     errors = []
-    for weights in _schemes(layer):
+    for weights in layer.settings.once(_Groups).schemes(layer.name):
         try:
             return _read(layer, weights)
         except QrefError as error:
@@ -32,18 +32,35 @@ def read_compressed(layer: StoredLayer) -> QTensor:
     raise errors[0] if errors else QrefError("no entry of config_groups quantizes weights")
 
 
-def _schemes(layer: StoredLayer) -> list[Settings]:
-    """The `weights` of the groups that name the layer, or else of them all."""
-    given = layer.settings.get(dict, "config_groups").values()
-    groups = [g for g in given if isinstance(g, dict) and isinstance(g.get("weights"), dict)]
-    named = [group for group in groups if _names(group, layer.name)]
-    return [Settings({"config_groups": group["weights"]}) for group in named or groups]
+class _Groups:
+    """The entries of `config_groups` that quantize weights, by what they aim at."""
 
+    def __init__(self, settings: Settings) -> None:
+        given = settings.get(dict, "config_groups").values()
+        groups = [g for g in given if isinstance(g, dict) and isinstance(g.get("weights"), dict)]
+        self._schemes = [Settings({"config_groups": group["weights"]}) for group in groups]
+        self._different = list({repr(each.tables): each for each in self._schemes}.values())
+        self._by_name: dict[str, list[int]] = {}
+        self._by_pattern: list[int] = []
+        patterns = []
+        for number, group in enumerate(groups):
+            targets = Settings({"config_groups": group}).get(list, "targets", default=[])
+            for target in map(str, targets):
+                if target.startswith("re:"):
+                    patterns.append(target.removeprefix("re:"))
+                    self._by_pattern.append(number)
+                else:
+                    self._by_name.setdefault(target, []).append(number)
+        self._patterns = LayerPatterns(patterns)
 
-def _names(group: dict[str, Any], name: str) -> bool:
-    targets = list(map(str, Settings({"config_groups": group}).get(list, "targets", default=[])))
-    patterns = (target.removeprefix("re:") for target in targets if target.startswith("re:"))
-    return name in targets or any(layer_pattern(pattern).match(name) for pattern in patterns)
+    def schemes(self, name: str) -> list[Settings]:
+        """The `weights` of the groups that name the layer, or else of them all."""
+        named = {self._by_pattern[index] for index in self._patterns.matching(name)}
+        named.update(self._by_name.get(name, ()))
+        schemes = [self._schemes[number] for number in sorted(named)] or self._different
+        if len(schemes) > MOST_TRIED:
+            raise QrefError(f"more than {MOST_TRIED} different config_groups may apply to it")
+        return schemes
 
 
 def _read(layer: StoredLayer, weights: Settings) -> QTensor:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qref.checkpoint.producer import Producer, Settings, StoredLayer, layer_pattern
+from qref.checkpoint.patterns import LayerPatterns
+from qref.checkpoint.producer import Producer, Settings, StoredLayer
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.gptq import Gptq
@@ -60,10 +61,15 @@ def _version(settings: Settings) -> str:
 
 def _override(layer: StoredLayer) -> dict[str, object]:
     """GPTQModel's settings for single layers: the first pattern that matches the name."""
-    for pattern, table in layer.settings.get(dict, "dynamic", default={}).items():
-        if layer_pattern(pattern.removeprefix("+:").removeprefix("-:")).match(layer.name):
-            return table if isinstance(table, dict) else {}
-    return {}
+    patterns, tables = layer.settings.once(_dynamic)
+    table = next((tables[index] for index in patterns.matching(layer.name)), None)
+    return table if isinstance(table, dict) else {}
+
+
+def _dynamic(settings: Settings) -> tuple[LayerPatterns, list[object]]:
+    dynamic = settings.get(dict, "dynamic", default={})
+    patterns = LayerPatterns(key.removeprefix("+:").removeprefix("-:") for key in dynamic)
+    return patterns, list(dynamic.values())
 
 
 GPTQ = Producer(
