@@ -125,7 +125,7 @@ def _output(checkpoint: Checkpoint) -> Iterator[Finding]:
         yield Finding("output-missing", message, "transformers fills it with random numbers")
 
 
-def of_roles(weights: Weights) -> Iterator[Finding]:
+def of_roles(weights: Weights, tensors: Tensors) -> Iterator[Finding]:
     present = {slot.layer for slot in weights.sources}
     if absent := [layer for layer in range(min(weights.layers, 2**16)) if layer not in present]:
         message = f"the settings give {weights.layers} layers, and {spans(absent)} have no tensors"
@@ -135,21 +135,21 @@ def of_roles(weights: Weights) -> Iterator[Finding]:
     if past and not predicts:
         message = f"the settings give {weights.layers} layers, and {spans(past)} have tensors too"
         yield Finding("layers-extra", message, "transformers runs the model without those layers")
-    yield from _head_counts(weights)
+    yield from _head_counts(weights, tensors)
     for name in weights.unclaimed:
         if not names.why_beside(name):
             message = f"{weights.architecture.name} has no use for these tensors"
             yield _note("no-role", message, "a loader refuses the file, or ignores them", name)
 
 
-def _head_counts(weights: Weights) -> Iterator[Finding]:
+def _head_counts(weights: Weights, tensors: Tensors) -> Iterator[Finding]:
     """K's rows, and the columns of attention's output, say how many heads there really are."""
     _, heads, kv_heads, head = weights.sizes[:4]
     due = {"key": (0, kv_heads), "attention_output": (-1, heads)}
     for slot, source in weights.sources.items():
         name = source.names[0]
-        if slot.role in due and len(source.roles) == 1 and name not in weights.checkpoint.refused:
-            (axis, count), shape = due[slot.role], weights.checkpoint[name].shape
+        if slot.role in due and len(source.roles) == 1 and name in tensors:
+            (axis, count), shape = due[slot.role], tensors[name].shape
             if shape[axis] != count * head:
                 message = f"{slot.role} is {list(shape)}, for {counted(count, 'head')} of {head}"
                 consequence = "a loader refuses the file, or cuts the heads in the wrong places"

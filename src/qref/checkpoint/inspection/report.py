@@ -100,7 +100,7 @@ def inspect(
         weights = None
         consequence = "the layers and the norms' weights go unchecked; do not run it as Llama"
         findings.append(Finding("roles-unknown", str(error), consequence, is_error=False))
-    findings += headers.of_roles(weights) if weights else ()
+    findings += headers.of_roles(weights, tensors) if weights else ()
     if values:
         with progress(total.values) as advance:
             findings += of_values(tensors, advance)
