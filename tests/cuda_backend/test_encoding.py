@@ -137,6 +137,7 @@ def test_a_cache_is_no_weight(cuda):
         cuda.matmul(x, qref.quantize(x, "kv.e4m3"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoder", "arch"), list(zip(ENCODERS, itertools.cycle(ARCHITECTURES))), ids=str
 )

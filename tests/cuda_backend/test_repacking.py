@@ -202,6 +202,7 @@ def compile_launches(gpu, arch, operations):
             assert compile_kernel(kernel, arch).startswith(b"\x7fELF")
 
 
+@pytest.mark.slow
 def test_every_family_compiles(gpu_on_host):
     families = {getattr(format, "family", format): format for format in FORMATS}
     for format, arch in zip(families.values(), itertools.cycle((75, 80, 89, 90, 120))):

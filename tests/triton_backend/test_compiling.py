@@ -22,6 +22,7 @@ def decoding_variant(format, dtype, ids=None, shape=(4, 256)):
         return decoding(weights, torch.empty(shape, dtype=dtype), ids).variant()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS, ids=str)
 def test_decoding_goes_straight_to_wide_stores(format):
     kernel = compiled(decoding_variant(format, torch.float16), 90)
@@ -52,6 +53,7 @@ def test_shapes_do_not_multiply_kernels():
     assert len({decoding_variant("q4_0", torch.float16, shape=shape) for shape in shapes}) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "arithmetic", "rung"),
     [

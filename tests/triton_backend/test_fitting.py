@@ -50,6 +50,7 @@ def test_the_prefill_rung_fits(arch, head):
     assert_chosen_rung_fits(arch, "prefill", head)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arch", "head", "cache"),
     [("sm_75", 512, "f16"), ("sm_89", 128, "f8_e4m3")],
@@ -58,6 +59,7 @@ def test_the_decode_rung_fits(arch, head, cache):
     assert_chosen_rung_fits(arch, "decode", head, cache)
 
 
+@pytest.mark.slow
 def test_ieee_fits_a_card_with_tensor_cores_too():
     assert_chosen_rung_fits("sm_89", "prefill", 512, arithmetic="ieee")
 

@@ -39,6 +39,7 @@ def checked_kernel(variant, arch):
     return kernel
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", [*BY_DECODER.values(), "ik.iq3_kt", "ik.iq4_kss"], ids=str)
 def test_decoding_ends_in_wide_stores(format):
     w = any_weights(format, (64, 256))
@@ -53,6 +54,7 @@ def test_the_rotated_weight_fits_turing():
     checked_kernel(variant, "sm_75")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("format", "arch", "arithmetic", "rung"),
     [
