@@ -83,6 +83,7 @@ def test_a_page_needs_only_its_prose_and_formula(tmp_path):
         format_page(page, formats)
 
 
+@pytest.mark.slow
 def test_a_stale_codebook_or_table_is_found(tmp_path):
     spec = shutil.copytree(SPEC, tmp_path / "spec")
     codebook, page = spec / "codebooks/iq4.txt", spec / "norm.md"

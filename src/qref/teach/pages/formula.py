@@ -19,6 +19,8 @@ from qref.formats.options import options_of
 from qref.numerics import Array, cast
 from qref.numerics.dtypes import DType
 
+_ALL = slice(None)
+
 
 class Word(NamedTuple):
     """One stored number. A field that is a single number has no index."""
@@ -68,24 +70,24 @@ class Stored:
         return len(self.array[self.line])
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.array[self.line].tolist())
+        yield from self.array[self.line].tolist()
 
     def __getitem__(self, index: Any) -> Any:
         at = self._at(index)
-        if len(at) < self.array.ndim or slice(None) in at:
+        if len(at) < self.array.ndim or _ALL in at:
             return Stored(self.name, self.array, self.watcher, at)
-        number, is_integer = self.array[at], self.array.dtype.kind in "iu"
-        value = int(number) if is_integer else np.float32(number)
+        number, is_integer = self.array.item(at), self.array.dtype.kind in "iu"
+        value = number if is_integer else np.float32(number)
         if self.watcher:
-            word, bits = Word(self.name, tuple(map(int, at))), range(self.word_bits)
+            word, bits = Word(self.name, at), range(self.word_bits)
             if is_integer:
-                return _Bits.of(int(value), word, bits, self.watcher)
+                return _Bits.of(number, word, bits, self.watcher)
             self.watcher.read(word, bits)
         return value
 
     def _at(self, index: Any) -> tuple[Any, ...]:
-        if slice(None) in self.line:
-            return tuple(index if axis == slice(None) else axis for axis in self.line)
+        if _ALL in self.line:
+            return tuple(index if axis == _ALL else axis for axis in self.line)
         return self.line + (index if isinstance(index, tuple) else (index,))
 
     def stream(self, first: int, count: int) -> int:
@@ -93,15 +95,15 @@ class Stored:
         while done < count:
             place, low = divmod(first + done, self.word_bits)
             width, at = min(count - done, self.word_bits - low), self._at(place)
-            found |= (int(self.array[at]) >> low & 2**width - 1) << done
+            found |= (self.array.item(at) >> low & (1 << width) - 1) << done
             done += width
             if self.watcher:
-                self.watcher.read(Word(self.name, tuple(map(int, at))), range(low, low + width))
+                self.watcher.read(Word(self.name, at), range(low, low + width))
         return found
 
 
 def _bits(x: int, first: int, count: int) -> int:
-    value = x >> first & 2**count - 1
+    value = x >> first & (1 << count) - 1
     if isinstance(x, _Bits):
         return _Bits.of(value, x.word, x.bits[first : first + count], x.watcher)
     return value
