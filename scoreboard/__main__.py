@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -20,8 +19,6 @@ def main() -> None:
     if options.report and not (len(options.runtimes) == 1 and options.device):
         parser.error("--report needs one runtime and --device")
 
-    # On some processors, bitsandbytes would otherwise download a kernel and run that.
-    os.environ["HF_HUB_OFFLINE"] = "1"
     for name in [] if options.page else options.runtimes or sources.runtime_names():
         try:
             report = _read(options.report) if options.report else recording.run(name)
