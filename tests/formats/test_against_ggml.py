@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
-from helpers import FORMATS, assert_same_bytes, random_tensor
+from helpers import assert_same_bytes, random_tensor
 from oracles import ggml
 
 import qref
+from qref.formats import row_formats
 from qref.numerics import unify_nans
 
+TYPE_IDS = range(44)
+FORMATS = [format for format in row_formats() if format.ggml_type in TYPE_IDS]
 WITHOUT_A_C_DECODER = {"f32", "f64", "i8", "i16", "i32", "i64", "q8_1"}
 DECODED_BY_GGML = [format for format in FORMATS if format.name not in WITHOUT_A_C_DECODER]
 
@@ -20,7 +23,7 @@ def test_we_have_every_type_that_ggml_has_at_its_size():
             size,
             library.ggml_type_size(type_id),
         )
-        for type_id in range(44)
+        for type_id in TYPE_IDS
         if (size := library.ggml_blck_size(type_id))
     }
     ours = {

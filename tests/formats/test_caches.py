@@ -1,9 +1,8 @@
 """The KV-cache formats against ExLlama's kernels, ggml's C and PyTorch."""
 
 import hashlib
-import re
-from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import torch
@@ -136,9 +135,7 @@ def test_bad_arguments(format, options, message):
 
 
 def test_the_manual_runs_and_its_appended_tokens_can_be_read():
-    page, names = (Path(__file__).parents[2] / "docs" / "caches.md").read_text("utf-8"), {}
-    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(code, names)
+    exec(manual.code("caches.md", "python"), names := {})
     stored = qref.dequantize(names["cache"])[names["pages"], names["slots"]]
     assert_same_bytes(stored, qref.dequantize(names["values"]))
 

@@ -31,6 +31,7 @@ EXAMPLES = (
     Rope(schedule="proportional", factor=FACTOR, turning_pairs=16),
 )
 
+_DECADES = 7
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 308, 28, 184
 _PLAIN, _SCALED, _CONTEXT = "#888", "#0b62a4", "#c8571b"
 _POWERS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -42,15 +43,15 @@ def wavelengths(rope: Rope, width: int, length: int) -> list[float]:
     return [2 * math.pi / each if each else math.inf for each in turns]
 
 
-def picture(rope: Rope, width: int, length: int, decades: int = 7) -> str:
-    """Its wavelengths beside those of the plain schedule, up to 10^`decades`."""
+def picture(rope: Rope, width: int, length: int) -> str:
+    """Its wavelengths beside those of the plain schedule."""
     pairs = width // 2
 
     def x(pair: float) -> str:
         return f"{_LEFT + (_RIGHT - _LEFT) * pair / pairs:.1f}"
 
     def y(wavelength: float) -> str:
-        return f"{_BOTTOM - (_BOTTOM - _TOP) * math.log10(wavelength) / decades:.1f}"
+        return f"{_BOTTOM - (_BOTTOM - _TOP) * math.log10(wavelength) / _DECADES:.1f}"
 
     def curve(values: Sequence[float], color: str, weight: int) -> str:
         points = " ".join(f"{x(i)},{y(each)}" for i, each in enumerate(values) if each < math.inf)
@@ -60,7 +61,7 @@ def picture(rope: Rope, width: int, length: int, decades: int = 7) -> str:
         return f'<path d="M{_LEFT} {y(wavelength)}H{_RIGHT}" {style}/>'
 
     shapes = ['<rect width="320" height="220" fill="#fff"/>']
-    for power in range(decades + 1):
+    for power in range(_DECADES + 1):
         name = f"10{str(power).translate(_POWERS)}"
         shapes += [
             level(10**power, 'stroke="#e4e4e4"'),
