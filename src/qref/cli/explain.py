@@ -1,23 +1,28 @@
 """`qref explain NAME`, and a subcommand for each subject that has options of its own."""
 
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 from qref.backend import backend_names, import_backend
+from qref.checkpoint import load
 from qref.cli import terminal
 from qref.conformance.report import FORMAT_VERSION
 from qref.errors import QrefError, UnsupportedError
 from qref.launch import Device
 from qref.launch.attention import JOBS, example_plan, own_tensor_core
 from qref.launch.ladder import RungReport
-from qref.teach.explanation import look_up
+from qref.teach.conventions import NORMS, ROPES, ROUTERS
+from qref.teach.explanation import Explanation, Topic, look_up
+from qref.teach.format_page import format_page
+from qref.teach.format_topic import FORMATS, Subject, explain_format, format_named, subject_of
 from qref.teach.mistakes import MISTAKES
 
 # What a name may stand for, in the order in which they are asked.
-TOPICS = (MISTAKES,)
+TOPICS = (MISTAKES, FORMATS, ROPES, NORMS, ROUTERS)
 
 
 class _NameOrSubcommand(TyperGroup):
@@ -30,17 +35,60 @@ app = typer.Typer(
     cls=_NameOrSubcommand,
     no_args_is_help=True,
     rich_markup_mode=None,
-    help="Explain a known mistake, or show which tiles fit a card.",
+    help="Explain a format, RoPE scaling, norm, router or mistake, or which tiles fit a card.",
 )
 
 
 @app.command("NAME")
 def named(
-    name: Annotated[str, typer.Argument(help="As in q4k-nibbles-adjacent.")],
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="NAME | MODEL TENSOR",
+            help="As in q4_k, gptq-4bit-g128, yarn, gemma, deepseek-v3 or q4k-nibbles-adjacent.",
+        ),
+    ],
+    element: Annotated[
+        str | None,
+        typer.Option(metavar="I", help="Work out this value of a format: 70, or ROW,COLUMN."),
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw a format's bits on a page.")
+    ] = None,
     json: terminal.JsonOption = False,
 ) -> None:
-    """Tell what a mistake is, how it shows, and how to fix it."""
-    topic, explanation = look_up(name, TOPICS)
+    """Tell what something is, with a worked example. A model's tensor serves as its format's."""
+    if len(words) == 1 and element is None and html is None:
+        _show(*look_up(words[0], TOPICS), json)
+        return
+    subject = _subject(words, element)
+    if html is not None:
+        page = format_page(subject)
+        try:
+            html.write_text(page, "utf-8")
+        except OSError as error:
+            raise QrefError(f"cannot write {str(html)!r}: {error.strerror}") from None
+        terminal.note(f"wrote {html}")
+    if json or html is None:
+        _show(FORMATS, explain_format(subject, element_only=element is not None), json)
+
+
+def _subject(words: list[str], element: str | None) -> Subject:
+    if len(words) > 3:
+        raise QrefError(f"give a NAME, or a MODEL and a TENSOR, not {len(words)} words")
+    format = None if len(words) == 2 else format_named(words[0].strip().lower())
+    if len(words) != 2 and format is None:
+        topic, _ = look_up(words[0], TOPICS)
+        raise QrefError(f"{words[0]} is a {topic.kind}, and only a format has elements and a page")
+    if format is not None and len(words) == 1:
+        return subject_of(format, element)
+    w = load(words[-2])[words[-1]]
+    if format is not None and format.name != w.format.name:
+        raise w.error(f"its format is {w.format}, not {format}")
+    return subject_of(w, element)
+
+
+def _show(topic: Topic, explanation: Explanation, json: bool) -> None:
     if json:
         facts = {"kind": topic.kind, **explanation.facts}
         terminal.say_json({"format_version": FORMAT_VERSION, **facts})

@@ -65,16 +65,21 @@ class CacheFormat(Format):
 
 
 def decode_fp8(parts: Parts) -> Array:
+    """An 8-bit float, times one scale that brings the whole cache into its range."""
     values: Array = cast(parts["codes"], FLOAT32) * parts["scale"]
     return values
 
 
 def decode_exl2_fp8(parts: Parts) -> Array:
+    """A float16 with its low byte cut off."""
     return (parts["codes"].astype(np.uint16) << 8).view(FLOAT16)
 
 
 def decode_exl2(parts: Parts, bits: int) -> Array:
-    """Every step is rounded to float16."""
+    """Values were mixed by a Hadamard rotation, which spreads an outlier over 32 codes.
+
+    Decoding scales the codes and mixes them back. Every step is rounded to float16.
+    """
     codes = unpack(parts["codes"], bits).astype(FLOAT16) - np.float16(2 ** (bits - 1))
     rotated = codes * parts["scales"].repeat(GROUP, axis=1)
     return butterflies(rotated, EXL2_STRIDES) * np.float16(1 / GROUP)
@@ -98,7 +103,11 @@ def expanded(even: Array, compander: int) -> Array:
 
 
 def decode_exl3(parts: Parts, bits: int, compander: int) -> Array:
-    """In float32, and rounded to float16 at the end."""
+    """Values were mixed by a Hadamard rotation, which spreads an outlier over 32 codes.
+
+    A code stands for a level between -1 and 1. Decoding scales the levels and mixes them back, in
+    float32, and rounds to float16 at the end.
+    """
     words, codes = parts["codes"].view(np.uint32), np.zeros((1, GROUP), np.uint16)
     for width in planes(bits):  # a plane is as many words as it is wide
         codes, words = codes << width | unpack(words[:, :width], width), words[:, width:]

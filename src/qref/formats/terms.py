@@ -74,5 +74,5 @@ class Terms:
 
 
 def _widened(values: Array | int, dtype: DType) -> Array:
-    array = np.asarray(values)
+    array = np.asanyarray(values)  # `qref explain` watches the arithmetic through a subclass
     return (array if array.dtype.kind in "iu" else cast(array, FLOAT32)).astype(dtype, copy=False)

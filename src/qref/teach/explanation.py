@@ -41,7 +41,7 @@ def look_up(name: str, topics: Sequence[Topic]) -> tuple[Topic, Explanation]:
     containing = [each for each in known if wanted and wanted in each]
     nearest = difflib.get_close_matches(wanted, known, n=1, cutoff=0.8) or containing[:3]
     nearest = nearest or difflib.get_close_matches(wanted, known, n=1)
-    hint = f"did you mean {' or '.join(nearest)}?" if nearest else "`qref list mistakes` has names"
+    hint = f"did you mean {' or '.join(nearest)}?" if nearest else "`qref list` has names"
     raise QrefError(f"nothing is called {name!r}: {hint}")
 
 
@@ -52,3 +52,19 @@ def labelled(paragraphs: Sequence[tuple[str, str]]) -> str:
         _LINE_WIDTH, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
     )
     return "\n".join(wrapper.fill(f"  {label}".ljust(indent) + text) for label, text in paragraphs)
+
+
+def section(title: str, paragraphs: Sequence[str]) -> str:
+    return f"{title}\n" + "\n\n".join(paragraphs)
+
+
+def wrapped(text: str, indent: int = 2) -> str:
+    """A paragraph under a section's title."""
+    lines = textwrap.fill(text, _LINE_WIDTH - indent, break_on_hyphens=False)
+    return textwrap.indent(lines, " " * indent)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """A table under a section's title."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows)

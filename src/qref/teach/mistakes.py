@@ -1,14 +1,15 @@
-"""The catalogue of mistakes in words: `python -m qref.teach.mistakes spec/mistakes.md`."""
+"""The catalogue of mistakes in words, for the terminal and for `spec/mistakes.md`."""
 
 import re
-import sys
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Sequence
 
 from qref.conformance.case import Mistake
-from qref.conformance.catalogue import all_mistakes
+from qref.conformance.catalogue import all_mistakes, kin_of
 from qref.conformance.wording import listed
-from qref.teach.explanation import Explanation, Topic, labelled
+from qref.teach.explanation import Explanation, Topic, labelled, section, wrapped
+
+MOST_TOLD = 5
 
 _INTRODUCTION = """\
 # Known mistakes
@@ -49,6 +50,27 @@ def _explain(name: str) -> Explanation | None:
 MISTAKES = Topic("mistake", lambda: (mistake.name for mistake in all_mistakes()), _explain)
 
 
+def mistakes_of(subject: str, operations: Sequence[str]) -> list[Mistake]:
+    """Those made with a subject, the most particular first, and then with its namesakes."""
+    kin, family = kin_of(subject), subject.partition("-")[0]
+    found = [
+        mistake
+        for mistake in all_mistakes()
+        if set(operations) & set(mistake.kernels)
+        and any(each.partition("-")[0] == family for each in mistake.subjects)
+    ]
+    return sorted(found, key=lambda each: (kin.isdisjoint(each.subjects), len(each.subjects)))
+
+
+def mistakes_section(mistakes: Sequence[Mistake]) -> list[str]:
+    """The first few in a sentence each, and the rest by name. Nothing if there is none."""
+    told = [f"  {each.name}\n{wrapped(each.wrong, 4)}" for each in mistakes[:MOST_TOLD]]
+    if rest := [each.name for each in mistakes[MOST_TOLD:]]:
+        told.append(wrapped(f"Also {listed(rest, limit=12)}."))
+    title = "How people get it wrong (`qref explain NAME` tells more of each)"
+    return [section(title, ["\n".join(told)])] if told else []
+
+
 def page() -> str:
     """`spec/mistakes.md`, by operation. A mistake in several stands under its first."""
     sections = defaultdict(list)
@@ -63,7 +85,3 @@ def page() -> str:
 
 def _markdown(text: str) -> str:
     return f"<{text}>" if text.startswith("https://") else re.sub(r"([*<\[])", r"\\\1", text)
-
-
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(page(), "utf-8")
