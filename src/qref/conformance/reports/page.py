@@ -31,7 +31,7 @@ details details { margin-left: 1.25rem } summary { cursor: pointer; font-weight:
   border-radius: 3px; overflow: hidden }
 .bar i { background: var(--ink); min-width: 2px }
 table { margin: .5rem 0 .5rem 1.25rem; border-collapse: collapse }
-th, td { padding: .15rem 1rem .15rem 0; text-align: left; vertical-align: top }
+th, td { padding: .15rem 1rem .15rem 0; text-align: left; vertical-align: baseline }
 th { font-weight: 400; opacity: .7 } th, td b { white-space: nowrap }
 td { font: 13px/1.7 ui-monospace, monospace; white-space: pre-wrap }
 </style>"""
