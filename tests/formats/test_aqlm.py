@@ -27,7 +27,10 @@ def test_a_layer_that_it_saved(index):
         terms = layer_of(w).terms()
         is_tie = bits_of(terms.codes) & 0xFFFF == 0x8000
         away = (bits_of(terms.codes) + 0x8000).view(np.float32)
+        ours = values.astype(np.float64)
         values = np.where(is_tie, cast(away * cast(terms.scales, np.float32), dtype), values)
+        ratios = values.astype(np.float64)[ours != 0] / ours[ours != 0]
+        assert ratios.min() == 1 < ratios.max() <= (1 + 2**-7) ** 2
     assert digest(values) == recorded("aqlm.safetensors")[w.name]
 
 

@@ -1,5 +1,6 @@
 """Checkpoints that compressed-tensors itself quantizes and saves, and its own reading of them."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -13,6 +14,7 @@ from compressed_tensors.quantization import (
     preset_name_to_scheme,
 )
 from helpers import assert_same_bytes
+from oracles.layer_vectors import RECORDED
 from oracles.producers import matrix
 from safetensors.torch import load_file, save_file
 
@@ -143,7 +145,22 @@ def edited(tmp_path):
     return load
 
 
-def test_act_order_as_earlier_versions_saved_it(edited):
+@pytest.mark.parametrize(
+    ("layer", "format", "dtype"),
+    [
+        ("four", "ct.packed-4bit-g32-bf16-act", "bfloat16"),
+        ("eight", "ct.packed-8bit-g32-f16-act", "float16"),
+        ("zeros", "ct.packed-4bit-g32-f16-zp-act", "float16"),
+    ],
+)
+def test_act_order_as_an_earlier_version_saved_and_read_it(layer, format, dtype):
+    w = qref.load(RECORDED / "ct-act-order")[f"{layer}.weight"]
+    assert w.format == qref.formats.find_format(format)
+    digest = hashlib.sha256(qref.dequantize(w, dtype).tobytes()).digest()
+    assert digest == load_file(RECORDED / "act_order.safetensors")[layer].numpy().tobytes()
+
+
+def test_act_order_is_gptqs(edited):
     groups = np.random.default_rng(0).permutation(256).astype(np.int32) // 128
     w = edited({"actorder": "group"}, weight_g_idx=to_torch(groups))
     gptq = qref.formats.repack(w, "gptq-4bit-g128-bf16-act")

@@ -1,4 +1,4 @@
-"""GPTQ, AWQ and Marlin against their producers. tests/oracles/record_gptq.py made the vectors."""
+"""GPTQ, AWQ and Marlin against their producers. Scripts in tests/oracles made the vectors."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from helpers import activations, assert_same_bytes
+from oracles import record_awq_kernels as kernels
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
@@ -20,6 +21,7 @@ from qref.numerics import bits_of, dot
 
 RECORDED = Path(__file__).parents[1] / "oracles" / "recorded"
 VECTORS = load_file(RECORDED / "gptq.safetensors")
+ACT_ORDER = load_file(RECORDED / "act_order.safetensors")
 EXLLAMA = RECORDED / "gptq_exllamav2.safetensors"
 EXLLAMA_CASES = json.loads(safe_open(EXLLAMA, "numpy").metadata()["cases"])
 
@@ -131,6 +133,16 @@ def test_autoawqs_packers(group_size, layout):
         assert_same_bytes(qref.dequantize(w, np.float16), VECTORS[f"{case}.out"])
 
 
+@pytest.mark.parametrize(("case", "format"), kernels.CASES.items())
+def test_autoawqs_kernels(case, format):
+    w = qref.QTensor(format, (kernels.N, kernels.K), kernels.random_parts(format))
+    theirs = json.loads(kernels.RECORDED.read_text("utf-8"))["digests"][case]
+    # A product with the identity turns -0 into +0.
+    assert kernels.digest(qref.dequantize(w, np.float16) + 0) == theirs
+    if format.startswith("awq_gemv_fast"):  # the vector tells one rounding from two
+        assert kernels.digest(qref.dequantize(w).astype(np.float16) + 0) != theirs
+
+
 def test_the_fast_layout_rounds_once():
     # 3 * 683 is midway between two float16, and float32 has no room for the offset that tips it.
     numbers = {"scales": np.full((4, 1), 683, np.float16), "codes": np.full((4, 64), 3)}
@@ -147,6 +159,18 @@ def test_vllms_marlin_packers_both_ways(bits, groups):
     assert_same_parts(repack(gptq, marlin.format).parts, marlin.parts)
     assert_same_parts(repack(marlin, gptq.format).parts, gptq.parts)
     assert_same_bytes(qref.dequantize(marlin), qref.dequantize(gptq))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_vllms_marlin_with_act_order(bits):
+    def parts(*names):
+        return {name: ACT_ORDER[f"marlin{bits}.{name}"] for name in names}
+
+    w = qref.QTensor(f"marlin-{bits}bit-g32-act", (64, 96), parts("B", "s", "g_idx_sort_indices"))
+    digest = hashlib.sha256(qref.dequantize(w, np.float16).tobytes()).digest()
+    assert digest == ACT_ORDER[f"marlin{bits}.out"].tobytes()
+    gptq, source = repack(w, f"gptq-{bits}bit-g32-act"), parts("qweight", "scales", "g_idx")
+    assert_same_parts({name: gptq.parts[name] for name in source}, source)
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,15 @@ def test_iq6_k_has_the_cubic_rounded_to_integers():
     assert set(codebook("ik_iq6").ravel()) <= set(levels.ravel())
 
 
+def test_iq6_k_is_within_half_a_step_of_upstreams_row_decoder(model):
+    w = model["iq6_k"]
+    theirs = CUBIC.kernels["dequantize"](w, np.float32)
+    assert ik.digest(theirs) == RECORDED["iq6_k"]["model"]
+    steps = np.abs(w.format.decode(w.format.parse(w.parts["data"])).scales).reshape(-1, 1)
+    errors = np.abs(theirs.astype(np.float64) - qref.dequantize(w)).reshape(-1, 16)
+    assert (errors <= (1 / 2 + 2**-16) * steps).all() and (errors > 0.4 * steps).any()
+
+
 @pytest.mark.parametrize("format", ik.FORMATS, ids=str)
 def test_what_upstream_quantized_comes_back(format, model):
     x = ik.originals()
@@ -64,6 +73,14 @@ def test_rounding_to_nearest_gives_upstreams_bytes(name):
     assert hashlib.sha256(data).hexdigest() == RECORDED[name]["hard_rows"]
     twice = np.asfortranarray(np.vstack([x, x]))  # strided, and more than a slice
     assert_same_bytes(qref.quantize(twice, name).parts["data"], np.vstack([data, data]))
+
+
+@pytest.mark.parametrize("name", ["q6_0", "q8_kv"])
+def test_the_suites_cases_have_upstreams_bytes(name):
+    inputs = ik.encoder_inputs(name)
+    ours = {case: qref.quantize(x, name).parts["data"].tobytes() for case, x in inputs.items()}
+    digests = {case: hashlib.sha256(data).hexdigest()[:16] for case, data in ours.items()}
+    assert digests == RECORDED[name]["cases"] and len(inputs["vanishing"]) > 0
 
 
 @pytest.mark.parametrize("name", ["q6_0", "q8_kv"])

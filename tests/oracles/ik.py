@@ -4,7 +4,8 @@
 
 Build the library from `COMMIT` with -ffp-contract=off. IQ6_K's cubic and Q6_0's fit need that.
 `MODEL` is quantized and written by the library. `DIGESTS` pins what its row decoders give, for that
-file and for `any_bits`, and what its two encoders without a search make of `hard_rows`.
+file and for `any_bits`, and what its two encoders without a search make of `hard_rows` and
+of the suite's cases.
 """
 
 import ctypes
@@ -17,9 +18,9 @@ from pathlib import Path
 import numpy as np
 
 import qref
-from qref.conformance import numbers
+from qref.conformance import numbers, select_cases
 from qref.conformance.generator import Generator
-from qref.formats import row_formats
+from qref.formats import find_format, row_formats
 from qref.formats.ik.linear import Q8_KV
 from qref.numerics import unify_nans
 
@@ -46,6 +47,15 @@ def hard_rows():
     lone, outlier = np.where(np.arange(768) % 50 == 7, x[[60, 40]], [zeros, x[20]])
     edges = [zeros, -zeros, zeros + 0.3, zeros - 0.3, signs, *ties, lone, outlier, x[0] * 2**-80]
     return np.vstack([x, *edges], dtype=np.float32)
+
+
+def encoder_inputs(name):
+    """Those of the suite's cases, less the rows on which upstream's C is undefined."""
+    inputs = {case.name: case.build().inputs["x"] for case in select_cases(f"quantize/ik.{name}")}
+    x = inputs["vanishing"]
+    size, top = (32, 32) if name == "q6_0" else (x.shape[1], 127)
+    scales = np.abs(x).reshape(len(x), -1, size).max(axis=2) / np.float32(top)
+    return inputs | {"vanishing": x[(scales > 2**-128).all(axis=1)]}
 
 
 def any_bits(format):
@@ -98,22 +108,21 @@ def record(path):
         types[name.lower()] = {"model": decoded(name, data), "any_bits": decoded(name, random)}
     call("gguf_write_to_file", model, bytes(MODEL), False)
 
-    x = hard_rows()
-    q6_0, q8_kv = (np.zeros((len(x), size), np.uint8) for size in (624, 776))
-    call("quantize_row_q6_0_ref", x, q6_0, c_int64(x.size))
-    call(
-        "ggml_quantize_chunk",
-        Q8_KV.ggml_type,
-        x,
-        q8_kv,
-        c_int64(0),
-        c_int64(len(x)),
-        width,
-        None,
-        None,
-    )
-    for name, data in (("q6_0", q6_0), ("q8_kv", q8_kv)):
-        types[name]["hard_rows"] = hashlib.sha256(data).hexdigest()
+    def encoded(name, x):
+        format = find_format(name)
+        x = np.ascontiguousarray(x.reshape(-1, x.shape[-1]), np.float32)
+        data = np.zeros((len(x), format.row_bytes(x.shape[1])), np.uint8)
+        if format is Q8_KV:
+            sizes = map(c_int64, (0, *x.shape))
+            call("ggml_quantize_chunk", format.ggml_type, x, data, *sizes, None, None)
+        else:
+            call("quantize_row_q6_0_ref", x, data, c_int64(x.size))
+        return hashlib.sha256(data).hexdigest()
+
+    for name in ("q6_0", "q8_kv"):
+        types[name]["hard_rows"] = encoded(name, hard_rows())
+        inputs = encoder_inputs(name).items()
+        types[name]["cases"] = {case: encoded(name, x)[:16] for case, x in inputs}
     DIGESTS.write_text(json.dumps({"commit": COMMIT, "types": types}, indent=1) + "\n")
 
 
