@@ -13,12 +13,15 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from manual import code, shell
 
 import qref
 from qref.cli import main
 from qref.conformance import select_cases
+from qref.conformance.catalogue import mistakes_for
 from qref.conformance.directory.calls import read_call
 from qref.conformance.directory.expected import expected_arrays
+from qref.conformance.directory.tiers import Tier, call_in
 from qref.conformance.judge import judge
 from qref.conformance.trial import Trial
 from qref.numerics import bits_of
@@ -151,6 +154,26 @@ def test_a_tier_says_what_it_leaves_out(run):
     assert header["left_out"]["huge"] > 0
 
 
+@pytest.mark.slow
+def test_the_default_export_stays_under_50_mb():
+    """Without the answers, which take most of an export's time and none of its room."""
+    calls = list(filter(None, (call_in(Tier.CORE, case) for case in select_cases())))
+    files = {array.tobytes() for call in calls for array in call.arrays().values()}
+    line = 1200  # bytes of cases.jsonl for a case. The mean is under 1,000
+    assert sum(map(len, files)) + line * len(calls) < 48e6  # the rest is for gaps and constants
+
+
+def test_a_mistake_is_named_in_a_format_that_is_not_listed(run):
+    folder, pattern = Path("e"), "dequantize/awq-g32/float16/ragged"
+    (case,) = select_cases(pattern)
+    mistake = mistakes_for(case)[0]
+    assert not mistake.applies_to(case)
+    run("export", folder, pattern)
+    line = records(folder)[pattern]
+    read_call(line, folder).to(mistake.kernels["dequantize"]).tofile(folder / line["out.0.file"])
+    assert f"known mistake {mistake.name}" in run("judge", folder).out
+
+
 def test_the_diagnosis_is_that_of_check(run):
     kernel, folder = runpy.run_path(BROKEN.rpartition(":")[0])["dequantize"], Path("e")
     patterns = ["dequantize/q4_k/float32/one-block", "dequantize/q4_k/float32/field-*"]
@@ -264,9 +287,7 @@ def test_the_rust_adapter(run):
 @pytest.mark.slow
 def test_the_manual_and_its_c_programs(run):
     Path("examples").symlink_to(ROOT / "examples")
-    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/runtimes.md").read_text(), re.S))
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    done = subprocess.run(["sh", "-ec", script], env=environment, capture_output=True, text=True)
+    done = shell(code("runtimes.md", "sh"), Path.cwd())
     assert done.returncode == 0, done.stdout + done.stderr
     assert "within bound" in done.stdout and " 0 failed" in done.stdout
 

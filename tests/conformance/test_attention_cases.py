@@ -292,3 +292,13 @@ def test_inputs_and_answers_are_those_of_the_manifest():
     # `qref conform` checks every subject.
     cases = select_cases("attention/sinks", "attention/q8_0-q4_0", "attention/softcap")
     assert manifest.mismatches(cases) == {}
+
+
+def test_a_sum_that_may_overflow_excuses_no_finite_error():
+    (case,) = select_cases("attention/float32/ieee/sums-overflow")
+    trial = Trial.of(case)
+    (bound,) = trial.bounds
+    right = bound.value.astype(np.float32)
+    for result, passes in ((right, True), (np.inf, True), (np.nan, True), (right / 2, False)):
+        output = np.where(bound.may_overflow, result, trial.expected[0]).astype(np.float32)
+        assert trial.accepts((output,)) == passes

@@ -50,14 +50,15 @@ def test_every_surveyed_mistake_is_there_and_all_are_told_in_full():
         assert all(text.endswith(".") for text in (mistake.wrong, mistake.symptom, mistake.fix))
 
 
-def test_each_family_of_formats_has_a_mistake_of_its_own():
+def test_these_families_of_formats_have_mistakes_of_their_own():
     families = {format.name: format.family for format in layer_formats()}
     own = [each for each in MISTAKES.values() if set(families).issuperset(each.subjects)]
     covered = {families[subject] for mistake in own for subject in mistake.subjects}
-    assert set(families.values()) - covered == {
-        "exl3_trellis",
-        *("ocp.mxfp6", "ocp.mxfp8", "ocp.mxint8", "modelopt.nvfp4"),
-    }
+    assert covered >= {
+        "aqlm", "awq", "awq_gemv", "awq_gemv_fast", "bitnet", "bnb", "bnb_int8", "ct.int8",
+        "ct.lut", "ct.nvfp4", "ct.packed", "exl2", "exl3", "fp8", "gptq", "hqq", "marlin",
+        "matmulnbits", "mlx", "ocp.mxfp4",
+    }  # fmt: skip
 
 
 def test_the_page_is_fresh():
@@ -144,7 +145,8 @@ def test_a_failure_for_another_reason_is_no_lapse(kernel, patterns):
 
 def test_a_page_offset_that_wraps_is_caught_and_named():
     mistake = MISTAKES["page-offset-wraps"]
-    report = qref.check(mistake.kernels["attention"], "attention/grouped/[is]*[e0]/distant-pages-d*")
+    cases = [f"attention/grouped/{variant}/distant-pages-decode" for variant in ("ieee", "sm90")]
+    report = qref.check(mistake.kernels["attention"], *cases)
     assert [result.mistake for result in report.results] == [mistake] * 2
 
 

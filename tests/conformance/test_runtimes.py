@@ -2,6 +2,7 @@
 
 import importlib
 import shutil
+import sys
 import tomllib
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 import qref
 from qref.conformance import Verdict
-from qref.conformance.runtimes import load_runtime
+from qref.conformance.runtimes import hidden, load_runtime
 
 PYPROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))
 EXTRAS = PYPROJECT["project"]["optional-dependencies"]
@@ -46,12 +47,6 @@ SAMPLES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def offline(monkeypatch):
-    """On some processors, bitsandbytes downloads a kernel as it is imported."""
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-
-
 NEEDS_CLANG = pytest.mark.skipif(not shutil.which("clang"), reason="tinygrad needs clang")
 MARKS = {"tinygrad": [pytest.mark.slow, NEEDS_CLANG], "transformers": [pytest.mark.slow]}
 RUNTIMES = [pytest.param(name, marks=MARKS.get(name, [])) for name in SAMPLES]
@@ -83,3 +78,9 @@ def test_the_extra_that_a_missing_runtime_asks_for_installs_it(name, monkeypatch
         load_runtime(extra)
     assert str(refusal.value) == f"{name} is not installed: pip install 'qref-llm[{extra}]'"
     assert any(requirement.startswith(extra) for requirement in EXTRAS[extra])
+
+
+def test_a_hidden_package_cannot_be_imported_and_then_comes_back():
+    with hidden("tomllib"), pytest.raises(ImportError):
+        importlib.import_module("tomllib")
+    assert sys.modules["tomllib"] is tomllib

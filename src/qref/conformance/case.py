@@ -74,6 +74,17 @@ class Bound(NamedTuple):
     radius: Array
 
 
+class OverflowingBound(Bound):
+    """Where the mask `may_overflow` is true, an infinity or NaN is right as well."""
+
+    may_overflow: Array
+
+    def __new__(cls, value: Array, radius: Array, may_overflow: Array) -> "OverflowingBound":
+        bound = super().__new__(cls, value, radius)
+        bound.may_overflow = may_overflow
+        return bound
+
+
 class Remark(NamedTuple):
     """A labelled part of a diagnosis. Line breaks in `text` are kept."""
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from qref.numerics import Array
 
+_SLICE = 2**13  # words at a time, which stay in the cache
+
 
 class Generator:
     """SplitMix64, seeded by the SHA-256 of a name. Word n is a hash of the seed and of n."""
@@ -22,11 +24,15 @@ class Generator:
         """The next uint64 words."""
         first, self._drawn = self._drawn + 1, self._drawn + math.prod(shape)
         words = np.arange(first, self._drawn + 1, dtype=np.uint64)
-        words = words * np.uint64(0x9E37_79B9_7F4A_7C15) + np.uint64(self._seed)
+        for start in range(0, len(words), _SLICE):
+            words[start : start + _SLICE] = self._hashed(words[start : start + _SLICE])
+        return words.reshape(shape)
+
+    def _hashed(self, counts: Array) -> Array:
+        words = counts * np.uint64(0x9E37_79B9_7F4A_7C15) + np.uint64(self._seed)
         words = (words ^ words >> 30) * np.uint64(0xBF58_476D_1CE4_E5B9)
         words = (words ^ words >> 27) * np.uint64(0x94D0_49BB_1331_11EB)
-        mixed: Array = words ^ words >> 31
-        return mixed.reshape(shape)
+        return np.asarray(words ^ words >> 31)
 
     def bytes(self, *shape: int) -> Array:
         """uint8, eight to a word, lowest first."""
@@ -35,7 +41,9 @@ class Generator:
 
     def integers(self, low: int, high: int, *shape: int) -> Array:
         """int64, from `low` up to but not including `high`."""
-        return (self.words(*shape) % np.uint64(high - low)).astype(np.int64) + low
+        words, span = self.words(*shape), np.uint64(high - low)
+        words -= words // span * span  # the remainder, for which NumPy has no fast loop
+        return np.asarray(words.view(np.int64) + low)
 
     def permutations(self, *shape: int) -> Array:
         """int64 in which each line along the first axis holds 0, 1, 2... in some order."""

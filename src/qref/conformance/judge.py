@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qref.conformance.case import Bound
+from qref.conformance.case import Bound, OverflowingBound
 from qref.numerics import Array, bits_of
 from qref.numerics.dtypes import float_info
 
@@ -56,6 +56,8 @@ def inside(actual: Array, bound: Bound) -> Array:
     info, values = float_info(actual.dtype), actual.astype(np.float64)
     overflow = float(info.max) + 2.0 ** (info.maxexp - info.nmant - 2)
     reached = np.isinf(values) & (np.sign(values) * bound.value + bound.radius >= overflow)
+    if isinstance(bound, OverflowingBound):
+        reached |= bound.may_overflow & ~np.isfinite(values)
     return np.asarray(
         reached | (np.abs(values - bound.value) <= bound.radius) | np.isinf(bound.radius)
     )

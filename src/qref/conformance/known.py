@@ -93,11 +93,14 @@ def first_list(findings: Sequence[Finding], ids: Iterable[str] = ()) -> str:
     tree = _every_id(ids)
     lines = [f"{_TITLE} {FORMAT_VERSION}", "# A pattern, and then why every case of it fails."]
     for finding in findings:
-        failed = dict.fromkeys(failure.case.id for failure in finding.failures)
+        failed = {failure.case.id: failure for failure in finding.failures}
         starts = {id: [id.rsplit("/", cut)[0] for cut in (2, 1, 0)] for id in failed}
         distinct = {start for each in starts.values() for start in each}
         whole = {start for start in distinct if all(id in failed for id in tree.matching(start))}
-        patterns = dict.fromkeys(next(s for s in each if s in whole) for each in starts.values())
-        width, reason = max(map(len, patterns)), printable(finding.lead.summary)
-        lines += ["", *(f"{pattern:{width}}  {reason}" for pattern in patterns)]
+        reasons: dict[str, str] = {}
+        for id, failure in failed.items():
+            pattern = next(start for start in starts[id] if start in whole)
+            reasons.setdefault(pattern, printable(failure.message or finding.lead.summary))
+        width = max(map(len, reasons))
+        lines += ["", *(f"{pattern:{width}}  {reason}" for pattern, reason in reasons.items())]
     return "\n".join(lines) + "\n"

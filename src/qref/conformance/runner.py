@@ -9,7 +9,7 @@ from typing import Any
 
 from qref import launch
 from qref.conformance.case import Case
-from qref.conformance.catalogue import all_mistakes
+from qref.conformance.catalogue import mistakes_for
 from qref.conformance.known import KnownFailures
 from qref.conformance.report import Report
 from qref.conformance.result import Result
@@ -81,8 +81,8 @@ def in_groups(
             on_case(case)
             result = Result(case=case, **fields)
             if name:
-                named = (each for each in all_mistakes() if each.name == name)
-                result = replace(result, mistake=next(m for m in named if m.applies_to(case)))
+                named = (each for each in mistakes_for(case) if each.name == name)
+                result = replace(result, mistake=next(named))
             results[case.id] = result
     return [results[case.id] for case in cases]
 

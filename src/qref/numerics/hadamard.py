@@ -14,9 +14,10 @@ def butterflies(values: Array, strides: Iterable[int]) -> Array:
     Each is rounded to the dtype of `values`. Strides 1, 2, 4 up to s multiply every run of 2s
     values by Sylvester's Hadamard matrix of ±1.
     """
-    *rows, width = values.shape
+    columns = values.T.copy()  # NumPy is slow along a short last axis
+    width, *rows = shape = columns.shape
     for stride in strides:
-        pairs = values.reshape(*rows, width // (2 * stride), 2, stride)
-        low, high = pairs[..., 0, :], pairs[..., 1, :]
-        values = np.stack([low + high, low - high], axis=-2).reshape(*rows, width)
-    return values
+        pairs = columns.reshape(width // (2 * stride), 2, stride, *rows)
+        low, high = pairs[:, 0], pairs[:, 1]
+        columns = np.stack([low + high, low - high], axis=1).reshape(shape)
+    return columns.T.copy()

@@ -16,7 +16,7 @@ from qref.config import Attention
 from qref.conformance.attention_inputs import layout_of, plan_of
 from qref.conformance.bounds.estimate import FUNCTION_ULPS, ROUNDOFF, Estimate, exact
 from qref.conformance.bounds.matmul import product_estimate
-from qref.conformance.case import Bound, Call
+from qref.conformance.case import Bound, Call, OverflowingBound
 from qref.formats import CacheFormat, Format, QTensor
 from qref.formats.tensor import select
 from qref.numerics import FLOAT32, Array, cast
@@ -76,6 +76,7 @@ def attention_bound(
     plan, sinks = plan_of(call), options.get("sinks")
     sinks = np.full(plan.heads, -np.inf) if sinks is None else sinks.astype(np.float64)
     value, radius = np.zeros((2, *plan.shape))
+    may_overflow = np.zeros(plan.shape, bool)
     for head in heads_of(call):
         scores = _scores(q[head.rows], head.keys, attention or Attention(), plan)
         weights = _weights(scores, head.visible, sinks[head.rows[1], None])
@@ -83,7 +84,15 @@ def attention_bound(
         is_spoiled = np.any(~head.visible & ~(scores.value < np.inf), axis=1, keepdims=True)
         is_spoiled &= np.isfinite(weights.value).all(axis=1, keepdims=True)
         value[head.rows], radius[head.rows] = _average(weights, head, is_spoiled, plan)
-    return Bound(value, radius)
+        may_overflow[head.rows] = _may_overflow(head) & np.isfinite(value[head.rows])
+    return OverflowingBound(value, radius, may_overflow)
+
+
+def _may_overflow(head: Head) -> Array:
+    """bool [rows, value_head]. Until the last rescaling, each weight may be as large as 1."""
+    sizes = np.abs(dequantize(head.values, FLOAT32).astype(np.float64))
+    most = head.visible @ np.where(np.isfinite(sizes), sizes, 0)
+    return np.asarray(most > float(float_info(FLOAT32).max))
 
 
 def _product(x: Estimate, w: QTensor, plan: AttentionPlan) -> Estimate:
@@ -140,10 +149,5 @@ def _average(weights: Estimate, head: Head, is_spoiled: Array, plan: AttentionPl
     # 0 · infinity is NaN for the sequence's queries that do not see that value.
     sees = head.visible @ ~is_finite
     infinities = np.inf * (head.visible @ np.where(np.isinf(operands), np.sign(operands), 0))
-    # Until the end, each weight may be as large as 1. Whether such a sum overflows, and to what,
-    # depends on its order.
-    most = head.visible @ np.abs(np.where(is_finite, values, 0).astype(np.float64))
-    is_open = (most > float(float_info(FLOAT32).max)) & np.isfinite(average.value)
-    is_open |= is_spoiled | ~is_finite.all(axis=0) & ~sees
-    value, radius = average.bound(plan.dtype, is_open)
+    value, radius = average.bound(plan.dtype, is_spoiled | ~is_finite.all(axis=0) & ~sees)
     return Bound(np.where(sees, infinities, value), np.where(sees & ~is_spoiled, 0, radius))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qref.conformance.bounds.routing import Routing
-from qref.conformance.case import Bound, Case
+from qref.conformance.case import Bound, Case, OverflowingBound
 from qref.conformance.judge import inside
 from qref.conformance.trial import Trial
 from qref.numerics import Array
@@ -33,15 +33,17 @@ def expected_arrays(trial: Trial) -> dict[str, Array]:
 def interval(bound: Bound, answer: Array) -> tuple[Array, Array]:
     """The least and the greatest number of `answer`'s type that the judge finds within `bound`.
 
-    They are NaN where anything passes, and the wrong way round where no number does.
+    They are NaN where NaN passes, and the wrong way round where no number does.
     """
     value, radius = (np.broadcast_to(side, answer.shape) for side in bound)
-    ends = []
+    is_open, ends = np.isinf(radius), []
+    if isinstance(bound, OverflowingBound):
+        is_open |= bound.may_overflow
     for direction in (-1, 1):
         outward = np.array(direction * np.inf, answer.dtype)
         nearest = np.asarray(value + direction * radius).astype(answer.dtype)
         end = np.broadcast_to(-outward, answer.shape)
         for candidate in (np.nextafter(nearest, -outward), nearest, np.nextafter(nearest, outward)):
             end = np.where(inside(candidate, Bound(value, radius)), candidate, end)
-        ends.append(np.where(np.isinf(radius), np.array(np.nan, answer.dtype), end))
+        ends.append(np.where(is_open, np.array(np.nan, answer.dtype), end))
     return ends[0], ends[1]

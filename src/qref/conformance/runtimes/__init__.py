@@ -6,6 +6,9 @@ arguments and never computes: what the runtime lacks is unsupported.
 
 import importlib
 import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 from qref.errors import QrefError, UnsupportedError
@@ -28,3 +31,16 @@ def load_runtime(name: str) -> ModuleType:
         raise UnsupportedError(
             f"{error.name} is not installed: pip install 'qref-llm[{extra}]'"
         ) from None
+
+
+@contextmanager
+def hidden(package: str) -> Iterator[None]:
+    """Meanwhile, importing `package` fails as if it were not installed."""
+    loaded = sys.modules.get(package)
+    sys.modules[package] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[package]
+        if loaded:
+            sys.modules[package] = loaded

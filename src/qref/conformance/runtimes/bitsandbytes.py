@@ -3,16 +3,20 @@
 from functools import partial
 from typing import Any
 
-import bitsandbytes
-import bitsandbytes.functional as F
 import torch
 
+from qref.conformance.runtimes import hidden
 from qref.conformance.runtimes._arguments import decode_each, encode_each, precision, require
 from qref.conformance.runtimes._torch_arrays import from_torch, to_torch, torch_dtype
 from qref.errors import UnsupportedError
 from qref.formats import QTensor, find_format
 from qref.formats.bnb import NESTED_BLOCK, Bnb, BnbInt8
 from qref.numerics import Array
+
+# On processors with AVX512-BF16, this import would have `kernels` download code and run it.
+with hidden("kernels"):
+    import bitsandbytes
+    import bitsandbytes.functional as F
 
 
 def version() -> str:
