@@ -1,6 +1,7 @@
 """FP8, MX and NVFP4, both ways, against transformers, torchao, gfloat and ModelOpt."""
 
 import json
+from fractions import Fraction
 from types import SimpleNamespace
 
 import gfloat
@@ -9,7 +10,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_same_bytes
-from oracles.producers import RECORDED, digest, matrix
+from oracles import record_nvfp4
+from oracles.producers import RECORDED, digest, matrix, suite_inputs
+from oracles.rational import rounded
 from safetensors.torch import save_file
 from torchao.prototype.mx_formats.utils import to_blocked
 from transformers.integrations import finegrained_fp8, mxfp4
@@ -139,6 +142,52 @@ def test_the_bytes_recorded_from_modelopt_autogptq_and_autoawq(name):
         w = qref.quantize(matrix(recipe), format, rule=rule)
         ours[recipe] = digest(qref.dequantize(w, *dtype)) if dtype else digest(*w.parts.values())
     assert ours == DIGESTS[name]
+
+
+def test_the_suites_cases_have_the_bytes_of_autoawq_and_modelopt():
+    ours = {
+        case.id: digest(*qref.quantize(x, case.subject, rule=case.variant).parts.values())
+        for case, x in suite_inputs()
+    }
+    assert ours == json.loads(RECORDED.read_text("utf-8"))["cases"]
+
+
+def under_ties(format, whole):
+    """Every code under every positive scale."""
+    arrays = (record_nvfp4.CODES, record_nvfp4.SCALES.view(ELEMENTS["e4m3"]), np.array(whole))
+    shape = (record_nvfp4.N, record_nvfp4.K)
+    names = [part.name for part in find_format(format).parts(*shape)]
+    return qref.QTensor(format, shape, dict(zip(names, arrays, strict=True)))
+
+
+@pytest.mark.parametrize(
+    ("reading", "family", "dtype"),
+    [("reciprocal", "ct.nvfp4", "float32"), ("elementfirst", "modelopt.nvfp4", "bfloat16")],
+)
+def test_vllms_readings_of_nvfp4(reading, family, dtype):
+    def decoded(format):
+        layers = (under_ties(format, whole) for whole in record_nvfp4.GLOBALS)
+        return record_nvfp4.digest([qref.dequantize(w, dtype) for w in layers])
+
+    theirs = json.loads(record_nvfp4.RECORDED.read_text("utf-8"))["digests"][reading]
+    assert decoded(f"{family}-{reading}") == theirs != decoded(family)
+
+
+@pytest.mark.parametrize(
+    ("format", "factor"),
+    [
+        ("modelopt.nvfp4-elementfirst", lambda whole: whole),
+        ("ct.nvfp4-elementfirst", lambda whole: 1 / whole),
+        ("ct.nvfp4-elementfirst-reciprocal", lambda whole: Fraction(rounded(1 / whole, "float32"))),
+    ],
+)
+def test_element_first_rounds_the_exact_value_once(format, factor):
+    whole = record_nvfp4.GLOBALS[1]
+    products = qref.dequantize(under_ties("modelopt.nvfp4", np.float32(1)))  # which are exact
+    distinct, places = np.unique(products, return_inverse=True)
+    exact = (Fraction(each) * factor(Fraction(float(whole))) for each in distinct.tolist())
+    expected = np.float32([rounded(each, "float32") for each in exact])[places]
+    assert_same_bytes(qref.dequantize(under_ties(format, whole)) + 0, expected)
 
 
 def test_the_conventions_of_nvfp4_differ_only_in_the_last_bits():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from qref.conformance import select_cases
 from qref.conformance.cases.quantize_layers import RECIPES
 from qref.conformance.generator import Generator
 from qref.conformance.runtimes._torch_arrays import from_torch
@@ -14,6 +15,16 @@ RECORDED = Path(__file__).with_name("recorded") / "encoders.json"
 
 def matrix(recipe, shape=(32, 256)):
     return RECIPES[recipe][1](Generator(recipe), shape)
+
+
+def suite_inputs():
+    """The cases of two rules. AutoAWQ takes only whole groups, and outputs by the 32."""
+    for case in select_cases("quantize/awq*", "quantize/ocp.mxfp4/modelopt"):
+        x = case.build().inputs["x"]
+        if case.variant == "autoawq":
+            rows = x.reshape(-1, x.shape[-1])[:, : x.shape[-1] // 128 * 128]
+            x = np.resize(rows, (len(rows) + -len(rows) % 32, rows.shape[1]))
+        yield case, x
 
 
 def digest(*arrays):

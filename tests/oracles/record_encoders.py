@@ -2,7 +2,7 @@
 
 They are too large to install for the tests, and two no longer import whole:
 
-    pip install nvidia-modelopt==0.49.0
+    pip install nvidia-modelopt==0.49.0 accelerate
     pip install --no-deps auto-gptq==0.7.1 autoawq==0.2.9
     python tests/oracles/record_encoders.py
 """
@@ -18,12 +18,18 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from oracles.producers import RECORDED, digest, matrix
+from oracles.producers import RECORDED, digest, matrix, suite_inputs
 from qref.conformance.cases.quantize_layers import RECIPES
 from qref.conformance.runtimes._torch_arrays import to_torch
+from qref.formats import find_format
 
 VERSIONS = "nvidia-modelopt 0.49.0, auto-gptq 0.7.1, autoawq 0.2.9"
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+AWQ_LAYOUTS = {
+    "awq": ("gemm", "GEMM"),
+    "awq_gemv": ("gemv", "GEMV"),
+    "awq_gemv_fast": ("gemv_fast", "GEMVFast"),
+}
 
 
 def root_of(package, *subpackages):
@@ -92,21 +98,31 @@ def autogptq(x, root):
                 yield f"gptq-{bits}bit-g64{word} {rule}", layer.qweight, layer.qzeros, layer.scales
 
 
-def autoawq(x, root):
+def autoawq(x, root, group_size=128, families=AWQ_LAYOUTS):
     tree = ast.parse((root / "quantize/quantizer.py").read_text())
     (method,) = (n for n in ast.walk(tree) if getattr(n, "name", "") == "pseudo_quantize_tensor")
     exec(ast.unparse(method), scope := {"torch": torch})
-    settings = types.SimpleNamespace(group_size=128, zero_point=True, w_bit=4)
+    settings = types.SimpleNamespace(group_size=group_size, zero_point=True, w_bit=4)
     weight, scales, zeros = scope[method.name](settings, x.half())
-    for family, layout, kind in (
-        ("awq", "gemm", "GEMM"),
-        ("awq_gemv", "gemv", "GEMV"),
-        ("awq_gemv_fast", "gemv_fast", "GEMVFast"),
-    ):
+    for family in families:
+        layout, kind = AWQ_LAYOUTS[family]
         packer = runpy.run_path(str(root / f"modules/linear/{layout}.py"))[f"WQLinear_{kind}"]
         given = (scales.T, zeros.T) if layout == "gemm" else (scales, zeros)
-        layer = packer.from_linear(linear(weight), 4, 128, False, *given)
-        yield f"{family}-g128 autoawq", layer.qweight, layer.qzeros, layer.scales
+        layer = packer.from_linear(linear(weight), 4, group_size, False, *given)
+        yield f"{family}-g{group_size} autoawq", layer.qweight, layer.qzeros, layer.scales
+
+
+def suite_cases(root):
+    from modelopt.torch.quantization.qtensor import MXFP4QTensor
+
+    for case, x in suite_inputs():
+        format = find_format(case.subject)
+        if case.variant == "autoawq":
+            ((_, *parts),) = autoawq(to_torch(x), root, format.group_size, [format.family])
+        else:
+            packed, scales = MXFP4QTensor.quantize(to_torch(x), 32)
+            parts = packed._quantized_data, scales
+        yield case.id, digest(*parts)
 
 
 if __name__ == "__main__":
@@ -117,4 +133,5 @@ if __name__ == "__main__":
         found = (*modelopt(x), *modelopt_fp8(matrix(recipe)), *autogptq(x, gptq), *autoawq(x, awq))
         for name, *arrays in found:
             digests.setdefault(name.replace("torch.", ""), {})[recipe] = digest(*arrays)
-    RECORDED.write_text(json.dumps({"versions": VERSIONS, "digests": digests}, indent=1) + "\n")
+    recorded = {"versions": VERSIONS, "digests": digests, "cases": dict(suite_cases(awq))}
+    RECORDED.write_text(json.dumps(recorded, indent=1) + "\n")
