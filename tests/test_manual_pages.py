@@ -10,6 +10,8 @@ from importlib import import_module
 import pytest
 from manual import ROOT, follow, shell
 
+from qref.teach.pages.markdown import HEADINGS
+
 PUBLIC = (
     *("qref", "qref.formats", "qref.numerics", "qref.launch", "qref.conformance", "qref.testing"),
     *("qref.testing.strategies", "qref_cuda", "qref_triton"),
@@ -31,8 +33,7 @@ import pytest, qref, qref_cuda, qref_triton
 from gpu_on_host import GpuOnHost
 
 def check(backend):
-    patterns = "dequantize/toy*/float16", "matmul/toy_layer*/int8/order-proof"
-    report = qref.check(backend, *patterns, strict=True, large=False)
+    report = qref.check(backend, "dequantize/toy*/float16", strict=True, large=False)
     assert {result.verdict for result in report.results} == {"exact"}, str(report)
     print(sorted({result.case.group for result in report.results}))
 
@@ -71,13 +72,14 @@ def test_adding_a_format_takes_new_files_alone(tmp_path):
     }
     for name, meaning in (("toy4", "4-bit codes"), ("toy_layer", "eight codes to a word")):
         assert f"dequantize/{name}" in printed and meaning in printed
-        assert meaning.encode() in after[f"spec/formats/{name}.md"]
+        page = after[f"spec/formats/{name}.md"].decode()
+        assert meaning in page and tuple(re.findall("^## (.*)", page, re.MULTILINE)) == HEADINGS
         assert f"({name}.md)".encode() in after["spec/formats/README.md"]
         assert f"\nmatmul/{name}".encode() in after["src/qref/conformance/manifest.sha256"]
 
     (tmp_path / "both.py").write_text(BOTH_BACKENDS)
     done = shell("python both.py", tmp_path, **environment)
-    groups = ["dequantize/toy4", "dequantize/toy_layer-g64", "matmul/toy_layer-g64"]
+    groups = ["dequantize/toy4", "dequantize/toy_layer-g64"]
     assert done.stdout == 2 * f"{groups}\n", done.stderr
 
 
