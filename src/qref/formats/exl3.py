@@ -74,7 +74,7 @@ class Exl3(LayerFormat):
     def scales(self, w: Layer, side: str, index: Array) -> Array:
         """float16, of the "input" or "output" channels at `index`."""
         if self.signs:
-            return np.asarray(1 - 2 * w.read(f"{side}_signs", index), np.float16)
+            return np.asanyarray(1 - 2 * w.read(f"{side}_signs", index), np.float16)
         return w.read(f"{side}_scales", index)
 
     def decode(self, w: Layer, n: Array, k: Array) -> Terms:

@@ -57,7 +57,7 @@ class Subject:
 def subject_of(source: Format | QTensor, element: str | None = None) -> Subject:
     """`element` is an index into the flattened tensor, or "ROW,COLUMN"."""
     if isinstance(source, QTensor):
-        w, origin = source, printable(source.name)
+        w, origin = source, printable(source.name) or "the tensor"
     elif isinstance(source, LayerFormat):
         w, origin = example_layer(source), "a built-in example"
     else:
@@ -115,7 +115,10 @@ def idea(format: Format) -> list[str]:
     module = sys.modules[type(format).__module__]
     if isinstance(format, RowFormat):
         module = next(declaring, module)
-    return (inspect.getdoc(module) or "").split("\n\n")
+    paragraphs = (inspect.getdoc(module) or "").split("\n\n")
+    own = inspect.getdoc(type(format)) or ""  # of one family among its module's
+    is_written = isinstance(format, LayerFormat) and not own.startswith(f"{type(format).__name__}(")
+    return paragraphs + own.split("\n\n") * is_written
 
 
 def is_formula(paragraph: str) -> bool:
@@ -190,7 +193,7 @@ def _options(format: Format) -> list[str]:
 def _working_text(working: Working) -> str:
     width = max(len(step.name) for step in working.steps)
     lines = [f"  {step.name:{width}} = {' = '.join(sides_of(step))}" for step in working.steps]
-    return "\n".join([*lines, "", wrapped(rounding_note(working))])
+    return "\n".join([*lines, "", wrapped(f"{rounding_note(working)} Bit 0 is the lowest.")])
 
 
 def sides_of(step: Step) -> list[str]:
@@ -201,7 +204,7 @@ def rounding_note(working: Working) -> str:
     types = sorted({step.dtype for step in working.steps if step.numbers} - {""})
     note = f" Each operation rounds to {' or '.join(types)}." * bool(types)
     value = np.asarray(working.value)
-    return f"As {value.dtype} the value is {hexadecimal(value)}.{note} Bit 0 is the lowest."
+    return f"As {value.dtype} the value is {hexadecimal(value)}.{note}"
 
 
 def format_named(name: str) -> Format | None:

@@ -1,6 +1,5 @@
 """Some rows and columns of a layer. Its decoder's reads show which bits an element takes."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -29,8 +28,9 @@ _SWAPS = 6  # a random code may be swapped for itself, but seldom this many time
 
 def example_layer(format: LayerFormat) -> QTensor:
     """A small matrix of random codes, under positive scales of a moderate size."""
-    if math.prod(shape := format.fitted(*_EXAMPLE)) > _LARGEST_EXAMPLE:
-        raise QrefError(f"an example of {format} needs shape {list(shape)}, past the limit of 2^24")
+    shape = format.fitted(*_EXAMPLE)
+    if (size := sum(part.nbytes for part in format.parts(*shape))) > _LARGEST_EXAMPLE:
+        raise QrefError(f"an example of {format} takes {size:,} bytes, past the limit of 16 MiB")
     return layer_tensor(format, Generator("example"), shape, _with_positive_scales)
 
 

@@ -218,5 +218,6 @@ def _sum(source: Source, terms: Sequence[str]) -> str:
         for weight, term in zip(source.weights, terms, strict=True)
     ]
     signed += [(source.constant, f"{abs(source.constant):.10g}")] * bool(source.constant)
+    signed.sort(key=lambda each: each[0] < 0)
     text = " ".join(f"{'−' if weight < 0 else '+'} {term}" for weight, term in signed)
     return text.removeprefix("+ ")
