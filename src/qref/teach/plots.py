@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
+from textwrap import fill
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -58,7 +59,7 @@ def plot(comparison: Comparison, title: str, path: Path) -> None:
         axes.legend(loc="upper right")
         figure.suptitle(printable(title))
         notes = map(printable, [comparison.scope, ROUNDED, *comparison.warnings])
-        axes.set_title("\n".join(notes), size=7)
+        axes.set_title("\n".join(fill(note, 130) for note in notes), size=7)
         figure.draw_without_rendering()
         _label(axes, points)
         try:
