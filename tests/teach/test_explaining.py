@@ -201,6 +201,7 @@ def test_an_element_of_a_model(explain, model):
         (["f16", "--html", "absent/page.html"], "cannot write 'absent/page.html'"),
         (["hqq-4bit-g1073741824"], "past the limit"),
         (["model.gguf", "blk.0.attn_k.weight"], "did you mean 'blk.0.attn_q.weight'?"),
+        (["model.gguf"], "name a tensor after the model"),
         (["q6_k", "model.gguf", "blk.0.attn_q.weight"], "its format is q4_k, not q6_k"),
     ],
 )

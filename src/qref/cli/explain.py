@@ -58,6 +58,8 @@ def named(
     json: terminal.JsonOption = False,
 ) -> None:
     """Tell what something is, with a worked example. A model's tensor serves as its format's."""
+    if len(words) == 1 and words[0].lower().endswith((".gguf", ".safetensors")):
+        raise QrefError("name a tensor after the model, such as blk.0.attn_q.weight")
     if len(words) == 1 and element is None and html is None:
         _show(*look_up(words[0], TOPICS), json)
         return

@@ -166,7 +166,7 @@ class BlockSpecimen(Specimen):
             count = max(_CLOSE_FLIPS // (1 + len(doubtful)), _FEWEST_CLOSE_PROBES)
             probes = _random_blocks(self.format, Generator("more probes"), count)
             feeds |= self._noticed(doubtful, probes, places)
-        return feeds
+        return np.asarray(feeds)
 
     def _numbers(self, blocks: Array, places: Sequence[Place]) -> Array:
         """The bit patterns at `places`: [blocks, places]."""
