@@ -99,7 +99,8 @@ def test_a_mistake_is_recognised_through_rounding_noise():
         return scaled_and_largest(x, factor=1)
 
     mistake = Mistake("unscaled", "", "", "", "", ("toy",), {"scale": unscaled})
-    for noise, named in ((0.005, mistake), (0.02, None)):
+    # The kernel and the catalogued mistake may each be a radius, 0.01, from their true value.
+    for noise, named in ((0.019, mistake), (0.021, None)):
 
         def kernel(x, factor, noise=noise):
             return x + noise, x.argmax(axis=1)
