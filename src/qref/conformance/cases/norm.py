@@ -45,6 +45,10 @@ def cases() -> Iterator[Case]:
         if use.norm.group_size:
             purpose = "The groups share one weight."
             own.append(Recipe("shared-weight", purpose, partial(call, shared=True), (BFLOAT16,)))
+        if subject == "layer-weightless":
+            purpose = "Every value is -0, so a sum that is padded with +0 changes the signs."
+            make = partial(call, draw=lambda generator, dtype, shape: np.full(shape, -0.0, dtype))
+            own.append(Recipe("minus-zeros", purpose, make, (FLOAT32,)))
         yield from recipes.cases_of(NORM, subject, own, norm_bound)
     for subject, use in ADD_NORMS.items():
         call = partial(_add_norm_call, use, "float32" in subject)
