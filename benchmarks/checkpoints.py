@@ -2,19 +2,20 @@
 
     python benchmarks/checkpoints.py [FOLDER FILE.gguf...]
 
-`inspect` is timed as a whole process on a sparse split file. `diff`'s heap is measured on growing
+`inspect` is timed as a whole process on sparse split files. `diff`'s heap is measured on growing
 files. Given a Llama model of 28 layers or more and its conversions, each is compared as it is, and
 then with every bug of tests/conversion_bugs.py planted, each in layers of its own.
 Exits with 1 if a conversion is not clean, a bug is missed or the heap grows.
 """
 
 import re
-import resource
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import gguf
@@ -31,21 +32,21 @@ import gguf_files
 LAYERS, EXPERTS, HIDDEN, VOCABULARY = 94, 128, 4096, 150_000
 
 
-def write_sparse_model(path):
-    """160 GB of experts in the shape of a large Qwen3, with its vocabulary and merges."""
+def write_sparse_model(path, layers, vocabulary):
+    """In the shape of a large Qwen3, whose 94 layers are 160 GB. Each token has a merge."""
     writer = gguf.GGUFWriter(path, "qwen3moe", split_max_tensors=300)
-    sizes = {"block_count": LAYERS, "embedding_length": HIDDEN, "attention.head_count": 32}
+    sizes = {"block_count": layers, "embedding_length": HIDDEN, "attention.head_count": 32}
     for key, size in (sizes | {"expert_count": EXPERTS, "expert_used_count": 8}).items():
         writer.add_uint32(f"qwen3moe.{key}", size)
     writer.add_layer_norm_rms_eps(1e-6)
     writer.add_rope_freq_base(1e6)
     writer.add_tokenizer_model("gpt2")
-    writer.add_token_list([f"token{number}" for number in range(VOCABULARY)])
-    writer.add_token_merges([f"token {number}" for number in range(VOCABULARY)])
+    writer.add_token_list([f"token{number}" for number in range(vocabulary)])
+    writer.add_token_merges([f"token {number}" for number in range(vocabulary)])
     shapes = {f"ffn_{name}_exps": (EXPERTS, 1920, HIDDEN) for name in ("gate", "up", "down")}
     shapes |= {f"attn_{name}": (HIDDEN, HIDDEN) for name in ("q", "k", "v", "output")}
     shapes |= {f"{name}_norm": (HIDDEN,) for name in ("attn", "ffn", "attn_q", "attn_k")}
-    for layer in range(LAYERS):
+    for layer in range(layers):
         for name, shape in (shapes | {"ffn_gate_inp": (EXPERTS, HIDDEN)}).items():
             format = qref.formats.find_format("q4_k" if len(shape) > 1 else "f32")
             size = int(np.prod(shape[:-1])) * format.row_bytes(shape[-1])
@@ -61,18 +62,17 @@ def write_sparse_model(path):
 
 
 def time_inspect(folder):
-    write_sparse_model(folder / "big.gguf")
-    totals = []
-    for _ in range(4):
-        totals.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
-        subprocess.run(
-            [sys.executable, "-m", "qref", "inspect", folder], check=True, capture_output=True
+    for layers, vocabulary in ((1, VOCABULARY), (LAYERS, 100), (LAYERS, VOCABULARY)):
+        (model := folder / f"{layers}-{vocabulary}").mkdir()
+        write_sparse_model(model / "big.gguf", layers, vocabulary)
+        command = [sys.executable, "-m", "qref", "inspect", model]
+        run = partial(subprocess.run, command, check=True, capture_output=True)
+        seconds = timeit.repeat(run, number=1, repeat=11)
+        gigabytes = sum(file.stat().st_size for file in model.iterdir()) / 1e9
+        print(
+            f"inspect, {gigabytes:.0f} GB and {vocabulary} tokens: "
+            f"median {np.median(seconds):.2f} s, from {min(seconds):.2f} to {max(seconds):.2f}"
         )
-    totals.append(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
-    gigabytes = sum(file.stat().st_size for file in folder.iterdir()) / 1e9
-    print(
-        f"inspect, {gigabytes:.0f} GB: {np.diff(totals).round(2).tolist()} CPU seconds", flush=True
-    )
 
 
 def heap_is_flat(folder):

@@ -35,7 +35,7 @@ def open_model(path: Path) -> Checkpoint:
 
 def _read_tensor(file: MappedFile, data_start: int, entry: TensorEntry) -> QTensor:
     data = file.view(data_start + entry.offset, _byte_count(entry))
-    return QTensor(find_ggml_type(entry.ggml_type), entry.shape, {"data": data})
+    return QTensor(find_ggml_type(entry.ggml_type), entry.shape, {"data": data}, entry.name)
 
 
 def _byte_count(entry: TensorEntry) -> int:

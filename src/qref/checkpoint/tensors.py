@@ -59,7 +59,9 @@ class Checkpoint(Mapping[str, QTensor]):
             w = reader if isinstance(reader, Refusal) else reader()
         except QrefError as error:
             return Refusal(str(error))
-        return w if isinstance(w, Refusal) else QTensor(w.format, w.shape, w.parts, name)
+        if isinstance(w, Refusal) or w.name == name:
+            return w
+        return QTensor(w.format, w.shape, w.parts, name)
 
     def __getitem__(self, name: str) -> QTensor:
         if name not in self._readers:

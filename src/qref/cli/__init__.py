@@ -3,6 +3,8 @@
 Exit status 0 is success, 1 is a finding (`terminal.finish`) and 2 is bad input (`QrefError`).
 """
 
+import atexit
+import gc
 import io
 import pkgutil
 import sys
@@ -53,7 +55,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # the process is ours, and most of what it imports lives to its end
+        arguments = sys.argv[1:]
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     named = [name for name in arguments[:1] if name in _COMMANDS]
     try:
         _app(named or _COMMANDS)(args=arguments, prog_name="qref")
