@@ -155,7 +155,7 @@ def _parts_of(pattern: str) -> _Parts:
     parts = pattern.lower().strip("/").split("/")
     # Ids spell a format in full, as "ggml.mxfp4", but a pattern need not. Further on than the
     # subject, "int8" is an arithmetic and not a format.
-    parts[:2] = (format.name if (format := _format(part)) else part for part in parts[:2])
+    parts[:2] = (found.name if (found := _format(part)) else part for part in parts[:2])
     return tuple(parts)
 
 

@@ -66,7 +66,8 @@ def _normed(
     gate: Tensor = None,
 ) -> Tensor:
     group = shape_of(x)[-1]
-    first, last = [], []  # what multiplies the input, and the normalized values
+    first: list[Tensor] = []  # what multiplies the input
+    last: list[Tensor] = []  # and the normalized values
     if weight is not None:  # llama.cpp's converter adds the offset, in float32
         gain = weight.astype(FLOAT32).reshape(-1, group) + np.float32(norm.weight_offset or -0.0)
         (first if norm.weight_first else last).append(graph.floats(gain))
