@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from qref.conformance import Verdict
-from qref.conformance.wording import counted
+from qref.wording import counted
 from scoreboard.sources import FOLDER, KINDS, Cause, Row, read_causes, read_rows
 
 PAGE = FOLDER.parent / "docs" / "scoreboard.md"

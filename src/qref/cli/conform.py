@@ -19,9 +19,9 @@ from qref.conformance.known import read_known_failures
 from qref.conformance.runner import Entrant, run_entrant
 from qref.conformance.runtimes import load_runtime, runtime_names
 from qref.conformance.selection import Shard, by_group, cases_called
-from qref.conformance.wording import counted
 from qref.errors import QrefError
 from qref.parallel import ordered_map
+from qref.wording import counted
 
 _MANY_CASES = 2000
 

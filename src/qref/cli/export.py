@@ -9,7 +9,7 @@ from qref.cli import terminal
 from qref.conformance.catalogue import select_cases
 from qref.conformance.directory import export as exporting
 from qref.conformance.directory.tiers import Tier
-from qref.conformance.wording import counted
+from qref.wording import counted
 
 
 def export(

@@ -13,9 +13,9 @@ from qref.conformance.catalogue import all_mistakes, select_cases
 from qref.conformance.report import FORMAT_VERSION
 from qref.conformance.runtimes import load_runtime
 from qref.conformance.suite import run_cases
-from qref.conformance.wording import listed
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import CACHE_FORMATS, all_formats
+from qref.wording import listed
 
 _OF_BLOCKS = ("ggml_type", "block_size", "block_bytes")  # what only a GGUF format has
 _RUNTIMES = ("gguf",)  # the others take seconds each to import, and some compile every kernel

@@ -12,7 +12,7 @@ from qref.checkpoint import load
 from qref.cli import terminal
 from qref.conformance import verify as verification
 from qref.conformance.judge import Verdict
-from qref.conformance.wording import counted
+from qref.wording import counted
 
 
 def verify(

@@ -10,10 +10,10 @@ import numpy as np
 
 from qref.conformance.case import Call, Kernel, Outputs
 from qref.conformance.dlpack import from_dlpack
-from qref.conformance.wording import counted
 from qref.errors import UnsupportedError
 from qref.formats import QTensor
 from qref.numerics import Array
+from qref.wording import counted
 
 # The modules whose frames lie between the suite and a kernel.
 _CALLERS = {str(Path(__file__).with_name(f"{name}.py")) for name in ("calling", "case", "arrays")}

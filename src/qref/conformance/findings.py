@@ -12,7 +12,7 @@ from qref.conformance.judge import Verdict
 from qref.conformance.lapses import with_lapses
 from qref.conformance.patterns import OF_SPECIAL_VALUES
 from qref.conformance.result import Difference, Result
-from qref.conformance.wording import counted, listed
+from qref.wording import counted, listed
 
 _PROBLEMS = {
     "raised": "an exception",

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from qref.conformance.catalogue import all_cases, select_cases
 from qref.conformance.findings import Finding
 from qref.conformance.selection import Ids
-from qref.conformance.wording import printable
 from qref.errors import QrefError
 from qref.formats import all_formats, find_format
+from qref.wording import printable
 
 FORMAT_VERSION = 1
 

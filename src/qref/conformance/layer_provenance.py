@@ -11,7 +11,7 @@ import numpy as np
 
 from qref.conformance.calling import KernelFault
 from qref.conformance.case import Remark
-from qref.conformance.wording import hexadecimal, listed, number, runs, span
+from qref.conformance.wording import hexadecimal, number
 from qref.errors import UnsupportedError
 from qref.formats import QTensor
 from qref.formats.layers import Layer
@@ -19,6 +19,7 @@ from qref.formats.parts import Index, Part
 from qref.formats.tensor import layer_of
 from qref.numerics import FLOAT32, Array, bits_of
 from qref.ops.dequantize import dequantize
+from qref.wording import listed, runs, span
 
 # An element of a rotated weight is made from thousands of numbers, which nobody wants listed.
 _MOST_NUMBERS = 16

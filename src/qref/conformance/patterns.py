@@ -7,9 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from qref.conformance.result import Pattern
-from qref.conformance.wording import listed, number, runs, span
+from qref.conformance.wording import number
 from qref.numerics import FLOATS, Array, bits_of, cast
 from qref.numerics.dtypes import float_info
+from qref.wording import listed, runs, span
 
 # Fewer distinct values than this could share a ratio or a difference by chance.
 _ENOUGH = 4

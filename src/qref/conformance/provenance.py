@@ -13,11 +13,12 @@ from qref.conformance.calling import KernelFault
 from qref.conformance.case import Remark
 from qref.conformance.generator import Generator
 from qref.conformance.layer_provenance import explain_layer_element
-from qref.conformance.wording import hexadecimal, listed, number, runs, span
+from qref.conformance.wording import hexadecimal, number
 from qref.errors import UnsupportedError
 from qref.formats import LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.numerics import FLOAT32, Array
 from qref.ops.dequantize import dequantize
+from qref.wording import listed, runs, span
 
 # In any one block some bits have no effect, as a scale has none on a code of zero.
 _PROBES = 12

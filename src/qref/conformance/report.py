@@ -11,7 +11,7 @@ from qref.conformance.findings import Finding
 from qref.conformance.judge import Verdict
 from qref.conformance.known import KnownFailures
 from qref.conformance.result import Result
-from qref.conformance.wording import counted, listed, printable
+from qref.wording import counted, listed, printable
 
 FORMAT_VERSION = 1
 

@@ -13,8 +13,8 @@ from qref.conformance.known import KnownFailures
 from qref.conformance.report import Report
 from qref.conformance.result import Result
 from qref.conformance.trial import Trial
-from qref.conformance.wording import listed
 from qref.errors import QrefError
+from qref.wording import listed
 
 # In each variant of a subject, this many failures are held against every mistake in vain.
 _FRUITLESS_SEARCHES = 4

@@ -1,13 +1,8 @@
-"""Numbers and lists as a diagnosis writes them."""
+"""Numbers as a diagnosis writes them."""
 
 import numpy as np
 
 from qref.numerics import Array, bits_of
-from qref.wording import counted as counted
-from qref.wording import listed as listed
-from qref.wording import printable as printable
-from qref.wording import runs as runs
-from qref.wording import span as span
 
 
 def number(value: Array) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance.wording import counted, hexadecimal, span
+from qref.conformance.wording import hexadecimal
 from qref.errors import QrefError
 from qref.formats import (
     CACHE_FORMATS,
@@ -30,7 +30,7 @@ from qref.teach.layer_specimen import LayerSpecimen, example_layer
 from qref.teach.mistakes import mistakes_of, mistakes_section
 from qref.teach.specimen import Specimen
 from qref.teach.working import Step, Working, workings, written
-from qref.wording import printable
+from qref.wording import counted, printable, span
 
 OPERATIONS = ("dequantize", "quantize")
 

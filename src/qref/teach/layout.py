@@ -5,10 +5,10 @@ from dataclasses import MISSING
 
 import numpy as np
 
-from qref.conformance.wording import counted, span
 from qref.formats import Field, LayerFormat, RowFormat
 from qref.formats.options import options_of
 from qref.teach.pages.markdown import table
+from qref.wording import counted, span
 
 _EXAMPLE = (1536, 4096)  # unlike sizes, so that a shape shows which axis is which
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from qref.conformance.case import Mistake
 from qref.conformance.catalogue import all_mistakes, kin_of
-from qref.conformance.wording import listed
 from qref.teach.explanation import Explanation, Topic, labelled, section, wrapped
+from qref.wording import listed
 
 MOST_TOLD = 5
 

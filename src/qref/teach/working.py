@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qref.conformance.layer_provenance import Piece
-from qref.conformance.wording import hexadecimal, listed, number
+from qref.conformance.wording import hexadecimal, number
 from qref.numerics import FLOAT16, FLOAT32, Array, cast, unify_nans
 from qref.teach.recording import Place, Recording, identities, varies
 from qref.teach.specimen import Source, Specimen, is_whole
+from qref.wording import listed
 
 # A rotation adds up dozens of like terms. Past this many steps, one of each like pair is shown.
 _MOST_STEPS = 24

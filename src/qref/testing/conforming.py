@@ -16,8 +16,8 @@ from qref.conformance.result import Result
 from qref.conformance.selection import by_group
 from qref.conformance.suite import kernels_of, run_cases
 from qref.conformance.trial import Trial
-from qref.conformance.wording import listed, printable
 from qref.errors import QrefError
+from qref.wording import listed, printable
 
 
 def assert_conforms(

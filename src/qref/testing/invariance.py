@@ -11,10 +11,11 @@ import numpy as np
 
 from qref.conformance.calling import KernelFault, on_the_host
 from qref.conformance.case import Outputs
-from qref.conformance.wording import counted, hexadecimal, number, span
+from qref.conformance.wording import hexadecimal, number
 from qref.errors import QrefError
 from qref.formats import QTensor, RowFormat
 from qref.numerics import bits_of
+from qref.wording import counted, span
 
 
 def assert_repeatable(run: Callable[[], Any], times: int = 5) -> None:

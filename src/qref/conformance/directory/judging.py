@@ -24,9 +24,9 @@ from qref.conformance.result import Result
 from qref.conformance.runner import in_groups
 from qref.conformance.suite import Search, report_of
 from qref.conformance.trial import Trial
-from qref.conformance.wording import counted
 from qref.errors import QrefError, UnsupportedError
 from qref.numerics import Array
+from qref.wording import counted
 
 _LONGEST_REASON = 500  # bytes. The rest is not read
 

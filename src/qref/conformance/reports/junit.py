@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from qref.conformance.judge import Verdict
 from qref.conformance.report import Report, told_in_full
-from qref.conformance.wording import printable
+from qref.wording import printable
 
 
 def junit(reports: Sequence[Report]) -> str:

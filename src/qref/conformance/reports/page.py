@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from qref.conformance.findings import Finding
 from qref.conformance.report import Report
 from qref.conformance.result import Result
-from qref.conformance.wording import counted, printable
+from qref.wording import counted, printable
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>qref conformance</title>

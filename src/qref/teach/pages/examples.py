@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from qref.conformance.blocks import as_tensor, field_bits
-from qref.conformance.wording import hexadecimal, number, span
+from qref.conformance.wording import hexadecimal, number
 from qref.errors import QrefError
 from qref.formats import LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.numerics import FLOAT32, Array, bits_of
@@ -18,6 +18,7 @@ from qref.ops.dequantize import dequantize
 from qref.teach.pages.formula import Formula, Scope, Stored, Watcher, Word
 from qref.teach.pages.markdown import aligned, fenced
 from qref.teach.pages.samples import sample_block, sample_layer
+from qref.wording import span
 
 _LINE_WIDTH = 96
 _MOST_ROUNDS = 3  # of a loop, before its middle is left out
