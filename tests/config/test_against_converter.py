@@ -149,6 +149,7 @@ def constants(rope, length):
     return plan_rope(x, positions, rope, length).table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_both_files_give_one_model(name, folders):
     config, checkpoint = folders[name], qref.load(folders[name] / "model.gguf")

@@ -123,6 +123,7 @@ VARIATIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", VARIATIONS)
 def test_other_settings_agree_as_given_and_as_transformers_saves_them(name):
     family, changes = VARIATIONS[name]

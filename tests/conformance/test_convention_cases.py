@@ -114,6 +114,7 @@ def telling_cases(mistake, operation):
     return [case for case in cases if case.id in chosen and mistake.applies_to(case)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "operation"),
     [(name, operation) for name, mistake in MISTAKES.items() for operation in mistake.kernels],

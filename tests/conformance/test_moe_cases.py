@@ -170,6 +170,7 @@ TELLING = dict.fromkeys((each.name for each in routing.MISTAKES), ROUTING) | {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_fails_in_each_subject_and_is_the_only_finding(name):
     mistake = MISTAKES[name]

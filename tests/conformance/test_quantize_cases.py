@@ -42,6 +42,7 @@ def test_the_reference_gives_them_too():
     assert manifest.mismatches(select_cases(*GGML)) == {}
 
 
+@pytest.mark.slow
 def test_ggml_with_fused_arithmetic_is_within_bound():
     if " fma " not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this processor is not an x86 with FMA")

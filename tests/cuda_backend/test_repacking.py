@@ -66,6 +66,7 @@ def assert_all_same(pairs):
         assert_same_bytes(actual.numpy(), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS, ids=str)
 def test_values_and_int8_terms(cuda, format):
     half = BFLOAT16 if getattr(format, "scale_type", "") == "bf16" else FLOAT16

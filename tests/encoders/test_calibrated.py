@@ -95,6 +95,7 @@ def test_exl3_pads_and_keeps_an_output_of_zeros(size, monkeypatch):
     assert decoded.shape == weight.shape and np.isfinite(decoded).all() and not decoded[3].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("index", "name"), list(enumerate(VITERBI)))
 def test_the_search_finds_exllamav3s_states(index, name):
     """One of the four recorded tiles of each rate and codebook, in turn."""

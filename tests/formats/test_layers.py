@@ -85,6 +85,7 @@ def test_the_int8_operands_stand_for_the_weight(format):
     assert np.array_equal(values.reshape(inner.shape), qref.dequantize(inner))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS, ids=str)
 def test_the_small_cases_are_those_of_the_manifest(format):
     assert manifest.mismatches(select_cases(f"*/{format}", large=False)) == {}
@@ -103,6 +104,7 @@ def test_a_mistake_fails_in_each_subject_and_is_named(mistake):
         assert failures and report.findings[0].lead.mistake is mistake, str(report)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS, ids=str)
 def test_the_reference_is_within_the_bounds_and_a_wrong_expert_is_not(format):
     for case in select_cases(f"matmul/{format}/*/few-rows", f"experts/{format}/ieee"):

@@ -103,6 +103,7 @@ def test_ik_types_past_the_first_tile(format):
     assert_same("dequantize", random_tensor(format, (3, 1280)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", [each for each in FORMATS if each.int8_group], ids=str)
 def test_the_terms_of_int8(format):
     w = any_weights(format, (4, 128))
@@ -148,6 +149,7 @@ def test_a_fused_product_in_slices_of_its_workspace(monkeypatch):
     assert_same_bytes(actual, qref.matmul(x, w, bias=bias))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("guarded_memory")
 @pytest.mark.parametrize(
     ("formats", "arithmetic", "rung"),

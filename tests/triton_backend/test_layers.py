@@ -27,6 +27,7 @@ def on_views(name):
     return operation
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS, ids=lambda call: call.name)
 def test_views_with_small_grids(interpreted, call):
     names = ("rope", "norm", "add_norm", "glu", "softcap", "scale")

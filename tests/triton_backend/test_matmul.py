@@ -29,6 +29,7 @@ def test_every_decoder_gives_whole_groups(format):
     assert_equals_reference(activations((1, 512)), weights(format, (16, 512)), arithmetic="int8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arithmetic", "rung"), RUNGS)
 @pytest.mark.parametrize("format", ["q2_k", "q5_0"])
 def test_every_rung_past_the_end_of_a_segment(arithmetic, rung, format):

@@ -51,6 +51,7 @@ def test_routing_is_one_kernel(compiled_kernels, arch, name):
     assert len(compiled_kernels(arch, run)) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rung", ["pairs", "grouped"])
 @pytest.mark.parametrize(
     ("arch", "arithmetic"),
