@@ -94,7 +94,8 @@ def survey(cases, folder, process):
     like = {case.group: case for case in all_cases()}
     like |= {case.operation.name: case for case in all_cases() if case.bounds}
     like |= {name: like[f"{name}/q4_k"] for name in ("dequantize", "gather")}
-    by_id, probes, last = {case.id: case for case in (*all_cases(), *cases)}, [], None
+    by_id = {case.id: case for case in (*all_cases(), *cases) if case.operation}
+    probes, last = [], None
     for case in cases:
         name = case.id if case.operation else f"fresh/{case.variant}/{case.name}"
         path, index = (folder / f"{name.replace('/', ',')}.{kind}" for kind in ("call", "lines"))
