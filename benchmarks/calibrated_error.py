@@ -8,10 +8,11 @@ default is a shape with no padding.
 
 import argparse
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from cpu_timing import timed
 
 import qref
 
@@ -35,9 +36,8 @@ def main():
         ("0.1:4b_128g/0.9:3b_128g s4", "calibrated", hessian),
         ("exl3-3bit-mul1", "calibrated", hessian),
     ):
-        start = time.process_time()
-        w = qref.quantize_calibrated(weight, format, calibration)
-        seconds, bits = time.process_time() - start, 8 * w.nbytes / weight.size
+        w, seconds = timed(partial(qref.quantize_calibrated, weight, format, calibration))
+        bits = 8 * w.nbytes / weight.size
         error = output_error(weight, qref.dequantize(w), inputs)
         print(f"{format:28}{method:12}{error:.5f}  {bits:.2f} bits  {seconds:.1f} s", flush=True)
 

@@ -12,15 +12,13 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 import timeit
-import tracemalloc
 from functools import partial
 from pathlib import Path
 
 import gguf
 import numpy as np
-from verify_memory import FLAT
+from cpu_timing import FLAT, peak_heap, timed, write_headers_alone
 
 import qref
 from qref.checkpoint.difference import diff
@@ -53,12 +51,7 @@ def write_sparse_model(path, layers, vocabulary):
             writer.add_tensor_info(
                 f"blk.{layer}.{name}.weight", shape, np.int8, size, format.ggml_type
             )
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    for file, tensors in zip(writer.fout, writer.tensors, strict=True):
-        file.truncate(file.tell() + 32 + sum(tensor.nbytes for tensor in tensors.values()))
-    writer.close()
+    write_headers_alone(writer)
 
 
 def time_inspect(folder):
@@ -84,10 +77,7 @@ def heap_is_flat(folder):
             data = np.tile(qref.quantize(own, format).parts["data"], (repeats, 1))
             w = qref.QTensor(format, (len(data), 4096), {"data": data})
             paths.append(gguf_files.write(folder / f"{format}.gguf", {"w": w}))
-        tracemalloc.start()
-        diff(*paths)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+        peaks.append(peak_heap(partial(diff, *paths))[1])
         print(f"diff, {repeats} Mi values: peak heap {peaks[-1] / 1e6:.1f} MB", flush=True)
     return peaks[1] < FLAT * peaks[0]
 
@@ -107,20 +97,15 @@ class Shifted(bugs.Copy):
         super().__setitem__(self.moved(name), values)
 
 
-def timed_diff(original, file):
-    start = time.process_time()
-    return diff(original, file), time.process_time() - start
-
-
 def names_every_bug(original, file, scratch):
-    report, seconds = timed_diff(original, file)
+    report, seconds = timed(partial(diff, original, file))
     print(f"{file.name}: {len(report.findings)} findings, {seconds:.1f} CPU seconds", flush=True)
     copy, wanted = Shifted(file, scratch / "bad.gguf"), []
     for bug in (bug for bug in bugs.BUGS if bug.family == "llama"):
         bug.plant(copy)
         wanted.append((bug.mistake, [copy.moved(place) for place in bug.places] or [""]))
         copy.shift += 2 * bool(bug.places)
-    planted, seconds = timed_diff(original, copy.path)
+    planted, seconds = timed(partial(diff, original, copy.path))
     found = [(f.name, place) for f in planted.findings for place in f.tensors or [""]]
     missed = [
         mistake

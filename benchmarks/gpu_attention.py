@@ -6,7 +6,6 @@ Everything is float16 with heads of 128. Prefill counts the products below the d
 decode the bytes of K and V. Each of qref's results is compared with the reference on sampled rows.
 """
 
-import argparse
 import itertools
 import json
 from functools import cache
@@ -15,12 +14,19 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from gpu_timing import compile_ahead, copy_bandwidth, require_same_bytes, seconds_per_call
+from gpu_timing import (
+    chosen_backends,
+    command_line,
+    compile_ahead,
+    copy_bandwidth,
+    require_same_bytes,
+    seconds_per_call,
+)
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import qref
-from qref.backend import backend_names, load_backend
+from qref.backend import load_backend
 
 HEAD = 128
 PEERS = {"flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
@@ -70,13 +76,14 @@ def expected(job, token, arithmetic):
     return qref.attention(*(array.cpu().numpy() for array in arrays), arithmetic=arithmetic)[0]
 
 
-def arithmetics(backend):
+def attention_arithmetics(backend):
+    """It has no int8."""
     return dict.fromkeys([backend.native_arithmetic(), "ieee"])
 
 
 def warm_up(backend_name, job):
     backend = load_backend(backend_name)
-    for arithmetic in arithmetics(backend):
+    for arithmetic in attention_arithmetics(backend):
         backend.attention(**arguments_of(job), arithmetic=arithmetic)
 
 
@@ -116,7 +123,7 @@ def measure(backends):
     for label, job in JOBS.items():
         row = {} if job.page_size else {name: time_peer(peer, job) for name, peer in PEERS.items()}
         for name, backend in backends.items():
-            for arithmetic in arithmetics(backend):
+            for arithmetic in attention_arithmetics(backend):
                 row[f"{name} {arithmetic}"] = time_backend(backend, job, arithmetic)
         times[label] = {who: 1e6 * seconds for who, seconds in row.items()}
     return times
@@ -138,11 +145,10 @@ def report(times, bandwidth):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--backend", action="append", choices=backend_names())
+    parser = command_line(__doc__)
     parser.add_argument("--json", type=Path, metavar="FILE")
     arguments = parser.parse_args()
-    backends = {name: load_backend(name) for name in arguments.backend or backend_names()}
+    backends = chosen_backends(arguments)
     compile_ahead(warm_up, itertools.product(backends, JOBS.values()))
     times = measure(backends)
     report(times, copy_bandwidth())

@@ -6,16 +6,23 @@ The bytes on disk and the bytes written count, whatever `prepare` makes of the w
 if a share is under its target: 85% for ggml's formats, 50% for trellises and 80% for the rest.
 """
 
-import argparse
 import itertools
 import sys
 
 import numpy as np
 import torch
-from gpu_timing import Weight, copy_bandwidth, require_same_bytes, seconds_per_call
+from gpu_timing import (
+    Weight,
+    chosen_backends,
+    command_line,
+    compile_ahead,
+    copy_bandwidth,
+    require_same_bytes,
+    seconds_per_call,
+)
 
 import qref
-from qref.backend import backend_names, load_backend
+from qref.backend import load_backend
 from qref.formats import RowFormat, all_formats
 from qref.formats.tensor import select
 
@@ -27,6 +34,11 @@ def target(format):
     if format.name.startswith("exl3") or format.name.endswith("_kt"):
         return 0.5
     return 0.85 if isinstance(format, RowFormat) and not format.name.startswith("ik.") else 0.8
+
+
+def warm_up(backend_name, format):
+    backend = load_backend(backend_name)
+    backend.dequantize(backend.prepare(Weight(format, ROWS, WIDTH).host), np.float16)
 
 
 def seconds(backend, weight):
@@ -42,11 +54,11 @@ def seconds(backend, weight):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = command_line(__doc__)
     parser.add_argument("formats", nargs="*", default=[format.name for format in all_formats()])
-    parser.add_argument("--backend", action="append", choices=backend_names())
     arguments = parser.parse_args()
-    backends = {name: load_backend(name) for name in arguments.backend or backend_names()}
+    backends = chosen_backends(arguments)
+    compile_ahead(warm_up, itertools.product(backends, arguments.formats))
     bandwidth, missed = copy_bandwidth(), []
     print(f"{torch.cuda.get_device_name()}: a copy moves {bandwidth / 1e9:,.0f} GB/s")
     print(f"{ROWS} × {WIDTH}".ljust(48) + "".join(f"{name:>18}" for name in backends))

@@ -6,16 +6,23 @@ The layer is Qwen3-30B-A3B's, from the routed ids to the weighted sum, with floa
 Each token's experts are drawn uniformly.
 """
 
-import argparse
 import itertools
 
 import numpy as np
 import torch
 from ggml_cuda import GgmlCuda, require_same_work
-from gpu_timing import Weight, arithmetics, compile_ahead, require_same_bytes, seconds_per_call
+from gpu_timing import (
+    Weight,
+    arithmetics,
+    chosen_backends,
+    command_line,
+    compile_ahead,
+    require_same_bytes,
+    seconds_per_call,
+)
 
 import qref
-from qref.backend import backend_names, load_backend
+from qref.backend import load_backend
 
 FORMATS = ["q4_k", "iq3_s"]
 EXPERTS, TOP_K, HIDDEN, INNER = 128, 8, 2048, 768
@@ -88,12 +95,11 @@ def measure(ggml, backends, format):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = command_line(__doc__)
     parser.add_argument("formats", nargs="*", default=FORMATS)
     parser.add_argument("--ggml", required=True, metavar="FOLDER")
-    parser.add_argument("--backend", action="append", choices=backend_names())
     arguments = parser.parse_args()
-    backends = {name: load_backend(name) for name in arguments.backend or backend_names()}
+    backends = chosen_backends(arguments)
     ggml = GgmlCuda(arguments.ggml)
     compile_ahead(warm_up, itertools.product(backends, arguments.formats, TOKENS))
     print(torch.cuda.get_device_name())

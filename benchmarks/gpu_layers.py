@@ -1,23 +1,27 @@
 """Norms, RoPE and gated activations on the GPU, as a share of the bandwidth of a device copy.
 
-    python benchmarks/gpu_layers.py [--dtype bfloat16]
+    python benchmarks/gpu_layers.py [--backend NAME] [--dtype bfloat16]
 
 Each input counts once and each result once, for PyTorch too. Its RoPE is the usual rotate-half
 formula on ready-made tables, and it runs eagerly. Exits with 1 if a backend's share is under 90%.
 """
 
-import argparse
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from gpu_timing import copy_bandwidth, require_same_bytes, seconds_per_call
+from gpu_timing import (
+    chosen_backends,
+    command_line,
+    copy_bandwidth,
+    require_same_bytes,
+    seconds_per_call,
+)
 from torch.nn import functional
 
 import qref
-from qref.backend import backend_names, load_backend
-from qref.numerics import as_dtype
+from qref.conformance.runtimes._torch_arrays import from_torch
 
 ROWS, WIDTH, HEAD = 32768, 4096, 128
 TARGET = 0.9
@@ -75,9 +79,7 @@ def jobs(dtype):
 
 
 def on_host(value):
-    if not isinstance(value, torch.Tensor):
-        return value
-    return value.contiguous().view(torch.uint8).cpu().numpy().view(as_dtype(value.dtype))
+    return from_torch(value) if isinstance(value, torch.Tensor) else value
 
 
 def results_of(job):
@@ -103,10 +105,10 @@ def seconds(backend, job):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = command_line(__doc__)
     parser.add_argument("--dtype", choices=["bfloat16", "float16", "float32"], default="bfloat16")
-    dtype = parser.parse_args().dtype
-    backends = {name: load_backend(name) for name in backend_names()}
+    arguments = parser.parse_args()
+    dtype, backends = arguments.dtype, chosen_backends(arguments)
     bandwidth, shares = copy_bandwidth(), []
     print(f"{torch.cuda.get_device_name()}: a copy moves {bandwidth / 1e9:,.0f} GB/s")
     print(

@@ -6,7 +6,6 @@ FOLDER holds libggml-base.so and libggml-cuda.so; docs/benchmarks.md says how to
 Activations and results are float32, as ggml's are, so converting or quantizing them is timed too.
 """
 
-import argparse
 import itertools
 import json
 from collections import defaultdict
@@ -16,10 +15,18 @@ from statistics import geometric_mean
 import numpy as np
 import torch
 from ggml_cuda import GgmlCuda, require_same_work
-from gpu_timing import Weight, arithmetics, compile_ahead, require_same_bytes, seconds_per_call
+from gpu_timing import (
+    Weight,
+    arithmetics,
+    chosen_backends,
+    command_line,
+    compile_ahead,
+    require_same_bytes,
+    seconds_per_call,
+)
 
 import qref
-from qref.backend import backend_names, load_backend
+from qref.backend import load_backend
 from qref.formats.tensor import select
 
 FORMATS = ["q4_0", "q8_0", "q2_k", "q4_k", "q6_k", "iq2_xxs", "iq3_s", "iq4_xs", "ggml.mxfp4"]
@@ -106,13 +113,12 @@ def report(times, backends):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = command_line(__doc__)
     parser.add_argument("formats", nargs="*", default=FORMATS)
     parser.add_argument("--ggml", required=True, metavar="FOLDER")
-    parser.add_argument("--backend", action="append", choices=backend_names())
     parser.add_argument("--json", type=Path, metavar="FILE")
     arguments = parser.parse_args()
-    backends = {name: load_backend(name) for name in arguments.backend or backend_names()}
+    backends = chosen_backends(arguments)
     ggml = GgmlCuda(arguments.ggml)
     compile_ahead(warm_up, itertools.product(backends, arguments.formats, SHAPES))
     times = measure(ggml, backends, arguments.formats)

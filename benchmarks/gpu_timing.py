@@ -1,5 +1,6 @@
-"""What the GPU benchmarks share: weights, a clock, and compiling ahead on every core."""
+"""What the GPU benchmarks share: a command line, weights, a clock, and compiling ahead."""
 
+import argparse
 import math
 import multiprocessing
 import os
@@ -10,14 +11,26 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 import torch
 
+from qref.backend import backend_names, load_backend
 from qref.conformance.blocks import ordinary_tensor
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import layer_tensor
+from qref.conformance.runtimes._torch_arrays import from_torch
 from qref.formats import LayerFormat, find_format
 from qref.formats.tensor import select
-from qref.numerics import as_dtype
 
 DISTINCT_ROWS = 251
+
+
+def command_line(description):
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("--backend", action="append", choices=backend_names())
+    return parser
+
+
+def chosen_backends(arguments):
+    """By name: those that `--backend` gave, or else all."""
+    return {name: load_backend(name) for name in arguments.backend or backend_names()}
 
 
 class Weight:
@@ -47,8 +60,8 @@ def arithmetics(backend):
 
 
 def require_same_bytes(tensor, expected, what):
-    actual = tensor.contiguous().view(torch.uint8).cpu().numpy()
-    if as_dtype(tensor.dtype) != expected.dtype or actual.tobytes() != expected.tobytes():
+    actual = from_torch(tensor)
+    if actual.dtype != expected.dtype or actual.tobytes() != expected.tobytes():
         raise SystemExit(f"{what}: the bytes differ from the reference's")
 
 

@@ -9,10 +9,10 @@ how far the same kind of rounding moves qref's own logits.
 
 import argparse
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
+from cpu_timing import timed
 
 import qref
 
@@ -39,9 +39,9 @@ def against_transformers(name, prompt):
     patterns = ["*.json", "*.safetensors"]
     folder = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=patterns)
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(prompt).input_ids
-    model, start = qref.Model(folder), time.process_time()
-    logits = model.logits(prompt)
-    print(f"  {len(logits)} tokens in {time.process_time() - start:.0f} s", flush=True)
+    model = qref.Model(folder)
+    logits, seconds = timed(lambda: model.logits(prompt))
+    print(f"  {len(logits)} tokens in {seconds:.0f} s", flush=True)
     assert model.encode(prompt) == tokens
     theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     with torch.no_grad():

@@ -7,11 +7,12 @@ Exits with 1 if the reference is slower on any type.
 
 import argparse
 import sys
-import time
+from functools import partial
 from importlib.metadata import version
 
 import gguf
 import numpy as np
+from cpu_timing import least_seconds
 
 import qref
 from qref.formats import find_row_format, row_formats
@@ -44,12 +45,6 @@ def gguf_decodes(format):
     return True
 
 
-def cpu_seconds(function, w):
-    start = time.process_time()
-    function(w)
-    return time.process_time() - start
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("formats", nargs="*", type=find_row_format, default=row_formats())
@@ -67,11 +62,8 @@ def main():
         w = weights(format, options.rows)
         if qref.dequantize(w).tobytes() != theirs(w).tobytes():
             sys.exit(f"{format}: the two results differ")
-        times = [
-            (cpu_seconds(qref.dequantize, w), cpu_seconds(theirs, w))
-            for _ in range(options.repeats)
-        ]
-        our_rate, their_rate = options.rows * WIDTH / 1e6 / np.min(times, axis=0)
+        seconds = least_seconds([partial(qref.dequantize, w), partial(theirs, w)], options.repeats)
+        our_rate, their_rate = options.rows * WIDTH / 1e6 / seconds
         ratio = our_rate / their_rate
         print(f"{format.name:12}{our_rate:8.0f}{their_rate:8.0f}{ratio:8.2f}", flush=True)
         if ratio < (1 - NOISE if format.name == "f32" else 1):

@@ -7,11 +7,11 @@ its floor. One row is shown for information: there, decoding the weight is most 
 """
 
 import sys
-import time
 from functools import partial
 
 import ml_dtypes
 import numpy as np
+from cpu_timing import least_seconds
 
 import qref
 
@@ -45,13 +45,8 @@ def weight(name, rng):
 
 def millions_a_second(x, w, arithmetic):
     operation = qref.numerics.dot if x.dtype == ml_dtypes.float8_e4m3fn else qref.matmul
-    run = partial(operation, x, w, arithmetic=arithmetic)
-    seconds = []
-    for _ in range(3):
-        start = time.process_time()
-        run()
-        seconds.append(time.process_time() - start)
-    return len(x) * N * K / min(seconds) / 1e6
+    (seconds,) = least_seconds([partial(operation, x, w, arithmetic=arithmetic)], repeats=3)
+    return len(x) * N * K / seconds / 1e6
 
 
 def main():

@@ -8,12 +8,11 @@ quarter of the C's speed, an I-quant under a tenth, or the scratch memory over 3
 
 import argparse
 import sys
-import time
-import tracemalloc
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from cpu_timing import least_seconds, peak_heap
 
 import qref
 from qref.encoders.ggml import ENCODERS
@@ -31,25 +30,15 @@ def target(format):
     return 1 / 4 if format.name.endswith("_k") and format.name != "q8_k" else 0
 
 
-def cpu_seconds(function):
-    start = time.process_time()
-    function()
-    return time.process_time() - start
-
-
 def measure(x, format, importance, repeats):
     """Each side's million values per CPU second, and our scratch bytes."""
     ours, theirs = (partial(each, x, format, importance) for each in (qref.quantize, ggml.quantize))
     expected = theirs()
     qref.quantize(x[:1], format, importance)  # so that neither side is charged for its tables
-    tracemalloc.start()
-    w = ours()
-    scratch = tracemalloc.get_traced_memory()[1] - w.nbytes
-    tracemalloc.stop()
+    w, peak = peak_heap(ours)
     if w.parts["data"].tobytes() != expected.tobytes():
         sys.exit(f"{format}: the two results differ")
-    times = [(cpu_seconds(ours), cpu_seconds(theirs)) for _ in range(repeats)]
-    return *x.size / 1e6 / np.min(times, axis=0), scratch
+    return *x.size / 1e6 / least_seconds([ours, theirs], repeats), peak - w.nbytes
 
 
 def main():

@@ -10,13 +10,12 @@ Exits with 1 if a peak reaches 1 GB or grows with the file.
 import argparse
 import sys
 import tempfile
-import time
-import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
 import numpy as np
+from cpu_timing import FLAT, peak_heap, timed, write_headers_alone
 
 import qref
 from qref.backend import load_backend
@@ -25,7 +24,6 @@ from qref.formats import find_format
 
 WIDTH = 4096
 LIMIT = 10**9
-FLAT = 1.1  # the most that a peak may exceed the first by
 
 STAND_IN = SimpleNamespace(
     device=lambda: qref.launch.Device.of_arch("sm_75"), dequantize=qref.dequantize
@@ -41,19 +39,11 @@ def write_sparse(path, formats, gigabytes, vocabulary=0, **options):
         rows = int(gigabytes * 1e9 / len(formats) / row_bytes)
         shape, size = (rows, WIDTH), rows * row_bytes
         writer.add_tensor_info(f"w{number}", shape, np.int8, size, raw_dtype=format.ggml_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    for file, tensors in zip(writer.fout, writer.tensors, strict=True):
-        file.truncate(file.tell() + 32 + sum(tensor.nbytes for tensor in tensors.values()))
-    writer.close()
+    write_headers_alone(writer)
 
 
-def peak_heap(path, backend, dtype):
-    tracemalloc.start()
-    report = verify(qref.load(path), {"backend": backend}, dtype)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+def heap_of_verify(path, backend, dtype):
+    report, peak = peak_heap(lambda: verify(qref.load(path), {"backend": backend}, dtype))
     if not report.ok:
         sys.exit(f"verify failed: {report}")
     return peak
@@ -61,9 +51,7 @@ def peak_heap(path, backend, dtype):
 
 def time_opening(folder):
     write_sparse(folder / "big.gguf", ["q4_k"] * 1000, 160, 150_000, split_max_tensors=250)
-    start = time.process_time()
-    model = qref.load(folder)
-    seconds = time.process_time() - start
+    model, seconds = timed(lambda: qref.load(folder))
     print(
         f"Opening {sum(w.nbytes for w in model.values()) / 1e9:.0f} GB in {len(model.files)} "
         f"shards, with {len(model)} tensors and 150,000 tokens: {seconds:.2f} CPU seconds\n"
@@ -83,7 +71,7 @@ def main():
         for gigabytes in options.gigabytes:
             path = Path(folder) / f"{gigabytes}.gguf"
             write_sparse(path, ["q4_k", "q8_0", "f32"], gigabytes)
-            peaks.append(peak_heap(path, options.backend, options.dtype))
+            peaks.append(heap_of_verify(path, options.backend, options.dtype))
             print(f"{path.stat().st_size / 1e9:7.2f}{peaks[-1] / 1e6:14.1f}", flush=True)
     if max(peaks) >= LIMIT or max(peaks) > FLAT * peaks[0]:
         sys.exit("The heap is too large, or grows with the file")
