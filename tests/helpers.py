@@ -25,6 +25,11 @@ def random_tensor(format, shape, seed=0):
 
 
 def assert_same_bytes(actual, expected):
+    """Of two arrays, or one by one if an operation returns several."""
+    if isinstance(expected, tuple):
+        for pair in zip(actual, expected, strict=True):
+            assert_same_bytes(*pair)
+        return
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     differing = np.argwhere(bits_of(actual) != bits_of(expected))
     if len(differing):

@@ -23,14 +23,7 @@ class LayerCall(NamedTuple):
     run: Callable[[Any], Any]  # given anything that has the reference's operations
 
     def check(self, implementation):
-        actual, expected = self.run(implementation), self.run(qref)
-        pairs = (
-            zip(actual, expected, strict=True)
-            if isinstance(expected, tuple)
-            else [(actual, expected)]
-        )
-        for pair in pairs:
-            assert_same_bytes(*pair)
+        assert_same_bytes(self.run(implementation), self.run(qref))
 
 
 def rows(shape, dtype, seed=0):

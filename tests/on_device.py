@@ -10,16 +10,12 @@ import qref
 from qref.arguments.attention import plan_attention
 from qref.arguments.matmul import plan_matmul
 from qref.arguments.one_pass import plan_quantize
-from qref.conformance.runtimes._torch_arrays import to_torch
+from qref.conformance.runtimes._torch_arrays import from_torch, to_torch, torch_dtype
 from qref.conformance.sparse import is_sparse
 from qref.numerics import as_dtype
 
 POISON = 0xA5
 GUARD_BYTES = 4096
-
-
-def torch_dtype(dtype):
-    return getattr(torch, np.dtype(dtype).name)
 
 
 def to_device(value):
@@ -44,26 +40,14 @@ def to_device(value):
     return tensor
 
 
-def to_device_view(array, device="cuda"):
-    """An array with the strides and the alignment that it has in the array it was cut from."""
-    if is_sparse(array):
-        return to_torch(array, device)
-    whole = array.base if isinstance(array.base, np.ndarray) else array
-    if not array.size or not whole.flags.c_contiguous or min(array.strides, default=0) < 0:
-        whole = array = np.array(array, order="C")
-    if not array.size:
-        return torch.empty(array.shape, dtype=torch_dtype(array.dtype), device=device)
-    flat = torch.from_numpy(np.frombuffer(whole.tobytes(), np.uint8).copy()).to(device)
-    strides = [stride // array.itemsize for stride in array.strides]
-    offset = (array.ctypes.data - whole.ctypes.data) // array.itemsize
-    return flat.view(torch_dtype(array.dtype)).as_strided(array.shape, strides, offset)
+to_device_view = to_torch
 
 
 def with_views(operation, device="cuda"):
-    """`operation`, taking each of its arrays through `to_device_view`."""
+    """`operation`, given its arrays as tensors with the same strides and alignment."""
 
     def moved(value):
-        return to_device_view(value, device) if isinstance(value, np.ndarray) else value
+        return to_torch(value, device) if isinstance(value, np.ndarray) else value
 
     return lambda *inputs, **options: operation(
         *map(moved, inputs), **{name: moved(value) for name, value in options.items()}
@@ -71,12 +55,8 @@ def with_views(operation, device="cuda"):
 
 
 def to_host(array):
-    if not isinstance(array, torch.Tensor):
-        return array.numpy()
-    if not array.numel():
-        return np.empty(array.shape, as_dtype(array.dtype))
-    flat = array.contiguous().reshape(-1).view(torch.uint8).cpu().numpy()
-    return flat.view(as_dtype(array.dtype)).reshape(array.shape)
+    """From a torch tensor, or the CUDA backend's own array."""
+    return from_torch(array) if isinstance(array, torch.Tensor) else array.numpy()
 
 
 class Guarded:

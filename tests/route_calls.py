@@ -19,8 +19,7 @@ class RouteCall(NamedTuple):
     def check(self, route):
         results = route(self.logits, self.router, **self.options)
         expected = qref.route(self.logits, self.router, **self.options)
-        for actual, wanted in zip(results, expected, strict=True):
-            assert_same_bytes(actual, wanted)
+        assert_same_bytes(results, expected)
 
 
 def awkward_logits(experts, dtype):
@@ -95,5 +94,4 @@ def check_bad_lookups(route):
     results = route(logits, router, token_ids=np.array([0, 1, 2, 3, 4, -(2**40)]), table=table)
     logits[1:] = np.nan
     expected = qref.route(logits, router, token_ids=np.zeros(6, np.int64), table=table)
-    for actual, wanted in zip(results, expected, strict=True):
-        assert_same_bytes(actual, wanted)
+    assert_same_bytes(results, expected)

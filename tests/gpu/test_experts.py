@@ -1,4 +1,4 @@
-"""What the suite cannot say of `route` and `experts`: grid limits, batches, bad ids and graphs."""
+"""What the suite cannot say of `experts`: grid limits, batches, bad ids and graphs."""
 
 import functools
 
@@ -22,12 +22,6 @@ from qref.numerics import FLOAT32, quiet_nan
 RUNGS = ("pairs", "grouped")
 TOP_K = 8
 LIMITS = (GRID_LIMITS[2], 30_011, 4099)  # the hardware's, and two that fall inside a token
-
-
-@pytest.fixture(params=["ieee", "int8", "native"])
-def options(request, backend):
-    arithmetic = backend.native_arithmetic() if request.param == "native" else request.param
-    return {"arithmetic": arithmetic, "dtype": FLOAT32}
 
 
 @functools.cache
@@ -59,17 +53,6 @@ def test_chunks_change_no_byte(backend, options, tokens):
         for limit in (None, *LIMITS[1:]):
             with force_rung(rung), restrict(grid_limit=limit):
                 assert_same_bytes(OnDevice(backend).experts(*arrays, bank, **options), whole)
-
-
-@pytest.mark.parametrize("tokens", [8191, 8192, 20_000])
-def test_chunks_change_no_routing(backend, tokens):
-    router = Router(experts=128, top_k=TOP_K, normalize=True)
-    logits = activations((tokens, 128), np.float16)
-    expected = qref.route(logits, router)
-    for limit in (None, 1021, 61):
-        with restrict(grid_limit=limit):
-            for pair in zip(OnDevice(backend).route(logits, router), expected, strict=True):
-                assert_same_bytes(*pair)
 
 
 def test_a_token_is_the_same_alone_and_in_any_batch(backend, options):
@@ -110,23 +93,6 @@ def test_a_bad_id_on_the_host_is_refused(backend):
     x, ids, weights, bank = layer("q4_k", Sizes(40))
     with pytest.raises(qref.QrefError, match="ids holds 3, which is outside the 3 experts"):
         backend.experts(x, ids + 1, weights, bank)
-
-
-def test_a_bad_token_id_or_table_entry_routes_as_a_nan_does(backend):
-    router = Router(experts=16, top_k=2, score="sigmoid", hashed=True)
-    logits, table = activations((6, 16), np.float32), np.array([[3, 9], [4, 16], [-1, 2]])
-    actual = OnDevice(backend).route(
-        logits, router, None, np.array([0, 1, 2, 3, -1, 2**32]), table=table
-    )
-    logits[1:] = np.nan
-    expected = qref.route(logits, router, None, np.zeros(6, np.int64), table=table)
-    for pair in zip(actual, expected, strict=True):
-        assert_same_bytes(*pair)
-
-
-def test_a_capacity_is_refused(backend):
-    with pytest.raises(qref.UnsupportedError, match="capacity"):
-        backend.route(activations((3, 8)), Router(experts=8, top_k=1, capacity=2))
 
 
 @pytest.mark.parametrize("rung", RUNGS)

@@ -41,8 +41,7 @@ def test_add_norm_in_place(backend, width):
     inputs, norm = [rows((20, width), F16, seed) for seed in (0, 1)], qref.Norm(kind="layer")
     pair = to_device(inputs)
     backend.add_norm(*pair, None, norm, out=pair)
-    for actual, expected in zip(pair, qref.add_norm(*inputs, None, norm), strict=True):
-        assert_same_bytes(to_host(actual), expected)
+    assert_same_bytes(map(to_host, pair), qref.add_norm(*inputs, None, norm))
 
 
 def test_the_longest_row(backend):

@@ -11,12 +11,6 @@ from qref.formats.tensor import select
 from qref.numerics import BFLOAT16, FLOAT16
 
 
-@pytest.fixture(params=["ieee", "int8", "native"])
-def options(request, backend):
-    arithmetic = backend.native_arithmetic() if request.param == "native" else request.param
-    return {"arithmetic": arithmetic, "dtype": np.float32}
-
-
 def test_a_row_is_the_same_alone_and_in_any_batch(backend, options):
     w, x = weights("q4_k", (4100, 4352)), activations((600, 4352))
     prepared, on_device = backend.prepare(w), to_device(x)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from oracles.decoders import TOKENS, is_norm
-from qref.numerics import as_dtype
+from qref.conformance.runtimes._torch_arrays import from_torch
 
 
 class Rotation(NamedTuple):
@@ -37,12 +37,7 @@ class Activation(NamedTuple):
 
 
 def array(tensor):
-    if not isinstance(tensor, torch.Tensor):
-        return None
-    if tensor.is_floating_point():
-        words = tensor.detach().view(torch.int16 if tensor.itemsize == 2 else tensor.dtype)
-        return words.numpy().view(as_dtype(tensor.dtype))
-    return tensor.numpy()
+    return from_torch(tensor) if isinstance(tensor, torch.Tensor) else None
 
 
 def _first(value):

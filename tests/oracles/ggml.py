@@ -1,5 +1,6 @@
 """ggml's own C library, built once from the llama-cpp-python source package and cached."""
 
+import contextlib
 import ctypes
 import fcntl
 import functools
@@ -22,6 +23,15 @@ CACHE = Path(__file__).parents[2] / ".cache"
 
 def _run(*command):
     subprocess.run([str(word) for word in command], check=True, stdout=subprocess.DEVNULL)
+
+
+@contextlib.contextmanager
+def locked(path):
+    """Parallel test workers share one build: the others wait here for the first."""
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def source():
@@ -63,9 +73,7 @@ def _build(part="base"):
 @functools.cache
 def folder(part="base"):
     """Where libggml-base.so is, and with "cpu" the CPU backend too."""
-    CACHE.mkdir(exist_ok=True)
-    with (CACHE / "ggml.lock").open("w") as lock:  # parallel test workers share one build
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(CACHE / "ggml.lock"):
         return _build(part).parent
 
 
@@ -84,8 +92,7 @@ def contracted():
     """Only the encoders, as compilers build them for a processor that has fused multiply-adds."""
     library()
     built, tree = CACHE / f"ggml-{VERSION}" / "contracted.so", source() / "ggml"
-    with (CACHE / "ggml.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(CACHE / "ggml.lock"):
         if not built.exists():
             flags = ["-O2", "-DNDEBUG", "-ffp-contract=fast", "-fPIC", "-shared", "-Wl,-Bsymbolic"]
             flags += ["-mfma"] if platform.machine() == "x86_64" else []

@@ -9,15 +9,12 @@ import torch
 import torch.nn.functional as F
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
+from qref.conformance.runtimes._torch_arrays import torch_dtype
 from qref.conformance.runtimes.transformers.rotary import rope_config
 
 
-def _dtype(dtype):
-    return getattr(torch, np.dtype(dtype).name)
-
-
 def _tensor(array):
-    return torch.from_numpy(array.astype(np.float32)).to(_dtype(array.dtype))
+    return torch.from_numpy(array.astype(np.float32)).to(torch_dtype(array.dtype))
 
 
 def _frequencies(rope, width, length):
@@ -75,15 +72,15 @@ def rope(x, positions, rope, sequence_length=None):
 
 
 def norm(x, weight, norm, bias=None, gate=None, dtype=None):
-    return _norm(_tensor(x), weight, norm, bias, gate, _dtype(dtype or x.dtype))
+    return _norm(_tensor(x), weight, norm, bias, gate, torch_dtype(dtype or x.dtype))
 
 
 def add_norm(x, residual, weight, norm, bias=None, dtype=None):
-    total, kept = _tensor(x).float() + _tensor(residual).float(), _dtype(residual.dtype)
+    total, kept = _tensor(x).float() + _tensor(residual).float(), torch_dtype(residual.dtype)
     if norm.residual == "clamped":
         total = total.clamp(-torch.finfo(kept).max, torch.finfo(kept).max)
     source = total if norm.residual == "unrounded" else total.to(kept)
-    return _norm(source, weight, norm, bias, None, _dtype(dtype or x.dtype)), total.to(kept)
+    return _norm(source, weight, norm, bias, None, torch_dtype(dtype or x.dtype)), total.to(kept)
 
 
 def _norm(x, weight, norm, bias, gate, dtype):
@@ -133,7 +130,7 @@ def _capped(x, cap):
 
 
 def glu(gate, up, glu, dtype=None):
-    dtype = _dtype(dtype or gate.dtype)
+    dtype = torch_dtype(dtype or gate.dtype)
     working = dtype if glu.casts == "stepwise" else torch.float32
     g = _tensor(gate).to(working)
     if glu.sparsity is not None and g.numel():
@@ -161,12 +158,12 @@ def glu(gate, up, glu, dtype=None):
 
 
 def softcap(x, cap, casts, dtype=None):
-    dtype = _dtype(dtype or x.dtype)
+    dtype = torch_dtype(dtype or x.dtype)
     return _capped(_tensor(x).to(dtype if casts == "stepwise" else torch.float32), cap).to(dtype)
 
 
 def scale(x, factor, residual=None, dtype=None):
-    dtype = _dtype(dtype or (x if residual is None else residual).dtype)
+    dtype = torch_dtype(dtype or (x if residual is None else residual).dtype)
     x = _tensor(x)
     value = torch.tensor(factor.value, dtype=x.dtype) if factor.rounded else factor.value
     scaled = x / value if factor.divide else x * value

@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 import qref
 from oracles import in_torch
+from qref.conformance.runtimes._torch_arrays import torch_dtype
 
 SCORES = {
     "softmax": lambda x: x.softmax(-1),
@@ -75,7 +76,7 @@ def experts(x, ids, weights, bank, glu, *, arithmetic, compute_dtype=None, dtype
     """Expert by expert, as transformers does, and not in the order of each token's ids."""
 
     def rounded(values, dtype):
-        return values.to(getattr(torch, np.dtype(dtype).name)).float()
+        return values.to(torch_dtype(dtype)).float()
 
     def project(values, bank, name, expert):
         w, bias = (None if each is None else tensor(each)[expert] for each in bank.projection(name))

@@ -9,7 +9,6 @@ Files are built once and shared: copy one before you change it. Every norm weigh
 constant is far from neutral, so that leaving one out shows.
 """
 
-import fcntl
 import functools
 import hashlib
 import json
@@ -156,10 +155,9 @@ def _home():
 
 
 def _once(name, build, needs=tuple):
-    """The folder that `build` fills. Parallel test workers share one build."""
+    """The folder that `build` fills."""
     path = _home() / name
-    with (_home() / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with ggml.locked(_home() / f"{name}.lock"):
         if not path.exists():
             unfinished = Path(tempfile.mkdtemp(dir=_home()))
             build(unfinished, *needs())
