@@ -19,7 +19,7 @@ Other projects' code, run through qref's [conformance suite](../spec/conformance
 has been traced to a cause, and each cause has a short script that shows it without qref.
 
 ```sh
-pip install 'qref-llm[mlx]'
+pip install ".[mlx]"
 qref conform rope --small --runtime mlx
 ```
 

@@ -1,7 +1,8 @@
 """Adapters for other people's runtimes. Each module is one, and imports its runtime itself.
 
 An adapter has `version()`, and a function for each operation that its runtime offers. It converts
-arguments and never computes: what the runtime lacks is unsupported.
+arguments and never computes: what the runtime lacks is unsupported. A module whose name starts with
+an underscore is no adapter, but code that several share.
 """
 
 import importlib

@@ -1,11 +1,11 @@
-"""Rearranging a case's arguments for a runtime. Nothing here rounds."""
+"""Declining a case's arguments, or rearranging them for a runtime. Nothing here rounds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qref.config import Attention
+from qref.config import Attention, Glu, Norm
 from qref.conformance.attention_inputs import layout_of, plan_of
 from qref.conformance.case import Call
 from qref.errors import UnsupportedError
@@ -17,9 +17,26 @@ from qref.numerics.dtypes import DType
 
 
 def require(condition: object, lacking: str) -> None:
-    """`lacking` completes "Unsupported:"."""
+    """Decline the call unless it holds. The report will say "Unsupported: `lacking`"."""
     if not condition:
         raise UnsupportedError(lacking)
+
+
+def require_one_type(x: Array, weight: Array | None, dtype: object) -> None:
+    """Runtimes' norms have one type for the input, the weight and the result."""
+    require(weight is None or weight.dtype == x.dtype, "a weight of another type than x")
+    require(dtype in (None, x.dtype), "a result of another type than x")
+
+
+def require_plain_norm(norm: Norm, weight: Array | None) -> None:
+    plain = Norm(kind=norm.kind, eps=norm.eps, rounds=norm.rounds)
+    require(norm == plain, "gates, groups and offsets")
+    require(weight is None or weight.ndim == 1, "a weight for each head")
+
+
+def require_plain_glu(glu: Glu, activations: Container[str]) -> None:
+    require(glu.activation in activations, "activations that it has no function for")
+    require(glu == Glu(activation=glu.activation, casts=glu.casts), "limits, caps and sparsity")
 
 
 def plain_array(w: Any) -> Array:
@@ -56,7 +73,7 @@ def precision(x: Array, options: dict[str, Any]) -> tuple[DType, DType]:
     return operand, result
 
 
-class Sequence(NamedTuple):
+class SequenceInputs(NamedTuple):
     """One sequence of an attention call, out of its pages and in the layout that runtimes share."""
 
     q: Array  # [1, heads, queries, head]
@@ -66,7 +83,7 @@ class Sequence(NamedTuple):
 
 
 def attend_each(
-    attend: Callable[[Sequence], Array],
+    attend: Callable[[SequenceInputs], Array],
     q: Array,
     k: Any,
     v: Any,
@@ -81,7 +98,7 @@ def attend_each(
     return np.concatenate(outputs)
 
 
-def _sequences(call: Call) -> Iterator[Sequence]:
+def _sequences(call: Call) -> Iterator[SequenceInputs]:
     plan, (starts, lengths, table) = plan_of(call), layout_of(call)
     q, k, v = (call.inputs[name] for name in "qkv")
     for first, end, length, pages in zip(starts[:-1], starts[1:], lengths, table, strict=True):
@@ -93,4 +110,4 @@ def _sequences(call: Call) -> Iterator[Sequence]:
         slots = (pages[key // plan.page_size], key % plan.page_size)[4 - k.ndim :]
         visible = (position - plan.before <= key) & (key <= position + plan.after)
         rows = (each.swapaxes(0, 1)[None].copy() for each in (q[first:end], k[slots], v[slots]))
-        yield Sequence(next(rows), next(rows), next(rows), visible[None, None])
+        yield SequenceInputs(next(rows), next(rows), next(rows), visible[None, None])

@@ -1,6 +1,5 @@
 """MLX on the CPU: its quantization modes, and the fused operations of `mlx.core.fast`."""
 
-from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
@@ -9,7 +8,15 @@ import mlx.nn as nn
 import numpy as np
 
 from qref.config import Attention, Glu, Norm, Rope
-from qref.conformance.runtimes._arguments import Sequence, attend_each, precision, require
+from qref.conformance.runtimes._arguments import (
+    SequenceInputs,
+    attend_each,
+    precision,
+    require,
+    require_one_type,
+    require_plain_glu,
+    require_plain_norm,
+)
 from qref.errors import UnsupportedError
 from qref.formats import QTensor, find_format
 from qref.formats.mlx import Mlx
@@ -116,12 +123,8 @@ def norm(
 ) -> Array:
     """On a CPU it rounds before the weight, so for a convention that does not it gets float32."""
     require(norm.kind in ("rms", "layer"), "L2 norms")
-    require(
-        replace(norm, rounds=()) == Norm(kind=norm.kind, eps=norm.eps), "gates, groups, offsets"
-    )
-    require(weight is None or weight.ndim == 1, "a weight for each head")
-    require(weight is None or weight.dtype == x.dtype, "a weight of another type than x")
-    require(dtype in (None, x.dtype), "a result of another type than x")
+    require_plain_norm(norm, weight)
+    require_one_type(x, weight, dtype)
     require(x.size, "empty tensors")
     working = x.dtype if weight is None or "normalized" in norm.rounds else FLOAT32
     rows, gain, shift = (None if a is None else to_mlx(a, working) for a in (x, weight, bias))
@@ -132,8 +135,7 @@ def norm(
 
 def glu(gate: Array, up: Array | None, glu: Glu, *, dtype: object = None) -> Array:
     """One of the activations of `mlx.nn`, and its product."""
-    require(glu.activation in _ACTIVATIONS, "activations that it has no function for")
-    require(glu == Glu(activation=glu.activation, casts=glu.casts), "limits, caps and sparsity")
+    require_plain_glu(glu, _ACTIVATIONS)
     result = dtype or gate.dtype
     working = result if glu.casts == "stepwise" else FLOAT32
     active = getattr(nn, _ACTIVATIONS[glu.activation])(to_mlx(gate, working))
@@ -145,7 +147,7 @@ def attention(q: Array, k: Any, v: Any, attention: Attention, **options: Any) ->
     operand, result = precision(q, options)
     sinks = to_mlx(options["sinks"], operand) if "sinks" in options else None
 
-    def attend(sequence: Sequence) -> Array:
+    def attend(sequence: SequenceInputs) -> Array:
         query, key, value = (to_mlx(each, operand) for each in sequence[:3])
         scale, mask = attention.scale or q.shape[-1] ** -0.5, mx.array(sequence.visible)
         out = mx.fast.scaled_dot_product_attention(

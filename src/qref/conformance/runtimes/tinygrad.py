@@ -5,7 +5,6 @@ Its RoPE and its router are in `tinygrad.llm.model`, which the wheel of 0.14.0 c
 
 import os
 import shutil
-from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
@@ -14,7 +13,13 @@ from tinygrad import Context, Tensor, dtypes, nn
 from tinygrad.llm import gguf
 
 from qref.config import Attention, Glu, Norm
-from qref.conformance.runtimes._arguments import Sequence, attend_each, precision, require
+from qref.conformance.runtimes._arguments import (
+    SequenceInputs,
+    attend_each,
+    precision,
+    require,
+    require_plain_glu,
+)
 from qref.errors import UnsupportedError
 from qref.formats import QTensor, RowFormat
 from qref.numerics import FLOAT32, Array, as_dtype, bits_of
@@ -80,9 +85,7 @@ def norm(
     dtype: object = None,
 ) -> Array:
     """Its RMS norm rounds as Llama's does. Its layer norm keeps to the type that it is given."""
-    is_llamas = replace(norm, eps=1) == Norm(
-        eps=1, rounds=() if weight is None else ("normalized",)
-    )
+    is_llamas = norm == Norm(eps=norm.eps, rounds=() if weight is None else ("normalized",))
     is_layer = norm == Norm(kind="layer", eps=norm.eps) and (weight is None) == (bias is None)
     require(is_llamas or is_layer, "norms other than Llama's and the layer norm")
     require(weight is None or weight.ndim == 1, "a weight for each head")
@@ -95,8 +98,7 @@ def norm(
 
 def glu(gate: Array, up: Array, glu: Glu, *, dtype: object = None) -> Array:
     """One of its activations, and its product, in float32."""
-    require(glu.activation in _ACTIVATIONS, "activations that it has no function for")
-    require(glu == Glu(activation=glu.activation, casts=glu.casts), "limits, caps and sparsity")
+    require_plain_glu(glu, _ACTIVATIONS)
     active = _ACTIVATIONS[glu.activation](_tensor(gate, FLOAT32))
     return _array(active * _tensor(up, FLOAT32), dtype or gate.dtype)
 
@@ -106,7 +108,7 @@ def attention(q: Array, k: Any, v: Any, attention: Attention, **options: Any) ->
     require(is_plain, "softcaps, sinks and a scale of the model's own")
     operand, result = precision(q, options)
 
-    def attend(sequence: Sequence) -> Array:
+    def attend(sequence: SequenceInputs) -> Array:
         query, key, value = (_tensor(each, operand) for each in sequence[:3])
         mask = Tensor(sequence.visible, device=_DEVICE)
         return _array(query.scaled_dot_product_attention(key, value, mask, enable_gqa=True), result)

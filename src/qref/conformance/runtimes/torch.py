@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,11 +11,14 @@ from torch import Tensor
 
 from qref.config import Attention, Glu, Norm
 from qref.conformance.runtimes._arguments import (
-    Sequence,
+    SequenceInputs,
     attend_each,
     plain_array,
     precision,
     require,
+    require_one_type,
+    require_plain_glu,
+    require_plain_norm,
 )
 from qref.conformance.runtimes._torch_arrays import from_torch, to_torch, torch_dtype
 from qref.errors import UnsupportedError
@@ -66,12 +68,8 @@ def norm(
 ) -> Tensor:
     """Its norms round once, which is within the bound of those that round on the way too."""
     require(norm.kind != "l2", "the L2 norm with eps under the root")
-    require(
-        replace(norm, rounds=()) == Norm(kind=norm.kind, eps=norm.eps), "gates, groups and offsets"
-    )
-    require(weight is None or weight.ndim == 1, "a weight for each head")
-    require(weight is None or weight.dtype == x.dtype, "a weight of another type than x")
-    require(dtype in (None, x.dtype), "a result of another type than x")
+    require_plain_norm(norm, weight)
+    require_one_type(x, weight, dtype)
     gain, shift = (None if each is None else to_torch(each) for each in (weight, bias))
     if norm.kind == "l2_floor":  # given 16 bits, it would round the length to them
         return F.normalize(to_torch(x).float(), dim=-1, eps=norm.eps).to(torch_dtype(x.dtype))
@@ -82,8 +80,7 @@ def norm(
 
 def glu(gate: Array, up: Array, glu: Glu, *, dtype: object = None) -> Tensor:
     """One of its activations, and its product."""
-    require(glu.activation in _ACTIVATIONS, "activations that it has no function for")
-    require(glu == Glu(activation=glu.activation, casts=glu.casts), "limits, caps and sparsity")
+    require_plain_glu(glu, _ACTIVATIONS)
     result = torch_dtype(dtype or gate.dtype)
     working = result if glu.casts == "stepwise" else torch.float32
     active = _ACTIVATIONS[glu.activation](to_torch(gate).to(working))
@@ -94,7 +91,7 @@ def attention(q: Array, k: Any, v: Any, attention: Attention, **options: Any) ->
     require(attention.softcap is None and "sinks" not in options, "softcaps and sinks")
     operand, result = map(torch_dtype, precision(q, options))
 
-    def attend(sequence: Sequence) -> Array:
+    def attend(sequence: SequenceInputs) -> Array:
         query, key, value = (to_torch(each).to(operand) for each in sequence[:3])
         out = F.scaled_dot_product_attention(
             query, key, value, to_torch(sequence.visible), scale=attention.scale, enable_gqa=True

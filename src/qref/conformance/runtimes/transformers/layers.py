@@ -11,7 +11,7 @@ from transformers.activations import ACT2FN
 
 from qref.config import Attention, Glu
 from qref.conformance.runtimes._arguments import (
-    Sequence,
+    SequenceInputs,
     attend_each,
     plain_array,
     precision,
@@ -97,7 +97,7 @@ def attention(q: Array, k: Any, v: Any, attention: Attention, **options: Any) ->
     eager = model_code(f"{'gpt_oss' if 'sinks' in options else 'gemma2'}.eager_attention_forward")
     scaling = attention.scale or q.shape[-1] ** -0.5
 
-    def attend(sequence: Sequence) -> Array:
+    def attend(sequence: SequenceInputs) -> Array:
         visible = to_torch(sequence.visible)[0, 0]
         mask = masking_utils.eager_mask(
             1, *visible.shape, mask_function=lambda _, __, i, j: visible[i, j], dtype=operand
