@@ -8,9 +8,10 @@ from helpers import BLOCK_FORMATS
 from wrong_kernels import spoiling_blocks, spoiling_output
 
 import qref
-from qref.conformance.blocks import ordinary_blocks
+from qref.conformance.blocks import ordinary_blocks, ordinary_tensor
 from qref.conformance.generator import Generator
-from qref.conformance.provenance import feeding_bits
+from qref.conformance.provenance import explain_element, explain_misreading, feeding_bits
+from qref.formats import find_format
 from qref.formats.bits import centred, unpack, widen
 from qref.numerics import bits_of
 
@@ -194,6 +195,31 @@ def test_the_feeding_bits_are_all_that_matter(format):
     mixed = block & keep | other & ~keep
     assert 0 < bits.sum() <= 56
     assert format.values(mixed)[0, position] == format.values(block)[0, position]
+
+
+@pytest.mark.parametrize(
+    ("format", "position", "pieces"),
+    [
+        # Of the 2,048 grid indices, 2 give another last value if their lowest bit is flipped.
+        ("iq1_s", 7, ["d", "qs[0]", "qh[0] bits 0-2", "qh[0] bits 12-15"]),
+        ("iq1_m", 7, ["d (scattered)", "qs[0]", "qh[0] bits 0-3", "scales[0] bits 0-2"]),
+        # Of the 256 bytes, 170 and 171 alone differ in their lowest bit and in their first digit.
+        ("tq1_0", 0, ["d", "qs[0]"]),
+    ],
+)
+def test_a_bit_that_seldom_matters_is_found(format, position, pieces):
+    w = ordinary_tensor(find_format(format), Generator("test"), 1, 256)
+    lines = dict(explain_element(w, 0, position))["Fed by"].split("\n")
+    assert [line.partition("=")[0].strip() for line in lines] == pieces
+
+
+@pytest.mark.parametrize(("right", "taken"), [(0, 128), (128, 0)])
+def test_another_digit_of_the_right_byte_is_no_stray_read(right, taken):
+    def decode(w):
+        return np.roll(qref.dequantize(w), right - taken, axis=1)
+
+    (probe,) = explain_misreading(find_format("tq1_0"), right, decode)
+    assert "reads the right bits" in probe.text
 
 
 def test_one_bug_in_many_formats_is_told_once():

@@ -11,7 +11,7 @@ import numpy as np
 
 from qref.conformance.calling import KernelFault
 from qref.conformance.case import Remark
-from qref.conformance.wording import hexadecimal, number
+from qref.conformance.wording import aligned, bits_in, misread, with_bits
 from qref.errors import UnsupportedError
 from qref.formats import QTensor
 from qref.formats.layers import Layer
@@ -19,7 +19,7 @@ from qref.formats.parts import Index, Part
 from qref.formats.tensor import layer_of
 from qref.numerics import FLOAT32, Array, bits_of
 from qref.ops.dequantize import dequantize
-from qref.wording import listed, runs, span
+from qref.wording import runs
 
 # An element of a rotated weight is made from thousands of numbers, which nobody wants listed.
 _MOST_NUMBERS = 16
@@ -34,12 +34,13 @@ class Piece(NamedTuple):
 
     def __str__(self) -> str:
         name = self.part.name + (str(list(self.word)) if self.word else "")
-        some = f" bit{'s' * (len(self.bits) > 1)} {span(self.bits)}"
-        return name + some * (len(self.bits) < self.part.word_bits)
+        return bits_in(name, self.bits, self.part.word_bits)
 
 
 @dataclass(frozen=True, eq=False)
 class _Watched(Layer):
+    """A layer that notes in `pieces` what is read from it."""
+
     pieces: list[Piece] = field(default_factory=list)
 
     def read(self, holds: str, *index: Any) -> Array:
@@ -55,17 +56,16 @@ class _Watched(Layer):
         part = self.declared[holds]
         for *first, count in _each((*start, width)):
             word, low = divmod(first[part.axis], part.word_bits)
-            for step, bits in enumerate(
-                (range(low, low + count), range(low + count - part.word_bits))
-            ):
-                if bits := range(bits.start, min(bits.stop, part.word_bits)):
-                    self.pieces.append(
-                        Piece(part, part.along_axis(tuple(first), word + step), bits)
-                    )
+            here = range(low, min(low + count, part.word_bits))
+            spilled = range(count - len(here))  # into the next word
+            for place, bits in ((word, here), (word + 1, spilled)):
+                if bits:
+                    self.pieces.append(Piece(part, part.along_axis(tuple(first), place), bits))
         return super().read_bits(holds, start, width)
 
 
 def _each(index: Index) -> list[tuple[int, ...]]:
+    """The places that an index of arrays names, or enough of them to be too many to list."""
     columns = (axis.flat[: _MOST_NUMBERS + 1].tolist() for axis in np.broadcast_arrays(*index))
     return list(zip(*columns, strict=True)) if index else [()]
 
@@ -87,15 +87,14 @@ def explain_layer_element(w: QTensor, row: int, column: int) -> list[Remark]:
     pieces, parts = feeding_pieces(w, row, column), layer_of(w, matrix).parts
     if not 0 < len(pieces) <= _MOST_NUMBERS:
         return [Remark("Element", place)]
-    width = max(len(str(piece)) for piece in pieces)
-    lines = [f"{piece!s:{width}} = {_contents(piece, parts[piece.part.name])}" for piece in pieces]
-    return [Remark("Element", place), Remark("Fed by", "\n".join(lines))]
+    contents = [(str(piece), _contents(piece, parts[piece.part.name])) for piece in pieces]
+    return [Remark("Element", place), Remark("Fed by", aligned(contents))]
 
 
 def _contents(piece: Piece, stored: Array) -> str:
     word = np.asarray(stored[piece.word])
     if len(piece.bits) == piece.part.word_bits:
-        return f"{number(word)} ({hexadecimal(word)})"
+        return with_bits(word)
     value = int(bits_of(word)) >> piece.bits.start & 2 ** len(piece.bits) - 1
     return f"{value} (0b{value:0{len(piece.bits)}b})"
 
@@ -108,15 +107,16 @@ def explain_layer_misreading(
     if len(w.shape) > 2 or len(pieces) > _MOST_NUMBERS:
         return []
     packed = [piece for piece in pieces if piece.part.bits and not piece.part.example]
-    claims: dict[str, list[str]] = {"ignores": [], "wrongly reads": []}
+    ignored: list[str] = []
+    stray: list[str] = []
     for piece in {(piece.part.name, piece.word): piece for piece in packed}.values():
         try:
             needed, read = (_moving(w, piece, (row, column), f) for f in (dequantize, decode))
         except (KernelFault, UnsupportedError, IndexError):
             return []
-        for verb, bits in (("ignores", needed - read), ("wrongly reads", read - needed)):
-            claims[verb] += [str(piece._replace(bits=run)) for run in runs(sorted(bits))]
-    text = ", and ".join(f"{verb} {listed(names)}" for verb, names in claims.items() if names)
+        for names, bits in ((ignored, needed - read), (stray, read - needed)):
+            names.extend(str(piece._replace(bits=run)) for run in runs(sorted(bits)))
+    text = misread(ignored, stray)
     return [Remark("Probe", f"For this element, your kernel {text}.")] if text else []
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from qref.conformance.calling import KernelFault, on_the_host
 from qref.conformance.case import Outputs
-from qref.conformance.wording import hexadecimal, number
+from qref.conformance.wording import with_bits
 from qref.errors import QrefError
 from qref.formats import QTensor, RowFormat
 from qref.numerics import bits_of
@@ -122,7 +122,7 @@ def _compare(first: Outputs, when: str, second: Outputs, then: str, first_row: i
             at = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
             index = [at[0] + first_row, *at[1:]] if at else []
             which = f" of output {output}" if len(first) > 1 else ""
-            was, now = (f"{number(side[at])} ({hexadecimal(side[at])})" for side in (one, other))
+            was, now = with_bits(one[at]), with_bits(other[at])
             raise AssertionError(
                 f"Element {index}{which} is {was} {when}, and {now} {then}. "
                 f"{np.count_nonzero(differs):,} of {differs.size:,} elements differ."
