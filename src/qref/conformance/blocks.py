@@ -24,7 +24,7 @@ _NOT_SCALES = {("q8_1", "s")}
 
 
 def has_few_cases(format: RowFormat) -> bool:
-    """ik_llama.cpp's types leave to ggml's what does not depend on the layout of a block."""
+    """ik_llama.cpp's types get only the cases that depend on the layout of a block."""
     return format.name.startswith("ik.")
 
 
@@ -35,7 +35,10 @@ def lone_bytes(format: RowFormat) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """The floating-point numbers of one field. `bits` [count, width] says where in a block."""
+    """The floating-point numbers of one field.
+
+    `bits` [count, width] gives the place in a block of each of their bits. `one` is the bits of 1.
+    """
 
     name: str
     dtype: DType
@@ -47,7 +50,7 @@ class Scale:
         return self.dtype.itemsize == 1
 
     def read(self, blocks: Array) -> Array:
-        """[n, count]"""
+        """[n, count], of `dtype`."""
         bits = (blocks[:, self.bits // 8] >> self.bits % 8 & 1) << np.arange(self.bits.shape[1])
         return numbers.from_bits(bits.sum(axis=2), self.dtype)
 
@@ -68,7 +71,7 @@ class Scale:
             blocks[:, byte] = column
 
     def ordinary(self, generator: Generator, count: int) -> Array:
-        """[count, self.count] values that neither overflow nor vanish."""
+        """What `write` takes for `count` blocks: values that neither overflow nor vanish."""
         if self.is_byte:
             steps = generator.integers(-8, 4, count, len(self.bits))
             return (self.one + steps).astype(np.uint8)
@@ -134,6 +137,10 @@ def ordinary_tensor(format: RowFormat, generator: Generator, *shape: int) -> QTe
         return QTensor(format, shape, {"data": with_ordinary_scales(format, generator, rows)})
     blocks = ordinary_blocks(format, generator, math.prod(shape) // format.block_size)
     return QTensor(format, shape, {"data": blocks})
+
+
+def plain_tensor(format: PlainFormat, values: Array) -> QTensor:
+    return QTensor(format, values.shape, {"data": values.astype(format.dtype)})
 
 
 def by_scale(format: RowFormat, data: Array) -> Array:

@@ -7,9 +7,9 @@ import numpy as np
 
 from qref.config import Glu
 from qref.conformance import numbers, recipes
-from qref.conformance.blocks import by_scale, ordinary_tensor, scales_of
+from qref.conformance.blocks import by_scale, ordinary_tensor, plain_tensor, scales_of
 from qref.conformance.generator import Generator
-from qref.conformance.matmul_inputs import Arguments
+from qref.conformance.products import Arguments
 from qref.formats import PlainFormat, QTensor, RowFormat, find_row_format
 from qref.formats.bank import ExpertBank
 from qref.numerics import FLOAT16, FLOAT32, Array, cast
@@ -37,7 +37,7 @@ def ordinary(
 ) -> Arguments:
     """Random weights, and tokens of a size at which the activation is far from linear."""
     bank = _bank(format, generator, sizes, (sizes.experts,))
-    exponent = 2 * sizes.sparse - _exponent(bank.gate)
+    exponent = 2 * sizes.sparse - exponent_above(bank.gate)
     x = recipes.ordinary(generator, x_dtype, (sizes.tokens, sizes.hidden), exponent)
     if sizes.sparse:
         x = np.where(_one_in_32(generator, x.size).reshape(x.shape), x, np.zeros_like(x))
@@ -53,13 +53,13 @@ def order_proof(format: RowFormat, generator: Generator, sizes: Sizes) -> Argume
     """
     tokens, top_k, experts, hidden, inner, _ = sizes
     x = generator.integers(-3, 4, tokens, hidden)
-    x[:, ::INT8_BLOCK], x[:, 1] = 127 * _signs(generator, tokens, hidden // INT8_BLOCK), 2
+    x[:, ::INT8_BLOCK], x[:, 1] = 127 * generator.signs(tokens, hidden // INT8_BLOCK), 2
     gate = np.zeros((experts, inner, hidden))
-    gate[..., 1] = 128 * _signs(generator, experts, inner)
+    gate[..., 1] = 128 * generator.signs(experts, inner)
     gate[:, ::INT8_BLOCK, 1] = 128
     picked = generator.integers(0, hidden, experts, inner)
     picked[:, ::INT8_BLOCK] &= -INT8_BLOCK
-    up = np.eye(hidden)[picked] * _signs(generator, experts, inner, 1) / 256
+    up = np.eye(hidden)[picked] * generator.signs(experts, inner, 1) / 256
     down = generator.integers(-3, 4, experts, hidden, inner)
     bank = ExpertBank(
         gate=_holding(format, gate, 128),
@@ -97,9 +97,9 @@ def biased(
         for name in bank.names
     }
     bank = replace(bank, **biases)
-    return arguments | (
-        {"bank": bank.fused(interleaved=True), "glu": glu} if glu else {"bank": bank}
-    )
+    if glu:
+        return arguments | {"bank": bank.fused(interleaved=True), "glu": glu}
+    return arguments | {"bank": bank}
 
 
 def ungated(format: RowFormat, generator: Generator, sizes: Sizes) -> Arguments:
@@ -119,7 +119,7 @@ def shared(
     return {**arguments, "shared": bank, **options}
 
 
-def narrow(format: RowFormat, generator: Generator, sizes: Sizes, dtype: DType) -> Arguments:
+def in_one_dtype(format: RowFormat, generator: Generator, sizes: Sizes, dtype: DType) -> Arguments:
     """x, the weights and the result share a dtype, and the ids are int64, as in PyTorch."""
     arguments = ordinary(format, generator, sizes, x_dtype=dtype, dtype=None)
     ids, weights = arguments["ids"].astype(np.int64), cast(arguments["weights"], dtype)
@@ -130,7 +130,8 @@ def leading_axes(
     format: RowFormat, generator: Generator, sizes: Sizes, axes: tuple[int, ...]
 ) -> Arguments:
     arguments = ordinary(format, generator, sizes)
-    return arguments | {name: arguments[name].reshape(*axes, -1) for name in _BY_TOKEN}
+    by_token = ("x", "ids", "weights")
+    return arguments | {name: arguments[name].reshape(*axes, -1) for name in by_token}
 
 
 def strided(format: RowFormat, generator: Generator, sizes: Sizes) -> Arguments:
@@ -165,16 +166,9 @@ def unused_nan(format: RowFormat, generator: Generator, sizes: Sizes) -> Argumen
     return arguments
 
 
-_BY_TOKEN = ("x", "ids", "weights")
-
-
 def _ids(generator: Generator, sizes: Sizes) -> Array:
     ids = generator.permutations(sizes.experts, sizes.tokens)[: sizes.top_k]
     return np.ascontiguousarray(ids.T, np.int32)
-
-
-def _signs(generator: Generator, *shape: int) -> Array:
-    return np.asarray(2 * generator.integers(0, 2, *shape) - 1)
 
 
 def _one_in_32(generator: Generator, count: int) -> Array:
@@ -195,10 +189,9 @@ def _bank(
 def _weight(format: RowFormat, generator: Generator, *shape: int) -> QTensor:
     """Random values, which are below 1 if the format has a float scale to make them so."""
     if isinstance(format, PlainFormat) and format.dtype.kind == "i":
-        values = generator.integers(-127, 128, *shape).astype(format.dtype)
-        return QTensor(format, shape, {"data": values})
+        return plain_tensor(format, generator.integers(-127, 128, *shape))
     w = ordinary_tensor(format, generator, *shape)
-    blocks, exponent = by_scale(format, w.parts["data"]), _exponent(w)
+    blocks, exponent = by_scale(format, w.parts["data"]), exponent_above(w)
     for scale in scales_of(format):
         if not scale.is_byte:
             smaller = np.ldexp(cast(scale.read(blocks), FLOAT32), -exponent)
@@ -206,7 +199,7 @@ def _weight(format: RowFormat, generator: Generator, *shape: int) -> QTensor:
     return w
 
 
-def _exponent(w: QTensor) -> int:
+def exponent_above(w: QTensor) -> int:
     """Every magnitude is below 2 to this power."""
     return int(np.frexp(np.abs(dequantize(w, FLOAT32)).max())[1])
 
@@ -214,7 +207,7 @@ def _exponent(w: QTensor) -> int:
 def _holding(format: RowFormat, values: Array, unit: float = 1) -> QTensor:
     """Small multiples of `unit`, exactly, as a plain format or as Q8_0."""
     if isinstance(format, PlainFormat):
-        return QTensor(format, values.shape, {"data": values.astype(format.dtype)})
+        return plain_tensor(format, values)
     blocks = np.zeros((values.size // format.block_size, format.block_bytes), np.uint8)
     fields = format.parse(blocks)
     fields["d"], fields["qs"] = unit, (values / unit).reshape(len(blocks), -1)

@@ -45,6 +45,10 @@ class Generator:
         words -= words // span * span  # the remainder, for which NumPy has no fast loop
         return np.asarray(words.view(np.int64) + low)
 
+    def signs(self, *shape: int) -> Array:
+        """int64, each -1 or 1."""
+        return 2 * self.integers(0, 2, *shape) - 1
+
     def permutations(self, *shape: int) -> Array:
         """int64 in which each line along the first axis holds 0, 1, 2... in some order."""
         return np.argsort(self.words(*shape), axis=0, kind="stable")

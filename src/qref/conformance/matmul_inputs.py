@@ -1,6 +1,6 @@
 """Activations and weights for the matmul cases. Each function returns the call's arguments."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +10,16 @@ from qref.conformance.blocks import (
     lone_bytes,
     neutral_blocks,
     ordinary_tensor,
+    plain_tensor,
     scales_of,
 )
 from qref.conformance.generator import Generator
+from qref.conformance.products import Arguments
 from qref.formats import PlainFormat, QTensor, RowFormat, find_row_format
 from qref.numerics import FLOAT16, FLOAT32, Array, cast
 from qref.numerics.dtypes import DType
 from qref.numerics.int8 import INT8_BLOCK
 from qref.ops.dequantize import dequantize
-
-Arguments: TypeAlias = dict[str, Any]
 
 
 def _activations(generator: Generator, *shape: int, dtype: DType = FLOAT16) -> Array:
@@ -30,12 +30,8 @@ def _weight(format: RowFormat, generator: Generator, *shape: int) -> QTensor:
     """Random values that float16 has the range for."""
     if isinstance(format, PlainFormat) and format.dtype.kind == "i":
         limit = min(np.iinfo(format.dtype).max, 30_000)
-        return _plain(format, generator.integers(-limit, limit, *shape))
+        return plain_tensor(format, generator.integers(-limit, limit, *shape))
     return ordinary_tensor(format, generator, *shape)
-
-
-def _plain(format: PlainFormat, values: Array) -> QTensor:
-    return QTensor(format, values.shape, {"data": values.astype(format.dtype)})
 
 
 def ordinary(
@@ -46,6 +42,7 @@ def ordinary(
     x_dtype: DType = FLOAT16,
     exponent: int = 0,
     bias_dtype: DType | None = None,
+    **options: Any,
 ) -> Arguments:
     """`shape` is (M, N, K). The activations are below 2^(exponent + 1)."""
     rows, columns, width = shape
@@ -53,7 +50,7 @@ def ordinary(
     arguments = {"x": cast(x, x_dtype), "w": _weight(format, generator, columns, width)}
     if bias_dtype is not None:
         arguments["bias"] = numbers.ordinary(generator, bias_dtype, columns)
-    return arguments
+    return arguments | options
 
 
 def leading_axes(format: RowFormat, generator: Generator, *, axes: tuple[int, ...]) -> Arguments:
@@ -135,7 +132,7 @@ def _dyadic_weight(
 ) -> QTensor:
     """Random codes under scales of 2^exponent or twice that. Plain weights are integers."""
     if isinstance(format, PlainFormat):
-        return _plain(format, generator.integers(-8, 9, rows, width))
+        return plain_tensor(format, generator.integers(-8, 9, rows, width))
     blocks = generator.bytes(rows * width // format.block_size, lone_bytes(format))
     for scale in scales_of(format):
         powers = np.ldexp(1.0, exponent + generator.integers(0, 2, len(blocks), 1))
@@ -150,12 +147,18 @@ def exact_columns(w: QTensor) -> Array:
 
 
 def order_proof(
-    format: RowFormat, generator: Generator, *, shape: tuple[int, ...], exponent: int = 0
+    format: RowFormat,
+    generator: Generator,
+    *,
+    shape: tuple[int, ...],
+    exponent: int = 0,
+    **options: Any,
 ) -> Arguments:
     """Every term is a whole number of one unit, and their magnitudes add up to under 2^24 units."""
     rows, columns, width = shape
     w = _dyadic_weight(format, generator, columns, width)
-    return {"x": np.ldexp(small_integers(generator, rows, w), exponent).astype(FLOAT16), "w": w}
+    x = np.ldexp(small_integers(generator, rows, w), exponent).astype(FLOAT16)
+    return {"x": x, "w": w, **options}
 
 
 def small_integers(generator: Generator, rows: int, w: QTensor) -> Array:
@@ -164,8 +167,7 @@ def small_integers(generator: Generator, rows: int, w: QTensor) -> Array:
     x = generator.integers(-3, 4, rows, w.width) * usable
     ranks = (generator.integers(1, 2**32, rows, w.width) * usable).reshape(-1, INT8_BLOCK)
     blocks = x.reshape(-1, INT8_BLOCK)
-    signs = 2 * generator.integers(0, 2, len(blocks)) - 1
-    blocks[np.arange(len(blocks)), ranks.argmax(axis=1)] = 127 * signs
+    blocks[np.arange(len(blocks)), ranks.argmax(axis=1)] = 127 * generator.signs(len(blocks))
     return np.asarray(x, np.float32)
 
 
@@ -185,7 +187,7 @@ def full_significands(format: RowFormat, generator: Generator, *, rows: int) -> 
 def large_total(format: RowFormat, generator: Generator) -> Arguments:
     """256 equal weights of magnitude 1 or more, under activations of 300."""
     if isinstance(format, PlainFormat):
-        w = _plain(format, np.ones((3, 256)))
+        w = plain_tensor(format, np.ones((3, 256)))
     else:
         w = as_tensor(format, neutral_blocks(format, 3 * 256 // format.block_size), rows=3)
     return {"x": np.full((2, 256), 300, FLOAT16), "w": w}

@@ -6,7 +6,7 @@ each arithmetic. Four unlike formats meet both, and Q4_K meets every kind of ban
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from qref.conformance import experts_inputs as inputs
 from qref.conformance.alternatives import experts_alternatives
@@ -15,10 +15,10 @@ from qref.conformance.bounds.experts import experts_bounds
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.conventions import GLUS
 from qref.conformance.experts_inputs import Sizes
-from qref.conformance.generator import Generator
+from qref.conformance.products import Arguments, Product, arithmetics_of, cases_of
 from qref.conformance.wording import number
-from qref.formats import BlockFormat, RowFormat, row_formats
-from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, TENSOR_CORES
+from qref.formats import RowFormat, row_formats
+from qref.numerics import BFLOAT16, FLOATS, TENSOR_CORES
 from qref.ops.experts import experts
 
 _IN_FULL = ("q4_k", "iq3_s", "q8_0", "f16")
@@ -36,55 +36,35 @@ def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
 EXPERTS = Operation("experts", experts, explain=_explain, alternatives=experts_alternatives)
 
 
-class _Recipe(NamedTuple):
-    """A case before its format and arithmetic are chosen."""
-
-    name: str
-    purpose: str
-    make: Callable[..., dict[str, Any]]  # takes a format, a generator and `sizes`
-    sizes: Sizes
-    large: bool = False
-
-
 def cases(formats: Sequence[RowFormat] = row_formats()) -> Iterator[Case]:
     for format in formats:
-        int8 = ["int8"] * isinstance(format, BlockFormat)
-        others = ["sm75", "sm80", "sm100"] * (format.name == "q4_k")
-        for arithmetic in ("ieee", *int8, "sm90", *others):
-            for recipe in _recipes(format, arithmetic):
-                yield Case(
-                    EXPERTS,
-                    format.name,
-                    arithmetic,
-                    recipe.name,
-                    recipe.purpose,
-                    partial(_call, recipe, format, arithmetic),
-                    large=recipe.large,
-                    bounds=None if recipe.make is inputs.order_proof else experts_bounds,
-                )
+        for arithmetic in arithmetics_of(format, on_every_tensor_core=format.name == "q4_k"):
+            products = _products(format, arithmetic)
+            yield from cases_of(EXPERTS, format, arithmetic, products, experts_bounds)
 
 
-def _call(recipe: _Recipe, format: RowFormat, arithmetic: str, generator: Generator) -> Call:
-    options = recipe.make(format, generator, recipe.sizes)
-    given = {name: options.pop(name) for name in ("x", "ids", "weights", "bank", "glu")}
-    options["arithmetic"] = arithmetic
-    if arithmetic in TENSOR_CORES and given["x"].dtype == FLOAT32:
-        options["compute_dtype"] = FLOAT16
-    if options.setdefault("dtype", FLOAT32) is None:  # float32 shows every bit
-        del options["dtype"]
-    return Call(given, options)
+def _sized(
+    name: str,
+    purpose: str,
+    make: Callable[..., Arguments],
+    sizes: Sizes,
+    large: bool = False,
+    **details: Any,
+) -> Product:
+    is_exact = make is inputs.order_proof
+    return Product(name, purpose, partial(make, sizes=sizes, **details), is_exact, large)
 
 
-def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
+def _products(format: RowFormat, arithmetic: str) -> Iterator[Product]:
     many = Sizes(_MANY, hidden=160, inner=96) if format.block_size <= 32 else Sizes(_MANY)
     few = many._replace(tokens=_FEW, experts=5)  # fewer pairs than experts
     usual = many if arithmetic in TENSOR_CORES else few
-    for sizes in (few, many) if format.name in _IN_FULL else (usual,):
+    if not has_few_cases(format):
         purpose = "Random weights and routing."
-        if not has_few_cases(format):
-            yield _Recipe(_named("ordinary", sizes), purpose, inputs.ordinary, sizes)
+        for sizes in (few, many) if format.name in _IN_FULL else (usual,):
+            yield _sized(_named("ordinary", sizes), purpose, inputs.ordinary, sizes)
     purpose = "One channel in 32 counts, so that the bound is tight in any arithmetic."
-    yield _Recipe(_named("sparse", usual), purpose, inputs.ordinary, usual._replace(sparse=True))
+    yield _sized(_named("sparse", usual), purpose, inputs.ordinary, usual._replace(sparse=True))
     if arithmetic == "int8":  # with every channel in use, its bound would pass any layout
         few, many, usual = (sizes._replace(sparse=True) for sizes in (few, many, usual))
     if format.name in _ORDER_PROOF:
@@ -99,37 +79,37 @@ def _recipes(format: RowFormat, arithmetic: str) -> Iterator[_Recipe]:
             wide = sizes._replace(experts=2, hidden=1280, sparse=False)
             long = sizes._replace(experts=2, inner=1280, sparse=False)
             purpose = "The first products have several segments."
-            yield _Recipe(_named("long-hidden", sizes), purpose, inputs.ordinary, wide)
+            yield _sized(_named("long-hidden", sizes), purpose, inputs.ordinary, wide)
             purpose = "The last product has several segments."
-            yield _Recipe(_named("long-inner", sizes), purpose, inputs.ordinary, long)
+            yield _sized(_named("long-inner", sizes), purpose, inputs.ordinary, long)
 
 
 def _named(name: str, sizes: Sizes) -> str:
     return f"{name}-many-tokens" if sizes.tokens > 16 else name
 
 
-def _order_proof(few: Sizes, many: Sizes, arithmetic: str) -> Iterator[_Recipe]:
+def _order_proof(few: Sizes, many: Sizes, arithmetic: str) -> Iterator[Product]:
     purpose = "Whole numbers and a saturated gate: any order of summation gives one answer."
     for sizes in (few, many):
-        yield _Recipe(_named("order-proof", sizes), purpose, inputs.order_proof, sizes)
+        yield _sized(_named("order-proof", sizes), purpose, inputs.order_proof, sizes)
     purpose = "8,192 tokens of 8 experts: one pair more than a grid's z axis can count."
     sizes = Sizes(8192, top_k=8, experts=9, hidden=32, inner=32)
-    yield _Recipe("pairs-65536", purpose, inputs.order_proof, sizes, large=True)
+    yield _sized("pairs-65536", purpose, inputs.order_proof, sizes, large=True)
     if arithmetic == "int8":  # the others take the reference four times as long
         purpose = "12,000 tokens of 6 experts, so that pair 65,535 lies inside a token."
         sizes = sizes._replace(tokens=12_000, top_k=6)
-        yield _Recipe("pairs-72000", purpose, inputs.order_proof, sizes, large=True)
+        yield _sized("pairs-72000", purpose, inputs.order_proof, sizes, large=True)
 
 
-def _routings(few: Sizes, many: Sizes) -> Iterator[_Recipe]:
-    """What all formats share, in one whose rows can be short."""
+def _routings(few: Sizes, many: Sizes) -> Iterator[Product]:
+    """These do not depend on the format, so only one gets them, whose rows can be short."""
     for sizes in (few._replace(tokens=4), many):
         for name, purpose, make in (
             ("strided", "x, ids and weights have gaps.", inputs.strided),
             ("non-finite", "NaN in one token, and in another's weight.", inputs.non_finite),
             ("unused-nan", "An expert that no token takes is all NaN.", inputs.unused_nan),
         ):
-            yield _Recipe(_named(name, sizes), purpose, make, sizes)
+            yield _sized(_named(name, sizes), purpose, make, sizes)
     narrow = many._replace(hidden=32, inner=64)
     for name, purpose, sizes in (
         ("one-token", "One token with 8 experts.", narrow._replace(tokens=1, top_k=8, experts=11)),
@@ -137,42 +117,39 @@ def _routings(few: Sizes, many: Sizes) -> Iterator[_Recipe]:
         ("all-chosen", "Every token takes all 7 experts.", narrow._replace(top_k=7, experts=7)),
         ("no-tokens", "There are no tokens.", narrow._replace(tokens=0)),
     ):
-        yield _Recipe(name, purpose, inputs.ordinary, sizes)
+        yield _sized(name, purpose, inputs.ordinary, sizes)
     purpose = "Of 1,024 experts, one takes 299 pairs, one takes 1 and the rest none."
-    yield _Recipe("lopsided", purpose, inputs.lopsided, narrow._replace(tokens=150, experts=1024))
+    yield _sized("lopsided", purpose, inputs.lopsided, narrow._replace(tokens=150, experts=1024))
     for name, purpose, axes, tokens in (
         ("vector", "x has one axis.", (), 1),
         ("three-axes", "x has three axes.", (2, 2), 4),
     ):
-        make = partial(inputs.leading_axes, axes=axes)
-        yield _Recipe(name, purpose, make, few._replace(tokens=tokens))
+        yield _sized(name, purpose, inputs.leading_axes, few._replace(tokens=tokens), axes=axes)
 
 
-def _banks(sizes: Sizes, arithmetic: str) -> Iterator[_Recipe]:
-    def recipe(name: str, purpose: str, make: Callable[..., Any], **details: Any) -> _Recipe:
-        return _Recipe(name, purpose, partial(make, **details), sizes)
-
-    yield recipe("fused", "Each expert's gate rows, then its up.", inputs.fused, interleaved=False)
-    yield recipe("mixed-down", "down has another format.", inputs.mixed, down="q8_0")
-    yield recipe("shared", "Every token takes a shared expert too.", inputs.shared)
+def _banks(sizes: Sizes, arithmetic: str) -> Iterator[Product]:
+    bank = partial(_sized, sizes=sizes)
+    yield bank("fused", "Each expert's gate rows, then its up.", inputs.fused, interleaved=False)
+    yield bank("mixed-down", "down has another format.", inputs.mixed, down="q8_0")
+    yield bank("shared", "Every token takes a shared expert too.", inputs.shared)
     if arithmetic == "sm90":
         return
-    yield recipe("interleaved", "Gate and up rows alternate.", inputs.fused, interleaved=True)
-    yield recipe("mixed-gate", "gate has another format than up.", inputs.mixed, gate="iq3_s")
-    yield recipe("biases", "Each weight has a bias.", inputs.biased)
+    yield bank("interleaved", "Gate and up rows alternate.", inputs.fused, interleaved=True)
+    yield bank("mixed-gate", "gate has another format than up.", inputs.mixed, gate="iq3_s")
+    yield bank("biases", "Each weight has a bias.", inputs.biased)
     purpose = "Interleaved rows, biases and a clamped activation."
-    yield recipe("gpt-oss", purpose, inputs.biased, glu=GLUS["gpt-oss"])
-    yield recipe("ungated", "Experts with up alone, and a squared ReLU.", inputs.ungated)
+    yield bank("gpt-oss", purpose, inputs.biased, glu=GLUS["gpt-oss"])
+    yield bank("ungated", "Experts with up alone, and a squared ReLU.", inputs.ungated)
     purpose = "A sigmoid gates the shared expert, which has an activation of its own."
-    yield recipe("shared-gated", purpose, inputs.shared, gated=True, shared_glu=GLUS["gelu-tanh"])
+    yield bank("shared-gated", purpose, inputs.shared, gated=True, shared_glu=GLUS["gelu-tanh"])
     purpose = "The weight multiplies an expert's input, as in Llama 4."
-    yield recipe("weight-input", purpose, inputs.shared, weight_input=True)
+    yield bank("weight-input", purpose, inputs.shared, weight_input=True)
     if arithmetic == "ieee":
         purpose = "The activation needs the mean of a whole row."
-        yield recipe("row-statistics", purpose, inputs.ordinary, glu=GLUS["sparse"])
+        yield bank("row-statistics", purpose, inputs.ordinary, glu=GLUS["sparse"])
 
 
-def _dtypes(sizes: Sizes, arithmetic: str) -> Iterator[_Recipe]:
+def _dtypes(sizes: Sizes, arithmetic: str) -> Iterator[Product]:
     for dtype in FLOATS if arithmetic == "ieee" else (BFLOAT16,):
         purpose = f"x, the weights and the result are {dtype}, and the ids are int64."
-        yield _Recipe(f"all-{dtype}", purpose, partial(inputs.narrow, dtype=dtype), sizes)
+        yield _sized(f"all-{dtype}", purpose, inputs.in_one_dtype, sizes, dtype=dtype)

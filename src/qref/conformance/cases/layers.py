@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,13 @@ from qref.conformance.calling import call_kernel
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.cases import matmul as matmul_cases
 from qref.conformance.cases.experts import EXPERTS
+from qref.conformance.experts_inputs import exponent_above
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import Filler, layer_tensor
 from qref.conformance.layer_provenance import explain_layer_element, explain_layer_misreading
 from qref.conformance.matmul_inputs import exact_columns, small_integers
 from qref.conformance.misreadings import layer_alternatives
+from qref.conformance.products import Arguments, Product, arithmetics_of, cases_of
 from qref.conformance.recipes import MANY
 from qref.formats import LayerFormat, QTensor, layer_formats
 from qref.formats.bank import ExpertBank
@@ -69,20 +71,31 @@ class _Recipe(NamedTuple):
 
 def cases(formats: Sequence[LayerFormat] = layer_formats()) -> Iterator[Case]:
     for format in formats:
-        for operation, recipes in ((DEQUANTIZE, list(_decodings(format))), (GATHER, _GATHERS)):
-            for dtype in format.output_dtypes:
-                for recipe in recipes:
-                    if not recipe.large or dtype == FLOAT32:
-                        make = partial(_decoding_call, format, recipe, dtype)
-                        names = (format.name, dtype.name, recipe.name, recipe.purpose)
-                        yield Case(operation, *names, make, recipe.large, recipe.isolates)
-        yield from _matmul_cases(format)
-        yield from _experts_cases(format)
+        yield from _decoding_cases(DEQUANTIZE, format, list(_decodings(format)))
+        yield from _decoding_cases(GATHER, format, _GATHERS)
+        for arithmetic in arithmetics_of(format):
+            products = _matmuls(format, arithmetic)
+            yield from cases_of(MATMUL, format, arithmetic, products, matmul_bounds)
+        for arithmetic in arithmetics_of(format):
+            yield from cases_of(EXPERTS, format, arithmetic, _experts(arithmetic), experts_bounds)
 
 
-def _decoding_call(format: LayerFormat, recipe: _Recipe, dtype: DType, random: Generator) -> Call:
-    w = layer_tensor(format, random, recipe.shape, recipe.fill)
-    ids = {"ids": recipe.ids(random, w.rows)} if recipe.ids else {}
+def _decoding_cases(
+    operation: Operation, format: LayerFormat, recipes: Sequence[_Recipe]
+) -> Iterator[Case]:
+    for dtype in format.output_dtypes:
+        for recipe in recipes:
+            if not recipe.large or dtype == FLOAT32:
+                names = (format.name, dtype.name, recipe.name, recipe.purpose)
+                make = partial(_decoding_call, format, recipe, dtype)
+                yield Case(operation, *names, make, recipe.large, recipe.isolates)
+
+
+def _decoding_call(
+    format: LayerFormat, recipe: _Recipe, dtype: DType, generator: Generator
+) -> Call:
+    w = layer_tensor(format, generator, recipe.shape, recipe.fill)
+    ids = {"ids": recipe.ids(generator, w.rows)} if recipe.ids else {}
     return Call({"w": w, **ids, "dtype": dtype})
 
 
@@ -146,54 +159,37 @@ _GATHERS = [
 ]
 
 
-def _arithmetics(format: LayerFormat) -> list[str]:
-    return ["ieee", "int8", "sm90"] if format.int8_group else ["ieee", "sm90"]
+def _matmuls(format: LayerFormat, arithmetic: str) -> Iterator[Product]:
+    def sized(name: str, purpose: str, *shape: int) -> Product:
+        return Product(name, purpose, partial(_ordinary, shape=shape))
+
+    # A tensor-core kernel is free not to round a table's entry to 16 bits.
+    may_round = format.rotates or (arithmetic in TENSOR_CORES and not format.int8_group)
+    if format.int8_group:
+        purpose = "Small integers and power-of-two scales: any order gives one answer."
+        yield Product("order-proof", purpose, _order_proof, is_exact=not may_round)
+    purpose = "Each row of x picks out one column of w."
+    yield Product("one-hot", purpose, _one_hot, is_exact=not may_round)
+    width = 1280 if arithmetic in TENSOR_CORES else 768
+    yield sized("one-row", "One row, over several segments.", 1, 37, width)
+    yield sized("few-rows", "A small batch, and K ends in a segment.", 5, 19, 352)
+    yield sized("many-rows", "A batch for the tiled kernel.", 67, 35, 512)
+    yield Product("batched", "A weight for each batch entry, and a bias.", _batched)
 
 
-def _matmul_cases(format: LayerFormat) -> Iterator[Case]:
-    for arithmetic in _arithmetics(format):
-        several = 1280 if arithmetic in TENSOR_CORES else 768
-        recipes: list[tuple[str, str, Callable[..., dict[str, Any]]]] = [
-            ("one-hot", "Each row of x picks out one column of w.", _one_hot),
-            ("one-row", "One row, over several segments.", partial(_ordinary, 1, 37, several)),
-            ("few-rows", "A small batch, and K ends in a segment.", partial(_ordinary, 5, 19, 352)),
-            ("many-rows", "A batch for the tiled kernel.", partial(_ordinary, 67, 35, 512)),
-            ("batched", "A weight for each batch entry, and a bias.", _batched),
-        ]
-        if format.int8_group:
-            purpose = "Small integers and power-of-two scales: any order gives one answer."
-            recipes.insert(0, ("order-proof", purpose, _order_proof))
-        for name, purpose, make in recipes:
-            # A tensor-core kernel is free not to round a table's entry to 16 bits.
-            may_round = format.rotates or (arithmetic in TENSOR_CORES and not format.int8_group)
-            is_exact = make in (_one_hot, _order_proof) and not may_round
-            bounds = None if is_exact else matmul_bounds
-            call = partial(_matmul_call, make, format, arithmetic)
-            yield Case(MATMUL, format.name, arithmetic, name, purpose, call, bounds=bounds)
+def _ordinary(format: LayerFormat, generator: Generator, *, shape: tuple[int, ...]) -> Arguments:
+    """`shape` is (M, N, K)."""
+    w = layer_tensor(format, generator, shape[1:])
+    return {"x": numbers.ordinary(generator, FLOAT16, shape[0], w.width), "w": w}
 
 
-def _matmul_call(
-    make: Callable[..., dict[str, Any]], format: LayerFormat, arithmetic: str, generator: Generator
-) -> Call:
-    options = make(format, generator)
-    operands = {name: options.pop(name) for name in ("x", "w")}
-    return Call(operands, {**options, "arithmetic": arithmetic, "dtype": FLOAT32})
-
-
-def _ordinary(
-    rows: int, outputs: int, width: int, format: LayerFormat, generator: Generator
-) -> dict[str, Any]:
-    w = layer_tensor(format, generator, (outputs, width))
-    return {"x": numbers.ordinary(generator, FLOAT16, rows, w.width), "w": w}
-
-
-def _batched(format: LayerFormat, generator: Generator) -> dict[str, Any]:
+def _batched(format: LayerFormat, generator: Generator) -> Arguments:
     w = layer_tensor(format, generator, (3, 5, 256))
-    x, bias = (numbers.ordinary(generator, FLOAT16, *s) for s in ((3, 2, w.width), w.shape[1:2]))
-    return {"x": x, "w": w, "bias": bias}
+    x = numbers.ordinary(generator, FLOAT16, 3, 2, w.width)
+    return {"x": x, "w": w, "bias": numbers.ordinary(generator, FLOAT16, w.shape[1])}
 
 
-def _order_proof(format: LayerFormat, generator: Generator) -> dict[str, Any]:
+def _order_proof(format: LayerFormat, generator: Generator) -> Arguments:
     w = layer_tensor(format, generator, (5, 256), inputs.dyadic)
     inner, reordered, _ = factored(w)
     x = np.empty((3, w.width), FLOAT16)
@@ -201,7 +197,7 @@ def _order_proof(format: LayerFormat, generator: Generator) -> dict[str, Any]:
     return {"x": x, "w": w}
 
 
-def _one_hot(format: LayerFormat, generator: Generator) -> dict[str, Any]:
+def _one_hot(format: LayerFormat, generator: Generator) -> Arguments:
     """127 makes the int8 codes exact. Without int8, 1 leaves any weight as it is."""
     w = layer_tensor(format, generator, (3, 256), inputs.dyadic)
     columns = exact_columns(w) if format.int8_group else np.ones(w.width)
@@ -209,25 +205,22 @@ def _one_hot(format: LayerFormat, generator: Generator) -> dict[str, Any]:
     return {"x": x, "w": w}
 
 
-def _experts_cases(format: LayerFormat) -> Iterator[Case]:
+def _experts(arithmetic: str) -> Iterator[Product]:
     purpose = "A stacked bank. One channel in 32 of x is not 0, which tightens the bound."
-    for arithmetic in _arithmetics(format):
-        call = partial(_experts_call, format, arithmetic)
-        yield Case(EXPERTS, format.name, arithmetic, "sparse", purpose, call, bounds=experts_bounds)
+    tokens = 19 if arithmetic in TENSOR_CORES else 2
+    yield Product("sparse", purpose, partial(_sparse_experts, tokens=tokens))
 
 
-def _experts_call(format: LayerFormat, arithmetic: str, generator: Generator) -> Call:
-    size, tokens = math.lcm(256, *format.multiples), 19 if arithmetic in TENSOR_CORES else 2
+def _sparse_experts(format: LayerFormat, generator: Generator, *, tokens: int) -> Arguments:
+    size = math.lcm(256, *format.multiples)
     gate, up, down = (layer_tensor(format, generator, (3, size, size)) for _ in range(3))
     # Tokens as small as the weights are large keep what lies between within float16's range.
-    _, exponent = np.frexp(np.abs(dequantize(gate)).max())
-    x = np.ldexp(numbers.ordinary(generator, FLOAT32, tokens, size), -exponent)
+    x = np.ldexp(numbers.ordinary(generator, FLOAT32, tokens, size), -exponent_above(gate))
     in_use = np.arange(size) % 32 == generator.integers(0, 32, tokens, 1)
-    arguments = {
+    return {
         "x": np.where(in_use, x, 0).astype(FLOAT16),
         "ids": generator.permutations(3, tokens)[:2].T.astype(np.int32, order="C"),
         "weights": np.abs(numbers.ordinary(generator, FLOAT32, tokens, 2)),
         "bank": ExpertBank(gate=gate, up=up, down=down),
         "glu": Glu(),
     }
-    return Call(arguments, {"arithmetic": arithmetic, "dtype": FLOAT32})

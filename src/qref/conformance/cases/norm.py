@@ -175,7 +175,7 @@ def _one_infinity(generator: Generator, dtype: DType, shape: Shape) -> Array:
 
 def _whole_numbers(generator: Generator, dtype: DType, shape: Shape) -> Array:
     """From 1 to 4, of either sign."""
-    signs = 2 * generator.integers(0, 2, *shape) - 1
+    signs = generator.signs(*shape)
     return cast(generator.integers(1, 5, *shape) * signs, dtype)
 
 

@@ -99,7 +99,7 @@ def _ties(generator: Generator) -> Array:
     x: Array = (generator.integers(0, 2**20, len(tops), _WIDTH) % (4 * tops + 1) / 2 - tops).astype(
         FLOAT32
     )
-    x[:, 3::16] = tops * (2 * generator.integers(0, 2, len(tops), _WIDTH // 16) - 1)
+    x[:, 3::16] = tops * generator.signs(len(tops), _WIDTH // 16)
     x[:, 9::16], x[:, 0::64] = -x[:, 3::16], np.nextafter(np.float32(0.5), np.float32(0))
     return x
 
