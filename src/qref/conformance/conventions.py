@@ -123,10 +123,10 @@ GLUS = {
 }
 UNGATED = ("relu2", "xielu")
 
-# Gemma 2's caps, by their `casts`.
+# Gemma 2's two caps. The subject is also the `casts` of its cases.
 SOFTCAPS = {"once": 50.0, "stepwise": 30.0}
 
-# Those named for a residual are added to one.
+# Where the name ends in "residual", the cases add the scaled x to a residual.
 SCALES = {
     "minicpm-residual": Scale(1.4 / math.sqrt(40)),
     "minicpm-logits": Scale(9, divide=True),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from qref.conformance.case import Lapse
 from qref.conformance.catalogue import mistakes_for
 from qref.conformance.judge import Verdict
+from qref.conformance.patterns import WHOLLY_UNWRITTEN
 from qref.conformance.result import Result
 
 _PASSING = (Verdict.EXACT, Verdict.WITHIN_BOUND)
@@ -26,8 +27,9 @@ def with_lapses(results: Sequence[Result]) -> list[Result]:
             continue
         for mistake in mistakes_for(group[0].case):
             kernel = mistake.kernels[group[0].case.operation.name]
-            for result in _accounted_for(kernel, group) if isinstance(kernel, Lapse) else ():
-                named[result.case.id] = replace(result, mistake=mistake, convention="")
+            if isinstance(kernel, Lapse):
+                for result in _accounted_for(kernel, group):
+                    named[result.case.id] = replace(result, mistake=mistake, convention="")
     return [named.get(result.case.id, result) for result in results]
 
 
@@ -36,11 +38,11 @@ def _raised(result: Result) -> bool:
 
 
 def _is_unwritten(result: Result) -> bool:
-    return any(pattern.text.startswith("The whole output holds") for pattern in result.patterns)
+    return any(pattern.text.startswith(WHOLLY_UNWRITTEN) for pattern in result.patterns)
 
 
 def _accounted_for(lapse: Lapse, group: Sequence[Result]) -> list[Result]:
-    """None, unless every case that the lapse would spoil fails, and it spoils those that did."""
+    """The group's failures, if the lapse would spoil each of them and no case that passed."""
     passing = [result for result in group if result.verdict in _PASSING]
     if lapse.says is None:
         failures = [result for result in group if result.difference]

@@ -64,7 +64,7 @@ def dyadic(part: Part, generator: Generator, exponent: int = -4) -> Array:
 
 
 def still(part: Part) -> Array:
-    """Floats of 1, codes with every bit set and other integers with none: the same in any order."""
+    """Floats of 1, codes with every bit set and other integers with none: alike in any layout."""
     if part.example:
         return any_bits(part, Generator("still"))
     if is_float(part):
@@ -85,4 +85,5 @@ def is_float(part: Part) -> bool:
 
 
 def _one(part: Part) -> Array:
+    """A scale that is stored as a plain byte is an exponent plus 127."""
     return np.full(1, 127 if part.dtype == "uint8" else 1, part.dtype)

@@ -1,16 +1,19 @@
-"""Wrong and other readings of a layer, each as the tensor that rightly decodes to the same."""
+"""Reading a weight's bytes in another way, without a decoder for that way.
 
-from collections.abc import Callable, Iterator
+Each `with_` function gives a tensor whose right values are those that the other reading finds.
+Mistakes and alternatives are both written with them.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from qref.conformance.case import Alternative, Call, Kernel, Misreading
-from qref.conformance.exllama_readings import exllama_readings
+from qref.conformance.case import Kernel, Misreading
 from qref.formats import LayerFormat, QTensor, layer_formats
-from qref.formats.options import options_of
 from qref.formats.parts import Index, Part
+from qref.numerics import Array
 from qref.ops.dequantize import dequantize, gather
 from qref.ops.matmul import matmul
 
@@ -28,6 +31,11 @@ def members(
     return tuple(f.name for f in layer_formats() if isinstance(f, family) and where(f))
 
 
+def with_parts(w: QTensor, **parts: Array) -> QTensor:
+    """The same tensor with some of its parts replaced."""
+    return QTensor(w.format, w.shape, {**w.parts, **parts})
+
+
 def with_options(w: QTensor, **options: Any) -> QTensor:
     """The same bytes under other parameters. Parts that those do without are dropped."""
     assert isinstance(w.format, LayerFormat)
@@ -43,7 +51,7 @@ def with_layout(w: QTensor, holds: str, change: Callable[[Part], Part]) -> QTens
     stored = w.parts[part.name].copy()
     for matrix in np.ndindex(w.shape[:-2]):
         stored[matrix] = part.pack(change(part).unpack(np.asarray(stored[matrix])))
-    return QTensor(w.format, w.shape, {**w.parts, part.name: stored})
+    return with_parts(w, **{part.name: stored})
 
 
 def top_first(part: Part) -> Part:
@@ -55,23 +63,3 @@ def top_first(part: Part) -> Part:
         return part.along_axis(slot, slot[part.axis] ^ last)
 
     return replace(part, place=place)
-
-
-def layer_alternatives(call: Call) -> Iterator[Alternative]:
-    """What follows from a declaration: other conventions, no act-order, words read backwards."""
-    w = call.inputs["w"]
-    for text, other in exllama_readings(w):
-        yield Alternative(text, call.having(w=other))
-    for name, option in options_of(w.format).items():
-        if option.is_convention and isinstance(option.choices, tuple):
-            for choice in option.choices:
-                if choice != getattr(w.format, name):
-                    other = with_options(w, **{name: choice})
-                    yield Alternative(f"the reading {other.format}", call.having(w=other))
-    if getattr(w.format, "act_order", False):
-        text = f"{w.format.family} without act-order"
-        yield Alternative(text, call.having(w=with_options(w, act_order=False)))
-    for part in w.format.checked_parts(w.shape):
-        if part.bits and part.word_bits % part.bits == 0 and not (part.example or part.per_word):
-            text = f"a reading of {part.name} with the numbers of each word in the opposite order"
-            yield Alternative(text, call.having(w=with_layout(w, part.holds, top_first)))

@@ -15,6 +15,8 @@ from qref.wording import listed, runs, span
 # Fewer distinct values than this could share a ratio or a difference by chance.
 _ENOUGH = 4
 
+WHOLLY_UNWRITTEN = "The whole output holds"
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -110,7 +112,7 @@ def _unwritten(seen: Evidence) -> str | None:
         return None
     elements, columns = seen.elements, seen.columns
     if filled.all():
-        region = "The whole output holds"
+        region = WHOLLY_UNWRITTEN
     elif filled.reshape(-1)[elements.start : elements.stop].all():
         region = f"Elements {span(elements)} of {filled.size:,} all hold"
     elif filled[:, columns.start : columns.stop].all():

@@ -1,4 +1,4 @@
-"""What the cases of RoPE, norms, activations and scalings share: shapes, values and ids.
+"""What the cases of RoPE, norms, activations and routing share: shapes, values and ids.
 
 A `Draw` makes one input array, so that one list of recipes serves every operation.
 """
@@ -99,13 +99,17 @@ _ROW_LAYOUTS = (
 
 
 def row_layouts(call: Make, dtypes: Sequence[DType]) -> Iterator[Recipe]:
-    """Each layout in each of `dtypes`, but the large one only in the last."""
+    """Each layout in each of `dtypes`, but the large one only in the last.
+
+    `call` takes a `shape`, a `draw` for its first input and a `draw_other` for any second one.
+    """
     for name, purpose, shape, draw, large in _ROW_LAYOUTS:
         make = partial(call, shape=shape, draw=draw, draw_other=draw)
         yield Recipe(name, purpose, make, dtypes[-1:] if large else dtypes, large)
     for source, target in ((BFLOAT16, FLOAT32), (FLOAT32, FLOAT16)):
-        make, sources = partial(call, dtype=target), [source] * (source in dtypes)
-        yield Recipe(f"to-{target}", f"The result is {target}.", make, sources)
+        if source in dtypes:
+            make = partial(call, dtype=target)
+            yield Recipe(f"to-{target}", f"The result is {target}.", make, [source])
 
 
 def inputs_at(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:

@@ -8,7 +8,7 @@ import numpy as np
 from qref.arguments.matmul import MatmulPlan, plan_matmul
 from qref.conformance.bounds.estimate import ROUNDOFF, Estimate, exact
 from qref.conformance.bounds.rotated import rotated_estimate
-from qref.conformance.bounds.sums import LEAST, summing_error
+from qref.conformance.bounds.sums import LEAST_SUBNORMAL, summing_error
 from qref.conformance.case import Bound, Call
 from qref.formats import BlockFormat, LayerFormat, QTensor, ScaledCodes
 from qref.formats.tensor import host_bytes, layer_of, select
@@ -76,7 +76,7 @@ def _activation_error(x: Estimate, plan: MatmulPlan) -> Array:
     largest = sizes.max(axis=1, keepdims=True)
     # The nearest code is at most half a step away, and no further than the code 0. The scale,
     # its reciprocal and the quotient are rounded, and 127 steps of a subnormal scale fall short.
-    error = np.minimum(largest / 254, sizes) + 4 * ROUNDOFF * largest + 64 * LEAST
+    error = np.minimum(largest / 254, sizes) + 4 * ROUNDOFF * largest + 64 * LEAST_SUBNORMAL
     return np.asarray(error).reshape(x.value.shape)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from qref.arguments.matmul import MatmulPlan
 from qref.conformance.bounds.estimate import ROUNDOFF, Estimate
-from qref.conformance.bounds.sums import LEAST, summing_error
+from qref.conformance.bounds.sums import LEAST_SUBNORMAL, summing_error
 from qref.formats import QTensor
 from qref.formats.exl3 import BLOCK, Exl3, padded, rotated
 from qref.formats.layers import Window
@@ -76,4 +76,4 @@ def _spread(sizes: Array) -> Array:
 def _rotation_error(sizes: Array) -> Array:
     """In float32, in any order: 127 additions, a product and the rounding of its constant."""
     growth = math.expm1((BLOCK + 1) * math.log1p(ROUNDOFF))
-    return np.asarray(growth * _spread(sizes) + BLOCK * LEAST)
+    return np.asarray(growth * _spread(sizes) + BLOCK * LEAST_SUBNORMAL)

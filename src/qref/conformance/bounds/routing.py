@@ -111,8 +111,8 @@ class Routing:
         """
         router, keys = self.router, _range(self.keys)
         shape = (len(self.logits), router.groups, router.experts // router.groups)
-        fates = _fates(Range(*(side.reshape(shape) for side in keys)), router)
-        stays, goes = (fate.repeat(shape[2], axis=1) & (not router.hashed) for fate in fates)
+        outcomes = _may_stay_and_go(Range(*(side.reshape(shape) for side in keys)), router)
+        stays, goes = (may.repeat(shape[2], axis=1) & (not router.hashed) for may in outcomes)
         masked = 0 if router.zero_dropped else -np.inf
         low = np.minimum(np.where(stays, keys.low, np.inf), np.where(goes, masked, np.inf))
         high = np.maximum(np.where(stays, keys.high, -np.inf), np.where(goes, masked, -np.inf))
@@ -185,7 +185,7 @@ def _may_be_best(chosen: Array, ids: Array, keys: Range, router: Router) -> Arra
     cuts = [masked, *np.take_along_axis(keys.high, ids, axis=-1).T[..., None, None]]
     shape = (len(chosen), router.groups, router.experts // router.groups)
     chosen, keys = chosen.reshape(shape), Range(*(side.reshape(shape) for side in keys))
-    may_stay, may_go = _fates(keys, router)
+    may_stay, may_go = _may_stay_and_go(keys, router)
 
     found = np.zeros(len(chosen), bool)
     for cut in cuts:
@@ -197,7 +197,7 @@ def _may_be_best(chosen: Array, ids: Array, keys: Range, router: Router) -> Arra
     return found
 
 
-def _fates(keys: Range, router: Router) -> tuple[Array, Array]:
+def _may_stay_and_go(keys: Range, router: Router) -> tuple[Array, Array]:
     """[tokens, groups, experts of one] -> which groups may be kept, and which may be dropped."""
     best = slice(-2 if router.group_rank == "top2" else -1, None)
     low, high = (_range(exact(np.sort(side)[..., best]).total()[..., 0]) for side in keys)

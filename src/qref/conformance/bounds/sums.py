@@ -7,7 +7,7 @@ from qref.conformance.bounds.estimate import ROUNDOFF
 from qref.numerics import Array, TensorCore
 from qref.numerics.dtypes import float_info
 
-LEAST = 2.0**-149  # the least positive float32
+LEAST_SUBNORMAL = 2.0**-149  # of float32
 
 # Beside K additions, a term may meet these roundings: its product, three scales, its
 # offset, the bias, the weight's own float32 value, and one that covers the float64 evaluation.
@@ -26,5 +26,5 @@ def summing_error(x_size: Array, w_size: Array, bias: Array | float, plan: Matmu
     roundings = x_size.shape[1] + _OTHER_ROUNDINGS
     growth = np.expm1(roundings * np.log1p(roundoff))
     # In int8, what a product of scales loses by underflow is then multiplied by two codes.
-    underflow = 2 * roundings * LEAST * (2**14 if plan.arithmetic == "int8" else 1)
+    underflow = 2 * roundings * LEAST_SUBNORMAL * (2**14 if plan.arithmetic == "int8" else 1)
     return np.asarray(growth * (x_size @ w_size.T + np.abs(bias)) + (1 + growth) * underflow)

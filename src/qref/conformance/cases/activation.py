@@ -11,7 +11,11 @@ from typing import Any
 import numpy as np
 
 from qref.conformance import numbers, recipes
-from qref.conformance.alternatives import glu_alternatives, scale_alternatives, softcap_alternatives
+from qref.conformance.alternatives.activation import (
+    glu_alternatives,
+    scale_alternatives,
+    softcap_alternatives,
+)
 from qref.conformance.bounds.activation import glu_bound, scale_bound, softcap_bound
 from qref.conformance.case import Call, Case, Operation
 from qref.conformance.conventions import GLUS, SCALES, SOFTCAPS, UNGATED

@@ -14,7 +14,7 @@ import numpy as np
 from qref.arguments.attention import SEGMENT, STEP
 from qref.config import Attention
 from qref.conformance import attention_inputs as inputs
-from qref.conformance.alternatives import attention_alternatives
+from qref.conformance.alternatives.attention import attention_alternatives
 from qref.conformance.attention_inputs import LAYERS, Batch, Layer, layout_of, plan_of
 from qref.conformance.bounds.attention import attention_bound
 from qref.conformance.case import Bound, Call, Case, Index, Kernel, Operation, Remark
@@ -22,13 +22,13 @@ from qref.conformance.generator import Generator
 from qref.conformance.recipes import MANY
 from qref.ops.attention import attention
 
-# Tensor cores get every case of a subject, and `ieee` those of these kinds.
+# In `ieee`, these subjects have only the cases of one kind. Tensor cores get them all.
 _IN_IEEE = {
-    "plain": ("prefill",),
-    "sinks": ("decode",),
-    "softcap": ("prefill",),
-    "q8_0-q4_0": ("decode",),
-    "f8_e4m3": ("prefill",),
+    "plain": "prefill",
+    "sinks": "decode",
+    "softcap": "prefill",
+    "q8_0-q4_0": "decode",
+    "f8_e4m3": "prefill",
 }
 _ON_EVERY_TENSOR_CORE = ("plain", "sinks")
 
@@ -69,9 +69,9 @@ class _Recipe(NamedTuple):
 def cases() -> Iterator[Case]:
     for subject, layer in LAYERS.items():
         for arithmetic in _arithmetics(subject):
-            kinds = _IN_IEEE.get(subject) if arithmetic == "ieee" else None
+            only = _IN_IEEE.get(subject) if arithmetic == "ieee" else None
             for recipe in _recipes(subject, layer):
-                if kinds is None or recipe.kind in kinds:
+                if only in (None, recipe.kind):
                     yield Case(
                         ATTENTION,
                         subject,
@@ -201,17 +201,16 @@ def _layouts(layer: Layer) -> Iterator[_Recipe]:
         yield _Recipe(f"strided-{name}", purpose, layer, batch, inputs.strided)
     purpose = "Pages so far apart that the last starts at element 2^32. The caches span 8 GiB."
     for name, batch in (("decode", _decoding(37, 70)), ("extend", [(44, 120)])):
-        yield _Recipe(f"distant-pages-{name}", purpose, layer, batch, inputs.distant_pages, True)
+        change = inputs.distant_pages
+        yield _Recipe(f"distant-pages-{name}", purpose, layer, batch, change, large=True)
 
 
 def _values(layer: Layer) -> Iterator[_Recipe]:
     purpose = "The maximum moves in every step, or never, and far weights vanish."
     yield _Recipe("rising-scores", purpose, layer, _decoding(200, 2300), inputs.rising_scores)
     for name, sign in (("huge-products", 1), ("huge-negative-products", -1)):
-        change = partial(inputs.huge_products, sign=sign)
-        yield _Recipe(
-            name, "q·k is past float16's range.", _masked(layer, window=9), [(44, 70)], change
-        )
+        purpose, change = "q·k is past float16's range.", partial(inputs.huge_products, sign=sign)
+        yield _Recipe(name, purpose, _masked(layer, window=9), [(44, 70)], change)
     purpose = "Values near float16's limit, whose sums are past it."
     change = partial(inputs.scaled_values, exponent=14)
     yield _Recipe("large-values", purpose, layer, [(44, 70)], change)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qref.conformance import numbers, recipes
+from qref.conformance.calling import on_the_host
 from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.cases import quantize as in_files
 from qref.conformance.generator import Generator
@@ -16,7 +17,7 @@ from qref.conformance.wording import hexadecimal, number
 from qref.encoders.ggml import CACHE_ENCODERS, CACHE_RULE
 from qref.formats import CACHE_FORMATS, CacheFormat, QTensor, find_format
 from qref.formats.caches import EXL2_CACHES, EXL2_STRIDES, EXL3_STRIDES
-from qref.formats.tensor import host_bytes, select
+from qref.formats.tensor import select
 from qref.numerics import FLOAT16, FLOAT32, FLOATS, Array, cast
 from qref.numerics.dtypes import DType
 from qref.numerics.hadamard import butterflies
@@ -25,8 +26,7 @@ from qref.ops.quantize import quantize
 
 _SCALE = 0.0137  # no power of two, so that dividing by it differs from multiplying by its inverse
 _SHAPE = (8, 4, 128)
-_WIDE = "36 heads of 64, which is no multiple of 512 (kv-width-not-block-multiple)."
-# A compander changes only the levels, so its format does without the other cases.
+# A compander changes only the levels, so a format that has one gets only these cases.
 _OF_A_COMPANDER = (
     "one-block",
     "ragged",
@@ -40,21 +40,13 @@ _OF_A_COMPANDER = (
 
 def cache_bytes(x: Array, format: str, **options: Any) -> Array:
     """uint8: the parts end to end, codes first. A kernel may return a `QTensor` instead."""
-    w = quantize(x, format, **options)
-    if "data" in w.parts:
-        return host_bytes(w)
-    return np.frombuffer(b"".join(part.tobytes() for part in w.parts.values()), np.uint8)
+    return on_the_host(quantize(x, format, **options))
 
 
 def _explain_byte(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
-    format, byte = find_format(call.inputs["format"]), at[0]
+    format = find_format(call.inputs["format"])
     assert isinstance(format, CacheFormat)
-    for name, (dtype, shape) in format.parts(call.inputs["x"].shape).items():
-        if byte < (size := dtype.itemsize * int(np.prod(shape))):
-            index = [int(each) for each in np.unravel_index(byte // dtype.itemsize, shape)]
-            return [Remark("Where", f"byte {byte % dtype.itemsize} of {name}{index}")]
-        byte -= size
-    return []
+    return in_files.place_in_parts(at[0], format.parts(call.inputs["x"].shape))
 
 
 def _explain_value(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
@@ -83,7 +75,8 @@ def _layouts(format: CacheFormat) -> Iterator[tuple[str, str, Shape]]:
     step = 13 if format.block_size == 1 else format.block_size
     yield "one-block", "The least there is.", (1, step)
     yield "ordinary", "Tokens of four heads.", _SHAPE
-    yield "width-2304", _WIDE, (3, 36, 64)
+    purpose = "36 heads of 64, which is no multiple of 512 (kv-width-not-block-multiple)."
+    yield "width-2304", purpose, (3, 36, 64)
     yield "ragged", "Odd counts of rows and blocks, which fill no tile.", (7, 11 * step)
     yield "no-rows", "No tokens.", (0, 2, step)
     yield "many-rows", "More than 65,535 rows.", (MANY, step)
@@ -124,7 +117,9 @@ def _near_ties(generator: Generator, dtype: DType, shape: Shape) -> Array:
     return numbers.from_bits(bits, FLOAT32)
 
 
-class _Input(NamedTuple):
+class _Recipe(NamedTuple):
+    """A case of writing before its dtype is chosen."""
+
     name: str
     purpose: str
     draw: Draw
@@ -133,22 +128,22 @@ class _Input(NamedTuple):
     scale: float | None = _SCALE  # for a format that takes one
 
 
-def _inputs(format: CacheFormat) -> Iterator[_Input]:
+def _recipes(format: CacheFormat) -> Iterator[_Recipe]:
     for name, purpose, shape in _layouts(format):
         dtypes = FLOATS if name == "ordinary" else (FLOAT16,)
-        yield _Input(name, purpose, recipes.ordinary, shape, dtypes)
-    yield _Input("strided", "Gaps between tokens.", recipes.strided, dtypes=(FLOAT16,))
-    yield _Input("zeros", "Zeros of both signs, constant heads and lone values.", _zeros)
-    yield _Input("magnitudes", "Values that vanish, overflow or saturate.", _magnitudes)
-    yield _Input("non-finite", "Infinities and NaN, alone and in whole heads.", _non_finite)
+        yield _Recipe(name, purpose, recipes.ordinary, shape, dtypes)
+    yield _Recipe("strided", "Gaps between tokens.", recipes.strided, dtypes=(FLOAT16,))
+    yield _Recipe("zeros", "Zeros of both signs, constant heads and lone values.", _zeros)
+    yield _Recipe("magnitudes", "Values that vanish, overflow or saturate.", _magnitudes)
+    yield _Recipe("non-finite", "Infinities and NaN, alone and in whole heads.", _non_finite)
     if format.block_size > 1:
         purpose = "Rotated values on the borders between codes."
-        yield _Input("ties", purpose, partial(_rotated_ties, format), dtypes=(FLOAT16,))
+        yield _Recipe("ties", purpose, partial(_rotated_ties, format), dtypes=(FLOAT16,))
         return
-    every = _Input("every-value", "Every bit pattern.", _every_value, dtypes=(FLOAT16,))
+    every = _Recipe("every-value", "Every bit pattern.", _every_value, dtypes=(FLOAT16,))
     yield every
     purpose = "Ties and a step to each side, under the default scale."
-    yield _Input("near-ties", purpose, _near_ties, dtypes=(FLOAT32,), scale=None)
+    yield _Recipe("near-ties", purpose, _near_ties, dtypes=(FLOAT32,), scale=None)
     if format.shared:
         purpose = "Quotients that tie, and would not if x were multiplied by 1 / scale."
         yield every._replace(name="scaled-ties", purpose=purpose, scale=41 / 1024)
@@ -158,9 +153,9 @@ def _every_value(generator: Generator, dtype: DType, shape: Shape) -> Array:
     return numbers.every_value(dtype).reshape(-1, shape[-1])
 
 
-def _encoding(format: CacheFormat, input: _Input, dtype: DType, generator: Generator) -> Call:
-    options = {"scale": input.scale} if format.shared and input.scale else {}
-    return Call({"x": input.draw(generator, dtype, input.shape), "format": format.name}, options)
+def _encoding(format: CacheFormat, recipe: _Recipe, dtype: DType, generator: Generator) -> Call:
+    options = {"scale": recipe.scale} if format.shared and recipe.scale else {}
+    return Call({"x": recipe.draw(generator, dtype, recipe.shape), "format": format.name}, options)
 
 
 def _stored(format: CacheFormat, shape: Shape, generator: Generator) -> QTensor:
@@ -231,10 +226,10 @@ def _ggml_cases() -> Iterator[Case]:
 def _format_cases(format: CacheFormat) -> Iterator[Case]:
     for dtype in FLOATS:
         ids = (format.name, dtype.name)
-        for input in _inputs(format):
-            if dtype in input.dtypes:
-                make = partial(_encoding, format, input, dtype)
-                yield Case(ENCODE, *ids, *input[:2], make, large=input.name == "many-rows")
+        for recipe in _recipes(format):
+            if dtype in recipe.dtypes:
+                make, large = partial(_encoding, format, recipe, dtype), recipe.name == "many-rows"
+                yield Case(ENCODE, *ids, recipe.name, recipe.purpose, make, large)
         for name, purpose, tensor in _tensors(format):
             if dtype == FLOAT16 or name != "many-rows":
                 make = partial(_decoding, tensor, dtype)

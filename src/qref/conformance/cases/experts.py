@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from qref.conformance import experts_inputs as inputs
-from qref.conformance.alternatives import experts_alternatives
+from qref.conformance.alternatives.experts import experts_alternatives
 from qref.conformance.blocks import has_few_cases
 from qref.conformance.bounds.experts import experts_bounds
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark

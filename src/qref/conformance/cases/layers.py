@@ -14,6 +14,7 @@ import numpy as np
 from qref.config import Glu
 from qref.conformance import layer_inputs as inputs
 from qref.conformance import numbers
+from qref.conformance.alternatives.layers import layer_alternatives
 from qref.conformance.bounds.experts import experts_bounds
 from qref.conformance.bounds.matmul import matmul_bounds
 from qref.conformance.calling import call_kernel
@@ -25,7 +26,6 @@ from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import Filler, layer_tensor
 from qref.conformance.layer_provenance import explain_layer_element, explain_layer_misreading
 from qref.conformance.matmul_inputs import exact_columns, small_integers
-from qref.conformance.misreadings import layer_alternatives
 from qref.conformance.products import Arguments, Product, arithmetics_of, cases_of
 from qref.conformance.recipes import MANY
 from qref.formats import LayerFormat, QTensor, layer_formats

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from qref.conformance import recipes
-from qref.conformance.alternatives import norm_alternatives
+from qref.conformance.alternatives.norm import norm_alternatives
 from qref.conformance.bounds.norm import add_norm_bounds, norm_bound
 from qref.conformance.case import Call, Case, Operation
 from qref.conformance.conventions import ADD_NORMS, NORMS, NormUse

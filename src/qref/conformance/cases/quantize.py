@@ -1,6 +1,7 @@
 """Cases for `quantize`. The subject is a format, and the variant is `unweighted` or `weighted`."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,24 +11,37 @@ from qref.conformance import numbers
 from qref.conformance.bounds.quantize import searches, settle_blocks
 from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
+from qref.conformance.recipes import MANY, Shape
 from qref.encoders.ggml import ENCODERS
 from qref.encoders.ik import IK_ENCODED
 from qref.formats import RowFormat, find_row_format
 from qref.formats.tensor import host_bytes
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, cast
+from qref.numerics.dtypes import DType
 from qref.ops.quantize import quantize
 
 _Draw = Callable[[Generator], Array]
 _WIDTH = 512
 _PLAIN = ("f16", "bf16", "f8_e4m3")
 _IK = tuple(format.name for format in IK_ENCODED)
-# The types of a KV cache meet such values in `caches.py`.
+# The types that a KV cache can hold have their `vanishing` case in `caches.py`.
 _WITH_VANISHING = ("q8_k", "q1_0", "q2_0", "tq1_0", "tq2_0", *_IK)
 
 
 def packed(x: Array, format: str, importance: Array | None = None) -> Array:
     """uint8 [rows, row bytes]. A kernel may return these bytes, or a `QTensor` of them."""
     return host_bytes(quantize(x, format, importance))
+
+
+def place_in_parts(byte: int, parts: Mapping[str, tuple[DType, Shape]]) -> list[Remark]:
+    """Where a byte lies, among parts of these dtypes and shapes that are laid end to end."""
+    for name, (dtype, shape) in parts.items():
+        size = dtype.itemsize * math.prod(shape)
+        if byte < size:
+            index = [int(each) for each in np.unravel_index(byte // dtype.itemsize, shape)]
+            return [Remark("Where", f"byte {byte % dtype.itemsize} of {name}{index}")]
+        byte -= size
+    return []
 
 
 def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
@@ -62,19 +76,19 @@ QUANTIZE = Operation(
 )
 
 
-def _bell(generator: Generator, shape: tuple[int, ...] = (4, _WIDTH)) -> Array:
+def _bell(generator: Generator, shape: Shape = (4, _WIDTH)) -> Array:
     """Bell-shaped, with a deviation near 0.02, like a model's weights. Nothing rounds."""
     whole = sum(generator.integers(-(2**20), 2**20, *shape) for _ in range(4))
     return np.ldexp(whole, -26).astype(np.float32)
 
 
-def _uneven(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _uneven(generator: Generator, shape: Shape) -> Array:
     """Importance from 2^-8 to 2^8."""
     exponents = generator.integers(-12, 4, *shape)
     return np.ldexp(generator.integers(16, 32, *shape), exponents).astype(np.float32)
 
 
-def _with_gaps(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _with_gaps(generator: Generator, shape: Shape) -> Array:
     importance = _uneven(generator, shape)
     importance[::5], importance[64:128], importance[256:] = 0, 0, 0
     return importance
@@ -96,9 +110,8 @@ def _constants(generator: Generator) -> Array:
 def _ties(generator: Generator) -> Array:
     """Each row is halves up to one type's extreme code, which it has in both signs."""
     tops = np.array([1, 4, 6, 8, 16, 32, 127])[:, None]
-    x: Array = (generator.integers(0, 2**20, len(tops), _WIDTH) % (4 * tops + 1) / 2 - tops).astype(
-        FLOAT32
-    )
+    halves = generator.integers(0, 2**20, len(tops), _WIDTH) % (4 * tops + 1)
+    x: Array = (halves / 2 - tops).astype(FLOAT32)
     x[:, 3::16] = tops * generator.signs(len(tops), _WIDTH // 16)
     x[:, 9::16], x[:, 0::64] = -x[:, 3::16], np.nextafter(np.float32(0.5), np.float32(0))
     return x
@@ -128,7 +141,7 @@ class _Recipe(NamedTuple):
     name: str
     purpose: str
     x: _Draw
-    importance: Callable[[Generator, tuple[int, ...]], Array] = _uneven
+    importance: Callable[[Generator, Shape], Array] = _uneven
     large: bool = False
 
 
@@ -146,12 +159,13 @@ def _recipes(format: RowFormat, weighted: bool) -> Iterator[_Recipe]:
     yield _Recipe("float16", "Values of 11 bits.", narrowed(FLOAT16))
     yield _Recipe("zeros", "Blocks and groups of zeros, of both signs.", _zeros)
     if format.name in _PLAIN:
-        yield _Recipe(
-            "near-ties", "Ties, and a step to each side.", partial(_near_ties, format.name)
-        )
+        purpose = "Ties, and a step to each side."
+        yield _Recipe("near-ties", purpose, partial(_near_ties, format.name))
     else:
         yield _Recipe("constants", "Each block holds one value throughout.", _constants)
-        yield _Recipe("positive", "No value is negative.", lambda each: np.abs(_bell(each)))
+        yield _Recipe(
+            "positive", "No value is negative.", lambda generator: np.abs(_bell(generator))
+        )
         yield _Recipe("ties", "Values midway between codes, and equal extremes.", _ties)
         yield _Recipe("outliers", "One large value in each row.", _outliers)
         tiny = partial(_magnitudes, exponents=range(-66, -5, 4))
@@ -161,13 +175,12 @@ def _recipes(format: RowFormat, weighted: bool) -> Iterator[_Recipe]:
         yield _Recipe("vanishing", purpose, partial(_magnitudes, exponents=range(-140, -108, 2)))
     yield _Recipe("three-axes", "A stack of matrices.", shaped(2, 3, 3 * size))
     yield _Recipe("no-rows", "No rows.", shaped(0, size))
-    yield _Recipe("strided", "Gaps between values.", lambda each: _bell(each)[::2, ::2])
+    yield _Recipe("strided", "Gaps between values.", lambda generator: _bell(generator)[::2, ::2])
     if weighted:
-        yield _Recipe(
-            "unused-inputs", "Columns and whole blocks of no importance.", _bell, _with_gaps
-        )
+        purpose = "Columns and whole blocks of no importance."
+        yield _Recipe("unused-inputs", purpose, _bell, _with_gaps)
     elif format.name in ("q8_0", "q8_1", "ggml.mxfp4", "ggml.nvfp4"):
-        yield _Recipe("many-rows", "More than 65,535 rows.", shaped(65_539, size), large=True)
+        yield _Recipe("many-rows", "More than 65,535 rows.", shaped(MANY, size), large=True)
 
 
 def _call(recipe: _Recipe, name: str, weighted: bool, generator: Generator) -> Call:

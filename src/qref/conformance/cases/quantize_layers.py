@@ -8,8 +8,11 @@ from functools import partial
 import numpy as np
 
 from qref.conformance import numbers
+from qref.conformance.calling import on_the_host
 from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Outputs, Remark
+from qref.conformance.cases.quantize import place_in_parts
 from qref.conformance.generator import Generator
+from qref.conformance.recipes import Shape
 from qref.encoders.layers import rules_of
 from qref.formats import LayerFormat, find_format, layer_formats
 from qref.formats.awq import Awq
@@ -22,14 +25,13 @@ from qref.formats.mx import Mx
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.ops.quantize import quantize
 
-_Draw = Callable[[Generator, tuple[int, ...]], Array]
+_Draw = Callable[[Generator, Shape], Array]
 _TALLER = (16, 256)
 
 
 def part_bytes(x: Array, format: str, rule: str | None = None) -> Array:
     """uint8: the parts end to end, in the spec's order. A kernel may return a `QTensor` instead."""
-    parts = quantize(x, format, rule=rule).parts.values()
-    return np.frombuffer(b"".join(part.tobytes() for part in parts), np.uint8)
+    return on_the_host(quantize(x, format, rule=rule))
 
 
 def _format(call: Call) -> LayerFormat:
@@ -39,14 +41,10 @@ def _format(call: Call) -> LayerFormat:
 
 
 def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
-    shape, byte = call.inputs["x"].shape, at[0]
-    for part in _format(call).checked_parts(shape):
-        stored, size = (*shape[:-2], *part.shape), part.word_bits // 8
-        if byte < size * np.prod(stored):
-            index = [int(each) for each in np.unravel_index(byte // size, stored)]
-            return [Remark("Where", f"byte {byte % size} of {part.name}{index}")]
-        byte -= size * int(np.prod(stored))
-    return []
+    shape = call.inputs["x"].shape
+    parts = _format(call).checked_parts(shape)
+    stored = {part.name: (np.dtype(part.dtype), (*shape[:-2], *part.shape)) for part in parts}
+    return place_in_parts(at[0], stored)
 
 
 def _other_rules(call: Call) -> Iterator[Alternative]:
@@ -73,22 +71,22 @@ QUANTIZE = Operation(
 )
 
 
-def _ordinary(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _ordinary(generator: Generator, shape: Shape) -> Array:
     return numbers.ordinary(generator, FLOAT32, *shape) / 64
 
 
-def _narrowed(dtype: object, generator: Generator, shape: tuple[int, ...]) -> Array:
+def _narrowed(dtype: object, generator: Generator, shape: Shape) -> Array:
     return cast(_ordinary(generator, shape), dtype)
 
 
-def _zeros(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _zeros(generator: Generator, shape: Shape) -> Array:
     x = _ordinary(generator, shape)
     x[0], x[1], x[2] = 0, -0.0, x[2] * 0
     x[3:] *= generator.integers(0, 2, len(x) - 3, shape[1])
     return x
 
 
-def _ties(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _ties(generator: Generator, shape: Shape) -> Array:
     """Sixteenths, with each row's extreme in every 16 and in both signs."""
     tops = np.resize([6, 7.5, 8, 1.75, 3.5, 7, 15, 4], shape[0])[:, None]
     x: Array = (generator.integers(0, 2**20, *shape) % (32 * tops + 1) / 16 - tops).astype(FLOAT32)
@@ -96,7 +94,7 @@ def _ties(generator: Generator, shape: tuple[int, ...]) -> Array:
     return x
 
 
-def _scale_edges(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _scale_edges(generator: Generator, shape: Shape) -> Array:
     """Each 32 have an extreme that is 0 to 2 float32 steps from where some rule changes scale."""
     edges = np.array([1, 1.5, 1.75, 1.875, 1.9375], np.float32)
     blocks = (shape[0], -(-shape[1] // 32))
@@ -107,7 +105,7 @@ def _scale_edges(generator: Generator, shape: tuple[int, ...]) -> Array:
     return np.asarray(fractions * peaks.repeat(32, axis=1)[:, : shape[1]])
 
 
-def _uneven(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _uneven(generator: Generator, shape: Shape) -> Array:
     x: Array = np.ldexp(_ordinary(generator, shape), generator.integers(-14, 6, shape[0], 1))
     x[0, 5] = -1000
     return x
@@ -124,23 +122,23 @@ RECIPES: dict[str, tuple[str, _Draw]] = {
 }
 
 
-def _one_sided(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _one_sided(generator: Generator, shape: Shape) -> Array:
     """Two rows in four are constant, and two in four are negative."""
     x = np.abs(numbers.ordinary(generator, FLOAT32, *shape))
     x[::2] = x[::2, :1]
     return np.where(np.arange(len(x))[:, None] % 4 < 2, x, -x)
 
 
-def _tiny(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _tiny(generator: Generator, shape: Shape) -> Array:
     exponents = -8 - 2 * np.arange(shape[0])[:, None]
     return np.asarray(np.ldexp(numbers.ordinary(generator, FLOAT32, *shape), exponents))
 
 
-def _tiny_float16(generator: Generator, shape: tuple[int, ...]) -> Array:
+def _tiny_float16(generator: Generator, shape: Shape) -> Array:
     return cast(_tiny(generator, shape), FLOAT16)
 
 
-def _midpoints(format: LayerFormat, generator: Generator, shape: tuple[int, ...]) -> Array:
+def _midpoints(format: LayerFormat, generator: Generator, shape: Shape) -> Array:
     """Every 8 values hold the extremes that make the scale 1."""
     if isinstance(format, Bnb):
         grid = np.unique(format.table)
@@ -160,9 +158,7 @@ def _summable(x: Array, count: int) -> Array:
     return cast(np.ldexp(np.rint(np.ldexp(cast(x, FLOAT32), -step)), step), x.dtype)
 
 
-def _call(
-    draw: _Draw, shape: tuple[int, ...], format: LayerFormat, rule: str, generator: Generator
-) -> Call:
+def _call(draw: _Draw, shape: Shape, format: LayerFormat, rule: str, generator: Generator) -> Call:
     x = draw(generator, (*shape[:-2], *format.fitted(*shape[-2:])))
     # These two take a mean, and their producers leave its order open.
     if isinstance(format, BitNet):
@@ -172,7 +168,7 @@ def _call(
     return Call({"x": x, "format": format.name}, {"rule": rule})
 
 
-def _recipes(format: LayerFormat) -> Iterator[tuple[str, str, _Draw, tuple[int, ...]]]:
+def _recipes(format: LayerFormat) -> Iterator[tuple[str, str, _Draw, Shape]]:
     for name, (purpose, draw) in RECIPES.items():
         yield name, purpose, draw, (8, 256)
     if isinstance(format, Awq | BitNet | Bnb | BnbInt8 | Hqq | MatMulNBits | Mlx):

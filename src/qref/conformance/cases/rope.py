@@ -13,7 +13,7 @@ import numpy as np
 from qref.arguments.rope import MAX_POSITION, plan_rope
 from qref.config import Rope
 from qref.conformance import recipes
-from qref.conformance.alternatives import rope_alternatives
+from qref.conformance.alternatives.rope import rope_alternatives
 from qref.conformance.bounds.rope import rope_bound
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.conventions import HEAD, ROPES
@@ -35,8 +35,10 @@ def _explain(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]:
     token, channel = at[0], at[2] - plan.start
     if not 0 <= channel < plan.width:
         return [Remark("Fed by", f"channel {at[2]} of x, which does not turn and is copied")]
-    adjacent = rope.pairing == "adjacent"
-    member, pair = divmod(channel, 2)[::-1] if adjacent else divmod(channel, plan.width // 2)
+    if rope.pairing == "adjacent":
+        pair, member = divmod(channel, 2)
+    else:
+        member, pair = divmod(channel, plan.width // 2)
     first = plan.start + (pair if rope.pairing == "half" else 2 * pair)
     second = first + (plan.width // 2 if rope.pairing == "half" else 1)
     position = np.atleast_2d(positions)[plan.table.axes[member, pair], token]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance.alternatives import route_alternatives
+from qref.conformance.alternatives.routing import route_alternatives
 from qref.conformance.bounds.routing import Routing, route_bounds, settle_route
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.conventions import ROUTERS, RouterUse

@@ -1,16 +1,14 @@
 """Mistakes with AQLM's weights."""
 
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading
+from qref.conformance.misreadings import members, misreading, with_parts
 from qref.formats import QTensor
 from qref.formats.aqlm import Aqlm
 
 
-def _half_way_round(w: QTensor) -> QTensor:
+def _offset_by_half(w: QTensor) -> QTensor:
     assert isinstance(w.format, Aqlm)
-    return QTensor(
-        w.format, w.shape, {**w.parts, "codes": w.parts["codes"] ^ -(1 << w.format.bits - 1)}
-    )
+    return with_parts(w, codes=w.parts["codes"] ^ -(2 ** (w.format.bits - 1)))
 
 
 MISTAKES = (
@@ -22,7 +20,7 @@ MISTAKES = (
         fix="The index is the code modulo 2^bits: read the same bits as unsigned.",
         source="https://github.com/Vahe1994/AQLM/blob/main/inference_lib/src/aqlm/utils.py",
         subjects=members(Aqlm),
-        kernels=misreading(_half_way_round),
+        kernels=misreading(_offset_by_half),
         is_reported=False,
     ),
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from qref.conformance.case import Call, Kernel, Misreading, Mistake
 from qref.conformance.cases.caches import cache_bytes
+from qref.conformance.misreadings import with_parts
 from qref.formats import QTensor
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.ops.attention import attention
@@ -27,7 +28,7 @@ def _readers(change: Callable[[QTensor], QTensor]) -> dict[str, Kernel]:
 
 
 def _without_scale(cache: QTensor) -> QTensor:
-    return QTensor(cache.format, cache.shape, {**cache.parts, "scale": np.float32(1)})
+    return with_parts(cache, scale=np.ones((), FLOAT32))
 
 
 def _fnuz_as_fn(cache: QTensor) -> QTensor:

@@ -2,23 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
-from qref import numerics
 from qref.conformance.blocks import by_scale, scales_of
 from qref.conformance.case import Kernel, Mistake
+from qref.conformance.misreadings import with_parts
 from qref.formats import BlockFormat, QTensor, RowFormat, ScaledCodes, row_formats
 from qref.formats.bits import centred, unpack, widen
 from qref.formats.codebooks import look_up
-from qref.numerics import FLOAT16, Array, bits_of
+from qref.numerics import FLOAT16, Array, bits_of, cast
 from qref.ops.dequantize import dequantize
 
 _FREETOKEN = "https://github.com/FlashML-org/FreeToken/pull/131"
 
 
 def kernels_around(wrong_dequantize: Callable[[QTensor, object], Array]) -> dict[str, Kernel]:
+    """A wrong `dequantize`, and the `gather` that takes rows of its result."""
+
     def gather(w: QTensor, ids: Array, dtype: object) -> Array:
         return wrong_dequantize(w, dtype).take(ids, axis=0)
 
@@ -29,7 +30,8 @@ def decoding_kernels(spoil: Callable[[Array, ScaledCodes], ScaledCodes]) -> dict
     """Kernels that decode by `spoil(blocks, what they rightly decode to)`."""
 
     def wrong_dequantize(w: QTensor, dtype: object) -> Array:
-        right = cast(BlockFormat, w.format)
+        right = w.format
+        assert isinstance(right, BlockFormat)
         wrong = replace(right, decode=lambda blocks: spoil(blocks, right.decode(blocks)))
         return dequantize(QTensor(wrong, w.shape, w.parts), dtype)
 
@@ -41,9 +43,7 @@ def _reading(misread: Callable[[RowFormat, Array], Array]) -> dict[str, Kernel]:
 
     def wrong_dequantize(w: QTensor, dtype: object) -> Array:
         blocks = by_scale(w.row_format, w.parts["data"].copy())
-        return dequantize(
-            QTensor(w.format, w.shape, {"data": misread(w.row_format, blocks)}), dtype
-        )
+        return dequantize(with_parts(w, data=misread(w.row_format, blocks)), dtype)
 
     return kernels_around(wrong_dequantize)
 
@@ -89,10 +89,11 @@ def _halved(blocks: Array, right: ScaledCodes) -> ScaledCodes:
 
 def _scales_in_transposed_order(w: QTensor, dtype: object) -> Array:
     """What is left after transposing the packed tensor, decoding it and transposing back."""
-    right = cast(BlockFormat, w.format).scaled_codes(w.parts["data"])
+    assert isinstance(w.format, BlockFormat)
+    right = w.format.scaled_codes(w.parts["data"])
     row, column = np.indices((w.rows, w.width))
-    scales = right.scales[(column * w.rows + row) // w.row_format.block_size, 0]
-    return numerics.cast(right.codes.reshape(scales.shape) * scales, dtype).reshape(w.shape)
+    scales = right.scales[(column * w.rows + row) // w.format.block_size, 0]
+    return cast(right.codes.reshape(scales.shape) * scales, dtype).reshape(w.shape)
 
 
 def _subnormals_zeroed(format: RowFormat, blocks: Array) -> Array:
@@ -109,7 +110,7 @@ def _subnormals_zeroed(format: RowFormat, blocks: Array) -> Array:
 
 def _a_value_for_each_byte(w: QTensor, dtype: object) -> Array:
     data = w.parts["data"]
-    return numerics.cast(widen(data), dtype).reshape(*w.shape[:-1], data.shape[1])
+    return cast(widen(data), dtype).reshape(*w.shape[:-1], data.shape[1])
 
 
 _WITH_FLOAT16_SCALES = tuple(

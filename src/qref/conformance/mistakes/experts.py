@@ -14,7 +14,7 @@ from qref.launch.device import GRID_LIMITS
 from qref.numerics import Array
 from qref.ops.experts import experts
 
-_EVERY_FORMAT = tuple(format.name for format in row_formats())
+_IN_ROWS = tuple(format.name for format in row_formats())
 _MOST_PAIRS = GRID_LIMITS[2]
 
 
@@ -58,7 +58,7 @@ MISTAKES = (
         symptom="Only the first expert's gate and the last one's up are where they belong.",
         fix="Join gate and up within each expert, as ExpertBank.fused does.",
         source="https://github.com/FlashML-org/FreeToken/pull/131",
-        subjects=_EVERY_FORMAT,
+        subjects=_IN_ROWS,
         kernels=_misreading("bank", _joined_end_to_end),
     ),
     Mistake(

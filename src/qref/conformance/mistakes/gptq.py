@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_layout, with_options
+from qref.conformance.misreadings import members, misreading, with_layout, with_options, with_parts
 from qref.formats import QTensor
 from qref.formats.awq import Awq, AwqGemvFast, evens_first
 from qref.formats.gptq import Gptq
@@ -37,7 +37,7 @@ def _groups_end_to_end(w: QTensor) -> QTensor:
 
 
 def _offsets_negated(w: QTensor) -> QTensor:
-    return QTensor(w.format, w.shape, {**w.parts, "qzeros": -w.parts["qzeros"]})
+    return with_parts(w, qzeros=-w.parts["qzeros"])
 
 
 def _other_shuffle(part: Part) -> Part:

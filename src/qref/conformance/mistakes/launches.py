@@ -26,8 +26,9 @@ def _on_turing(tile_for: Callable[[int], tuple[int, int] | None]) -> dict[str, K
         plan, (starts, _, _) = plan_of(call), layout_of(call)
         if np.diff(starts).max(initial=0) * plan.group <= _DECODE_ROWS:
             return False
+        tile = tile_for(plan.head)
         # This need is inferred: it gives all four of the figures in the source.
-        return 4 * plan.head * sum(tile_for(plan.head) or ()) > _TURING_BYTES
+        return tile is not None and 4 * plan.head * sum(tile) > _TURING_BYTES
 
     return {"attention": Lapse(attention, is_refused, "out of resource: shared memory")}
 
@@ -66,6 +67,7 @@ MISTAKES = (
         "bytes of shared memory, of 65,536.",
         fix="Hold every tile against the device's limit. `qref explain ladder` shows which fit.",
         source=_FREETOKEN,
+        # Up to a head of 85, that tile does fit.
         subjects=tuple(name for name, layer in LAYERS.items() if 85 < layer.head <= 128),
         kernels=_on_turing(lambda head: (128, 64) if head <= 128 else None),
     ),

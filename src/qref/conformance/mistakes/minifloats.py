@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_layout, with_options
+from qref.conformance.misreadings import members, misreading, with_layout, with_options, with_parts
 from qref.formats import QTensor
 from qref.formats.compressed_tensors import CtPacked
 from qref.formats.fp8 import Fp8
@@ -16,13 +16,10 @@ from qref.numerics import Array
 from qref.ops.quantize import quantize
 
 
-def _having(w: QTensor, **parts: Array) -> QTensor:
-    return QTensor(w.format, w.shape, {**w.parts, **parts})
-
-
 def _unscaled(w: QTensor) -> QTensor:
     scales = w.parts["weight_scale"]
-    return _having(w, weight_scale=np.full_like(scales, 127 if scales.dtype == np.uint8 else 1))
+    one = 127 if scales.dtype == np.uint8 else 1  # a byte holds an exponent plus 127
+    return with_parts(w, weight_scale=np.full_like(scales, one))
 
 
 def _even_tiles(w: QTensor) -> QTensor:
@@ -52,16 +49,17 @@ def _by_rows(part: Part) -> Part:
 
 @np.errstate(all="ignore")
 def _inverted(w: QTensor) -> QTensor:
-    return _having(w, weight_global_scale=1 / w.parts["weight_global_scale"])
+    return with_parts(w, weight_global_scale=1 / w.parts["weight_global_scale"])
 
 
 def _largest_global(w: QTensor) -> QTensor:
     scales = w.parts["weight_global_scale"]
-    return _having(w, weight_global_scale=np.full_like(scales, scales.max()))
+    return with_parts(w, weight_global_scale=np.full_like(scales, scales.max()))
 
 
 def _twos_complement(w: QTensor) -> QTensor:
-    return _having(w, weight_packed=w.parts["weight_packed"] ^ np.uint32(0x88888888).view(np.int32))
+    top_bits = np.uint32(0x8888_8888).view(np.int32)
+    return with_parts(w, weight_packed=w.parts["weight_packed"] ^ top_bits)
 
 
 def _scale_rounded_last(x: Array, format: str, rule: str | None = None) -> Array:

@@ -31,16 +31,16 @@ def _dividing_by(root: Callable[[Array, float], Array]) -> dict[str, Kernel]:
     def kernel(
         x: Array, weight: Array | None, norm: Norm, *, bias: Any = None, dtype: object = None
     ) -> Array:
-        result, wide = x.dtype if dtype is None else dtype, cast(x, FLOAT32)
+        result_dtype, wide = x.dtype if dtype is None else dtype, cast(x, FLOAT32)
         if norm.kind == "layer":
             wide = wide - pairwise_sum(wide)[..., None] / x.shape[-1]
         normalized = wide * (1 / root(wide * wide, norm.eps))[..., None]
         if "normalized" in norm.rounds:
-            normalized = cast(cast(normalized, result), FLOAT32)
+            normalized = cast(cast(normalized, result_dtype), FLOAT32)
         if weight is not None:
             normalized = normalized * (cast(weight, FLOAT32) + norm.weight_offset)
         out = normalized if bias is None else normalized + cast(bias, FLOAT32)
-        return cast(finished(out, FLOAT32), result)
+        return cast(finished(out, FLOAT32), result_dtype)
 
     return {"norm": kernel}
 

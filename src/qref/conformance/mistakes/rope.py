@@ -8,7 +8,7 @@ import numpy as np
 
 from qref.arguments.rope import plan_rope
 from qref.config import Rope
-from qref.conformance.alternatives import rescheduled
+from qref.conformance.alternatives.rope import rescheduled
 from qref.conformance.case import Kernel, Misreading, Mistake
 from qref.conformance.conventions import ROPES
 from qref.numerics import BFLOAT16, FLOAT32, Array, cast, sincos

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qref.config import Router
-from qref.conformance.alternatives import unnormalized
+from qref.conformance.alternatives.routing import unnormalized
 from qref.conformance.case import Kernel, Misreading, Mistake
 from qref.conformance.conventions import ROUTERS
 from qref.numerics import BFLOAT16, FLOAT32, Array, cast, pairwise_sum
