@@ -32,6 +32,20 @@ def float_array(name: str, array: Any) -> tuple[tuple[int, ...], DType]:
     return shape, float_dtype(name, array.dtype)
 
 
+def index_array(name: str, array: Any) -> tuple[int, ...]:
+    """The shape of an array of indices. Floats are refused, because they round large ones."""
+    shape = shape_of(name, array)
+    if as_dtype(array.dtype) not in (np.int32, np.int64):
+        raise QrefError(f"{name} must be int32 or int64, not {as_dtype(array.dtype)}")
+    return shape
+
+
+def require_floats(name: str, array: Any, shape: tuple[int, ...]) -> None:
+    """Refuse anything but a float array of this shape."""
+    if float_array(name, array)[0] != shape:
+        raise QrefError(f"{name} must have shape {list(shape)}, not {list(array.shape)}")
+
+
 def companion(name: str, array: Any, leader: str, shape: tuple[int, ...]) -> DType:
     """The dtype of a float array that must have the `shape` of the array called `leader`."""
     own_shape, dtype = float_array(name, array)
@@ -45,7 +59,7 @@ def result_dtype(requested: object, default: DType) -> DType:
 
 
 def convention(given: object, kind: type[Value]) -> Value:
-    """The caller's `Rope`, `Norm` or `Glu`. None stands for its defaults."""
+    """The caller's `Attention`, `Glu`, `Norm` or `Rope`. None stands for its defaults."""
     if given is None:
         return kind()
     if not isinstance(given, kind):

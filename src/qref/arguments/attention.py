@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from qref.arguments.arrays import constant, convention, float_array, result_dtype, shape_of
+from qref.arguments.arrays import (
+    constant,
+    convention,
+    float_array,
+    index_array,
+    result_dtype,
+    shape_of,
+)
 from qref.arguments.matmul import checked_compute_dtype, plain_format
 from qref.config import Attention
 from qref.errors import QrefError, UnsupportedError
@@ -18,9 +25,10 @@ from qref.numerics import FLOAT32, TENSOR_CORES, Array, TensorCore, as_dtype
 from qref.numerics.dots import Arithmetic, find_arithmetic
 from qref.numerics.dtypes import DType
 
-# Both count keys from position 0 of a sequence, so that no window, page or chunk can move them.
-STEP = 64  # the running maximum moves once for this many
-SEGMENT = 1024  # this many are summed from nothing, so that they can be summed anywhere
+# Keys are cut into segments, and those into steps. Both are counted from position 0 of a sequence,
+# so that no window, page or chunk can move them.
+STEP = 64  # the running maximum is updated once a step
+SEGMENT = 1024  # a segment's sums start from zero, so that segments can be summed in parallel
 
 # Maxima start here and not at -infinity, so that a score less its maximum is never inf - inf.
 LOWEST = float(np.finfo(np.float32).min)
@@ -143,9 +151,9 @@ def batch_layout(plan: AttentionPlan, query_starts: Any, key_lengths: Any) -> tu
 def check_indices(
     plan: AttentionPlan, query_starts: Any, key_lengths: Any, page_table: Any
 ) -> None:
-    """Refuse bad values in those of the three that are on the host.
+    """Refuse bad values in whichever of the three arrays are on the host.
 
-    Pages are checked only if all are, since the other two say which of them a query sees.
+    `page_table` is checked only if none is on a device: the others say which pages a query sees.
     """
     if isinstance(query_starts, np.ndarray):
         falls = (query_starts[1:] < query_starts[:-1]).any()
@@ -165,12 +173,13 @@ def check_indices(
 
 
 def _check_pages(plan: AttentionPlan, starts: Array, lengths: Array, page_table: Array) -> None:
-    counts = np.diff(starts)
-    first_seen = np.maximum(lengths - counts - plan.before, 0)[:, None]
+    """Only a page that some query sees must be in the cache."""
+    queries = np.diff(starts)
+    first_seen = np.maximum(lengths - queries - plan.before, 0)[:, None]
+    end_seen = np.where(queries > 0, lengths, 0)[:, None]
     page_starts = np.arange(page_table.shape[1]) * plan.page_size
-    is_seen = np.maximum(page_starts, first_seen) < np.minimum(
-        page_starts + plan.page_size, np.where(counts > 0, lengths, 0)[:, None]
-    )
+    page_ends = page_starts + plan.page_size
+    is_seen = np.maximum(page_starts, first_seen) < np.minimum(page_ends, end_seen)
     bad = np.argwhere(is_seen & ((page_table < 0) | (page_table >= plan.pages)))
     if len(bad):
         sequence, index = bad[0]
@@ -209,15 +218,8 @@ def _check_shapes(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...]) ->
             raise QrefError(f"{name} has heads of {size} channels: the limits are 1 and {MAX_HEAD}")
 
 
-def _index_shape(name: str, array: Any) -> tuple[int, ...]:
-    shape = shape_of(name, array)
-    if as_dtype(array.dtype) not in (np.int32, np.int64):
-        raise QrefError(f"{name} must be int32 or int64, not {as_dtype(array.dtype)}")
-    return shape
-
-
 def _table_shape(page_table: Any) -> tuple[int, ...]:
-    if len(shape := _index_shape("page_table", page_table)) != 2:
+    if len(shape := index_array("page_table", page_table)) != 2:
         raise QrefError(f"page_table must be [sequences, pages of each], not shape {list(shape)}")
     return shape
 
@@ -227,7 +229,7 @@ def _check_batch(tokens: int, sequences: int, query_starts: Any, key_lengths: An
         ("query_starts", query_starts, sequences + 1),
         ("key_lengths", key_lengths, sequences),
     ):
-        if array is not None and _index_shape(name, array) != (length,):
+        if array is not None and index_array(name, array) != (length,):
             raise QrefError(
                 f"{name} must have shape [{length}], not {list(array.shape)}: there is a sequence "
                 "for each row of page_table or, without one, for each page of k"

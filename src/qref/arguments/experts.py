@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from qref.arguments.activation import GluPlan, plan_glu
-from qref.arguments.arrays import companion, float_array, result_dtype
+from qref.arguments.arrays import companion, float_array, index_array, require_floats, result_dtype
 from qref.arguments.matmul import MatmulPlan, plan_matmul
-from qref.arguments.routing import index_array
 from qref.config import fields
 from qref.config.router import MAX_EXPERTS
 from qref.errors import QrefError
@@ -26,8 +25,10 @@ class _Outline(NamedTuple):
 
 @dataclass(frozen=True)
 class BankPlan:
+    """The steps of one of a bank's experts."""
+
     bank: ExpertBank
-    products: Mapping[str, MatmulPlan]  # by the weight's name, for one row of each expert
+    products: Mapping[str, MatmulPlan]  # by the weight's name, planned for one row of x per expert
     glu: GluPlan
 
 
@@ -63,16 +64,18 @@ def plan_experts(
 ) -> ExpertsPlan:
     """Check the arguments of `qref.experts`."""
     shape, x_dtype = float_array("x", x)
-    pairs = index_array("ids", ids)
-    if len(pairs) != len(shape) or pairs[:-1] != shape[:-1]:
-        raise QrefError(f"ids has shape {list(pairs)}, and x's {list(shape)} needs k for each row")
-    companion("weights", weights, "ids", pairs)
+    ids_shape = index_array("ids", ids)
+    if len(ids_shape) != len(shape) or ids_shape[:-1] != shape[:-1]:
+        raise QrefError(
+            f"ids has shape {list(ids_shape)}, and x's {list(shape)} needs k for each row"
+        )
+    companion("weights", weights, "ids", ids_shape)
     routed = _plan_bank("bank", bank, 3, x, glu, arithmetic, compute_dtype)
-    experts = bank.down.shape[0]
+    experts, top_k = bank.down.shape[0], ids_shape[-1]
     if experts > MAX_EXPERTS:
         raise QrefError(f"the bank has {experts} experts, past the limit of {MAX_EXPERTS}")
-    if pairs[-1] > experts:
-        raise QrefError(f"ids has {pairs[-1]} experts for each token, and the bank has {experts}")
+    if top_k > experts:
+        raise QrefError(f"ids has {top_k} experts for each token, and the bank has {experts}")
 
     shared_plan = None
     if shared is not None:
@@ -80,16 +83,14 @@ def plan_experts(
         shared_plan = _plan_bank("shared", shared, 2, x, shared_glu, arithmetic, compute_dtype)
     elif shared_glu is not None or shared_logits is not None:
         raise QrefError("shared_glu and shared_logits have no meaning without a shared expert")
-    one_each = (*shape[:-1], 1)
-    if shared_logits is not None and float_array("shared_logits", shared_logits)[0] != one_each:
-        given = list(shared_logits.shape)
-        raise QrefError(f"shared_logits must have shape {list(one_each)}, not {given}")
+    if shared_logits is not None:
+        require_floats("shared_logits", shared_logits, (*shape[:-1], 1))
     return ExpertsPlan(
         shape=shape,
         dtype=result_dtype(dtype, x_dtype),
         tokens=math.prod(shape[:-1]),
         hidden=shape[-1],
-        top_k=pairs[-1],
+        top_k=top_k,
         experts=experts,
         weight_input=fields.flag("weight_input", weight_input),
         routed=routed,
@@ -100,6 +101,7 @@ def plan_experts(
 def _plan_bank(
     role: str, bank: Any, axes: int, x: Any, glu: object, arithmetic: object, compute_dtype: object
 ) -> BankPlan:
+    """`role` is the argument's name. A routed bank's weights have 3 `axes`, a shared one's 2."""
     if not isinstance(bank, ExpertBank):
         raise QrefError(f"{role} must be a qref.ExpertBank, not {type(bank).__name__}")
     shape, x_dtype = float_array("x", x)

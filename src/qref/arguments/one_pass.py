@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qref.arguments.decoding import require_qtensor
-from qref.arguments.quantize import quantize_format, quantize_rule, quantize_scale
+from qref.arguments.quantize import quantize_format, quantize_rule, quantize_scale, require_finite
 from qref.encoders.ggml import CACHE_RULE
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, QTensor
@@ -25,7 +25,7 @@ _GGML = ("q8_0", "q8_1", "q4_0", "q4_1", "q5_0", "q5_1", "ggml.mxfp4", "ggml.nvf
 class QuantizePlan:
     """`parts` are the dtype and the shape of each array to fill, padding included.
 
-    `scale` is an FP8 cache's further part, which is only read: float32 [], on either side.
+    `scale` is the part of an FP8 cache that is read and not filled: float32 [], on host or device.
     """
 
     format: Format
@@ -52,6 +52,7 @@ def plan_quantize(
     scale: Any = None,
     out: QTensor | None = None,
 ) -> QuantizePlan:
+    """Check the arguments of a backend's `quantize`."""
     format = quantize_format(x, format, importance, fallback)
     rule, shape = quantize_rule(format, rule, importance), tuple(x.shape)
     if importance is not None or not is_one_pass(format, rule):
@@ -73,9 +74,7 @@ def checked_result(x: Array, w: QTensor) -> QTensor:
     """A result that has come back to the host, unless the reference would have refused `x`."""
     if isinstance(w.format, CacheFormat):
         return w
-    if not np.isfinite(x).all():
-        at = tuple(map(int, np.argwhere(~np.isfinite(x))[0]))
-        raise QrefError(f"x{list(at)} is {x[at]}, and only finite values can be quantized")
+    require_finite(x)
     if any(np.isnan(scales).any() for scales in _scales(w)):
         raise QrefError(f"{w.format} cannot hold x: a scale overflows or vanishes")
     return w
@@ -92,7 +91,7 @@ def _parts(format: Format, shape: tuple[int, ...]) -> dict[str, tuple[DType, tup
 
 
 def _scales(w: QTensor) -> list[Array]:
-    """Those that a finite value can spoil. ggml's FP4 formats hold every finite value."""
+    """The scales that finite input can make overflow or vanish. ggml's FP4 formats have none."""
     if isinstance(w.format, LayerFormat):
         parts = w.format.checked_parts(w.shape)
         return [scale_values(w.parts[part.name]) for part in parts if part.is_scale]

@@ -14,7 +14,7 @@ from qref.errors import QrefError
 from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, PlainFormat, find_format
 from qref.formats.exl2 import Exl2
 from qref.formats.exl3 import Exl3
-from qref.numerics import as_dtype
+from qref.numerics import Array, as_dtype
 
 
 def quantize_format(x: Any, name: str | Format, importance: Any, fallback: bool) -> Format:
@@ -80,7 +80,16 @@ def quantize_scale(format: Format, scale: Any) -> Any:
     return np.array(1 if scale is None else positive("scale", scale), np.float32)
 
 
+def require_finite(x: Array, matrix: tuple[int, ...] = ()) -> None:
+    """Refuse an infinity or a NaN in a host array, or in the `matrix` of it with that index."""
+    is_finite = np.isfinite(x[matrix])
+    if not is_finite.all():
+        at = (*matrix, *map(int, np.unravel_index(is_finite.argmin(), is_finite.shape)))
+        raise QrefError(f"x{list(at)} is {x[at]}, and only finite values can be quantized")
+
+
 def _fitting(format: BlockFormat, width: int, fallback: bool) -> Format:
+    """`format` if its blocks fill a row of `width`, or else its fallback if that is allowed."""
     other = fallback_for(format, width)
     if other == format or (other and fallback):
         return other

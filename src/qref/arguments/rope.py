@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from qref.arguments.arrays import convention, float_array, shape_of
+from qref.arguments.arrays import convention, float_array, index_array, shape_of
 from qref.config import Rope, fields
 from qref.config.axes import pair_axes
 from qref.config.frequencies import frequencies, magnitude
 from qref.config.rope import MAX_WIDTH
 from qref.errors import QrefError
-from qref.numerics import Array, as_dtype
+from qref.numerics import Array
 from qref.numerics.dtypes import DType
 from qref.numerics.trigonometry import MAX_ANGLE
 
@@ -62,8 +62,7 @@ def plan_rope(x: Any, positions: Any, rope: object, sequence_length: object = No
     if shape_of("positions", positions) not in allowed:
         listed = " or ".join(str(list(shape)) for shape in allowed)
         raise QrefError(f"positions must have shape {listed}, not {list(positions.shape)}")
-    if as_dtype(positions.dtype) not in (np.int32, np.int64):
-        raise QrefError(f"positions must be int32 or int64, not {as_dtype(positions.dtype)}")
+    index_array("positions", positions)
     table = _table(rope, width, _length(rope, sequence_length), len(positions.shape) == 2)
     return RopePlan(rope, dtype, shape, head - width if rope.trailing else 0, width, table)
 
@@ -76,7 +75,10 @@ def check_positions(positions: Array) -> None:
 
 
 def _length(rope: Rope, given: object) -> int:
-    """The sequence length, or 0 for every length that leaves the constants as they begin."""
+    """One length for all that give the same constants, so that they share a cached table.
+
+    It is 0 within the original context, and for schedules that do not depend on the length.
+    """
     if given is None and rope.needs_length:
         raise QrefError(f"the {rope.schedule} schedule needs sequence_length")
     length = 0 if given is None else fields.count("sequence_length", given)
@@ -87,7 +89,9 @@ def _length(rope: Rope, given: object) -> int:
 
 @lru_cache(maxsize=256)
 def _table(rope: Rope, width: int, length: int, several_axes: bool) -> RopeTable:
-    radians, axes = frequencies(rope, width, length), pair_axes(rope, width // 2) * several_axes
+    radians, axes = frequencies(rope, width, length), pair_axes(rope, width // 2)
+    if not several_axes:  # one row of positions stands for every axis
+        axes = np.zeros_like(axes)
     if (radians > MAX_FREQUENCY).any():
         raise QrefError(
             f"Rope.factor and the divisors give a frequency of {radians.max():g}, "

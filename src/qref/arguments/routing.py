@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from qref.arguments.arrays import constant, float_array, result_dtype, shape_of
+from qref.arguments.arrays import constant, float_array, index_array, require_floats, result_dtype
 from qref.config import Router
 from qref.errors import QrefError
-from qref.numerics import FLOAT32, Array, as_dtype
+from qref.numerics import FLOAT32, Array
 from qref.numerics.dtypes import DType
 
 
@@ -46,8 +46,8 @@ def plan_route(
     if shape[-1] != router.experts:
         raise QrefError(f"logits has shape {list(shape)}, and Router.experts is {router.experts}")
     for name, array in (("bias", bias), ("expert_scale", expert_scale)):
-        if array is not None and float_array(name, array)[0] != shape[-1:]:
-            raise QrefError(f"{name} must have shape [{shape[-1]}], not {list(array.shape)}")
+        if array is not None:
+            require_floats(name, array, (router.experts,))
     if bias is not None and (router.hashed or router.score == "sparsemixer"):
         raise QrefError("bias has no meaning with a hashed router or with sparsemixer")
     if router.hashed:
@@ -66,14 +66,6 @@ def plan_route(
         floor=constant(router.floor),
         scale=constant(router.scale),
     )
-
-
-def index_array(name: str, array: Any) -> tuple[int, ...]:
-    """The shape of an array of indices. Floats are refused, because they round large ones."""
-    shape = shape_of(name, array)
-    if as_dtype(array.dtype) not in (np.int32, np.int64):
-        raise QrefError(f"{name} must be int32 or int64, not {as_dtype(array.dtype)}")
-    return shape
 
 
 def check_indices(name: str, indices: Array, count: int, things: str) -> None:

@@ -26,7 +26,7 @@ def rows_each(plan: AttentionPlan) -> int:
 
 
 def segments(plan: AttentionPlan) -> int:
-    """The most that a sequence can have."""
+    """The most segments that a sequence can have."""
     return ceil_div(plan.capacity, SEGMENT)
 
 
@@ -37,6 +37,7 @@ def partial_bytes(plan: AttentionPlan) -> int:
 
 def splits_keys(plan: AttentionPlan, device: Device) -> bool:
     """Whether each segment gets a block of its own, because rows alone would leave the GPU idle."""
+    # Tiles of 64 rows would give each multiprocessor under 8 blocks, and a sequence has few rows.
     blocks = plan.sequences * plan.kv_heads * ceil_div(rows_each(plan), 64)
     is_starved = blocks < 8 * device.multiprocessors and rows_each(plan) <= 128
     return is_starved and segments(plan) > 1 and partial_bytes(plan) <= MAX_WORKSPACE

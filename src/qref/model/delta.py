@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qref.arguments.arrays import float_array
+from qref.arguments.arrays import require_floats
 from qref.errors import QrefError
 from qref.numerics import FLOAT32, Array, cast, exp, fma, pairwise_sum, unify_nans
 from qref.numerics.polynomial import single
@@ -16,7 +16,7 @@ def convolution(x: Array, taps: Array, earlier: Array | None = None) -> Array:
 
     The last tap meets the token itself. Before x stand the rows of `earlier`, and then zeros.
     """
-    _require("taps", taps, (x.shape[1], taps.shape[-1]))
+    require_floats("taps", taps, (x.shape[1], taps.shape[-1]))
     count, reach = len(x), taps.shape[1] - 1
     history = [np.zeros((reach, x.shape[1]), np.float32), earlier, x]
     inputs = np.concatenate([cast(rows, FLOAT32) for rows in history if rows is not None])
@@ -62,11 +62,11 @@ def gated_delta(
     if heads % key_heads:
         raise QrefError(f"{heads} value heads cannot be shared out among {key_heads} key heads")
     state = np.zeros((heads, key_head, head), np.float32) if state is None else state
-    _require("k", k, q.shape)
-    _require("v", v, (tokens, heads, head))
-    _require("log_decay", log_decay, (tokens, heads))
-    _require("strength", strength, (tokens, heads))
-    _require("state", state, (heads, key_head, head))
+    require_floats("k", k, q.shape)
+    require_floats("v", v, (tokens, heads, head))
+    require_floats("log_decay", log_decay, (tokens, heads))
+    require_floats("strength", strength, (tokens, heads))
+    require_floats("state", state, (heads, key_head, head))
 
     own = np.arange(heads) % key_heads if tiled else np.arange(heads) // (heads // key_heads)
     q, k = cast(q, FLOAT32)[:, own] / np.sqrt(single(key_head)), cast(k, FLOAT32)[:, own]
@@ -84,8 +84,3 @@ def gated_delta(
 def _recall(state: Array, key: Array) -> Array:
     """What the state holds under a key [heads, key head]: [heads, head]."""
     return pairwise_sum(state.swapaxes(1, 2) * key[:, None, :])
-
-
-def _require(name: str, array: Array, shape: tuple[int, ...]) -> None:
-    if float_array(name, array)[0] != shape:
-        raise QrefError(f"{name} has shape {list(array.shape)}, and must have {list(shape)}")
