@@ -1,4 +1,3 @@
-import importlib
 import struct
 import tracemalloc
 
@@ -10,8 +9,6 @@ from oracles import ggml
 
 import qref
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, bits_of, unify_nans
-
-operation = importlib.import_module("qref.ops.dequantize")
 
 
 def plain(name, values):
@@ -34,7 +31,7 @@ def test_slicing_does_not_show(format, monkeypatch):
     w = random_tensor(format, (2, 3, 5 * format.block_size))
     whole = [qref.dequantize(w, dtype) for dtype in format.output_dtypes]
     for limit in (1, 2 * format.block_size, 4 * w.width):
-        monkeypatch.setattr(operation, "_SLICE", limit)
+        monkeypatch.setattr("qref.ops.dequantize._SLICE", limit)
         for expected in whole:
             assert_same_bytes(qref.dequantize(w, expected.dtype), expected)
 

@@ -54,9 +54,7 @@ def test_granite_routes_and_mixes_as_transformers_does(tmp_path):
     assert ids.shape[1] == 8 and ids.tolist() == seen["ids"].tolist()
     np.testing.assert_allclose(weights, seen["weights"], rtol=2**-16)
 
-    bank, glu = (
-        qref.ExpertBank(gate_up=gate_up, down=down),
-        qref.Glu.from_config(checkpoint, "expert"),
-    )
+    bank = qref.ExpertBank(gate_up=gate_up, down=down)
+    glu = qref.Glu.from_config(checkpoint, "expert")
     errors = abs(qref.experts(seen["x"], ids, weights, bank, glu) - seen["y"]).max(axis=1)
     assert (errors < 2**-16 * abs(seen["y"]).max(axis=1)).all()

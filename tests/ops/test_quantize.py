@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 from helpers import activations, assert_same_bytes
 
 import qref
@@ -32,7 +33,7 @@ def test_inputs_are_left_alone_and_the_result_is_near_them(format):
 
 def test_each_matrix_of_a_stack_has_its_own_importance():
     x, importance = activations((3, 200, 256)), np.square(activations((3, 256), np.float32, 1))
-    apart = [qref.quantize(*pair[:1], "q4_0", pair[1]) for pair in zip(x, importance, strict=True)]
+    apart = [qref.quantize(x[matrix], "q4_0", importance[matrix]) for matrix in range(3)]
     together = qref.quantize(x, "q4_0", importance).parts["data"]
     assert_same_bytes(together, np.vstack([w.parts["data"] for w in apart]))
 
@@ -130,7 +131,7 @@ def test_a_float16_scale_that_overflows_is_never_stored(format):
         (ONES, "q4_k", ONES[:255], r"importance has shape \[255\], and x of \[256\] takes \[256\]"),
         (np.ones((3, 2, 32), np.float32), "q4_0", ONES[:2], r"takes \[32\] or \[3, 32\]"),
         (ONES, "q4_k", np.ones(256), "importance must be float32, .* not float64"),
-        (ONES, "q4_k", [1.0] * 256, "importance must be a NumPy array, not list"),
+        (ONES, "q4_k", [1.0] * 256, "importance must be an array, not list"),
         (
             ONES,
             "q4_k",
@@ -146,6 +147,8 @@ def test_a_float16_scale_that_overflows_is_never_stored(format):
         (np.ones(32), "q8_0", None, "not float64"),
         (np.array(1, np.float32), "q8_0", None, "at least one axis"),
         ([1.0] * 32, "q8_0", None, "not list"),
+        (torch.ones(32), "q8_0", None, "reads NumPy arrays; x is a Tensor"),
+        (ONES, "q4_k", torch.ones(256), "reads NumPy arrays; importance is a Tensor"),
     ],
 )
 def test_bad_arguments(x, format, importance, message):

@@ -77,10 +77,12 @@ def relu(x: Array) -> Array:
 
 
 def capped(x: Array, cap: float, step_dtype: DType) -> Array:
+    """cap · tanh(x / cap), with each of the three steps rounded to `step_dtype`."""
     quotient = rounded(x / single(cap), step_dtype)
     return rounded(rounded(tanh(quotient), step_dtype) * single(cap), step_dtype)
 
 
+# The activations that have no constants, and no steps to round within them.
 _PLAIN: dict[str, Callable[[Array], Array]] = {
     "silu": silu,
     "gelu": gelu,
@@ -92,7 +94,7 @@ _PLAIN: dict[str, Callable[[Array], Array]] = {
 
 
 def _glu(plan: GluPlan, gate: Array, up: Array | None = None) -> Array:
-    """The whole formula, on float32 [rows, width]."""
+    """The whole formula, on float32 [rows, width]. `step` rounds only under stepwise casts."""
     step = partial(rounded, dtype=plan.step_dtype)
     if plan.sparsity is not None:
         gate = _excess(gate, plan.sparsity, step)

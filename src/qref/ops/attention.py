@@ -1,6 +1,6 @@
 """softmax(q @ k.T) @ v, in an order that no tile or page changes. See `spec/attention.md`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ from qref.numerics import FLOAT32, Array, cast, dot, exp2, fma, tanh
 from qref.numerics.dots import Arithmetic
 from qref.numerics.polynomial import single
 from qref.ops.dequantize import dequantize
-from qref.ops.rows import finished, require_host
+from qref.ops.rows import cut, finished, require_host
 
 _SLICE_ROWS = 256  # (token, head) pairs at a time, each with the scores of one segment
 
@@ -74,19 +74,25 @@ def attention(
         read_keys = partial(_read, k, plan.key_format, plan, pages, kv_head)
         read_values = partial(_read, v, plan.value_format, plan, pages, kv_head)
         length, end = lengths[sequence], starts[sequence + 1]
-        # A row is a token with one of the query heads that share this KV head.
-        for first in range(starts[sequence] * plan.group, end * plan.group, _SLICE_ROWS):
-            rows = np.arange(first, min(first + _SLICE_ROWS, end * plan.group))
-            token, head = rows // plan.group, kv_head * plan.group + rows % plan.group
+        for token, head in _rows(starts[sequence], end, kv_head, plan.group):
             position = (length - (end - token))[:, None]
-            seen = (
-                np.maximum(position - plan.before, 0),
-                np.minimum(position + plan.after + 1, length),
-            )
+            low = np.maximum(position - plan.before, 0)
+            high = np.minimum(position + plan.after + 1, length)
             queries = cast(q[token, head], plan.operand_dtype)
-            total = _attend(queries, read_keys, read_values, *seen, sinks[head, None], plan)
+            total = _attend(queries, read_keys, read_values, low, high, sinks[head, None], plan)
             out[token, head] = finished(_quotient(total), plan.dtype)
     return out
+
+
+def _rows(start: int, end: int, kv_head: int, group: int) -> Iterator[tuple[Array, Array]]:
+    """The token and the head of each row, a slice of rows at a time.
+
+    A row is one of the tokens from `start` up to `end`, with one of the `group` query heads that
+    share this KV head.
+    """
+    for rows in cut(range(start * group, end * group), _SLICE_ROWS):
+        token, member = np.divmod(np.arange(rows.start, rows.stop), group)
+        yield token, kv_head * group + member
 
 
 def _attend(
@@ -98,15 +104,20 @@ def _attend(
     sinks: Array,
     plan: AttentionPlan,
 ) -> Partial:
-    """Queries [rows, head] that see the keys from `low` up to `high` [rows, 1]: the sink first,
-    then the segments from left to right."""
+    """The sink, and then the segments from left to right.
+
+    Each of the queries [rows, head] sees the keys from its `low` up to its `high` [rows, 1].
+    """
     total = _sink(sinks, plan.value_head)
     first, end = int(low.min()), int(high.max())
-    # Keys that a row does not see leave it as it is, so steps that no row sees are left out.
-    for start in range(first - first % SEGMENT, end if first < end else 0, SEGMENT):
+    if first >= end:
+        return total
+    # A key that a row does not see leaves it as it is, so steps that no row sees are left out.
+    for start in range(first - first % SEGMENT, end, SEGMENT):
         key = np.arange(max(start, first - first % STEP), min(start + SEGMENT, end))
         visible = (low <= key) & (key < high)
-        slot = np.maximum(key, first)  # earlier pages may be gone
+        # The first step may begin in a page that has been freed. Key `first` is read instead.
+        slot = np.maximum(key, first)
         scores = np.where(visible, _scores(queries, read_keys(slot), plan), single(-np.inf))
         total = _merge(total, _segment(scores, read_values(slot), visible, plan))
     return total
@@ -120,9 +131,10 @@ def _scores(queries: Array, keys: Array, plan: AttentionPlan) -> Array:
 
 def _segment(scores: Array, values: Array, visible: Array, plan: AttentionPlan) -> Partial:
     """The online softmax of scores [rows, keys] with values [keys, value_head], step by step."""
-    # A column of ones makes the same dot product sum the weights, rounded as the values meet them.
+    # With a column of ones, one dot product also sums the weights, rounded as for the values.
     values = np.column_stack([values, np.ones(len(values), values.dtype)])
-    # 0 * inf is NaN, so a weight of 0 cannot hide a value that is not finite.
+    # 0 * inf is NaN, so a value that is not finite would spoil even the rows that do not see it.
+    # It is summed as 0, and the rows that do see it get their NaN at the end.
     is_finite = np.isfinite(values)
     values = np.where(is_finite, values, np.zeros_like(values))
     sees_non_finite = visible @ ~is_finite
@@ -146,13 +158,14 @@ def _sink(sinks: Array, value_head: int) -> Partial:
 
 
 def _merge(left: Partial, right: Partial) -> Partial:
+    """Both, rescaled to the larger maximum. Only the right one's product is fused with the sum."""
     maximum = np.maximum(left.maximum, right.maximum)
     kept = left.sums * exp2(left.maximum - maximum)
     return Partial(maximum, fma(right.sums, exp2(right.maximum - maximum), kept))
 
 
 def _quotient(total: Partial) -> Array:
-    """float32 [rows, value_head]. A row without weight is zeros."""
+    """Weighted values over weights: float32 [rows, value_head]. A row without weight is zeros."""
     weighted, weight = total.sums[:, :-1] + single(0), total.sums[:, -1:]  # -0 + 0 is +0
     quotient = weighted / np.where(weight == 0, single(1), weight)
     return np.where(np.isfinite(weighted), quotient, single(np.nan))

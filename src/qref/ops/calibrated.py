@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qref.arguments.arrays import float_dtype
+from qref.arguments.quantize import require_finite
 from qref.encoders.calibrated.exl2 import encode_exl2
 from qref.encoders.calibrated.exl3 import encode_exl3
 from qref.encoders.calibrated.gptq import encode_gptq
@@ -63,6 +64,4 @@ def _check_weight(x: Array) -> None:
     float_dtype("x", x.dtype)
     if x.ndim != 2 or not x.size:
         raise QrefError(f"x must be a matrix [out, in] with weights in it, not {list(x.shape)}")
-    if not (finite := np.isfinite(x)).all():
-        at = divmod(int(finite.argmin()), x.shape[1])
-        raise QrefError(f"x{list(at)} is {x[at]}, and only finite values can be quantized")
+    require_finite(x)

@@ -11,9 +11,9 @@ from qref.numerics import FLOAT32, Array, cast, sigmoid
 from qref.numerics.dots import Arithmetic
 from qref.ops import activation
 from qref.ops.matmul import matmul
-from qref.ops.rows import finished, require_host
+from qref.ops.rows import cut, finished, require_host
 
-# Results wait for their turn in the sum, so tokens go by slices that hold 64 MiB of them.
+# A token's k results are kept until all can be added, so tokens go by slices with 64 MiB of them.
 _SLICE_RESULTS = 2**24
 
 
@@ -60,8 +60,7 @@ def experts(
 
     out = np.empty(x.shape, plan.dtype)
     step = max(_SLICE_RESULTS // max(plan.top_k * plan.hidden, 1), 1)
-    for start in range(0, plan.tokens, step):
-        rows = slice(start, start + step)
+    for rows in cut(range(plan.tokens), step):
         total = _routed(x[rows], ids[rows], cast(weights[rows], FLOAT32), plan)
         if plan.shared is not None:
             result = _expert(x[rows], plan.shared, 0)
@@ -73,7 +72,7 @@ def experts(
 
 
 def _routed(x: Array, ids: Array, weights: Array, plan: ExpertsPlan) -> Array:
-    """[tokens, hidden], [tokens, k] twice -> float32 [tokens, hidden]."""
+    """The weighted sum of the chosen experts: [tokens, hidden], [tokens, k] twice -> float32."""
     results = np.empty((*ids.shape, plan.hidden), np.float32)
     for expert in np.unique(ids).tolist():
         tokens, slots = np.nonzero(ids == expert)
@@ -91,14 +90,22 @@ def _routed(x: Array, ids: Array, weights: Array, plan: ExpertsPlan) -> Array:
 
 
 def _expert(x: Array, plan: BankPlan, expert: int) -> Array:
-    """One MLP: [rows, hidden] -> float32 [rows, hidden]. What lies between has x's type."""
-    *first, _ = plan.bank.names
-    sides = [_project(x, plan, name, expert) for name in first]
-    if plan.bank.gate_up is not None:
-        (both,) = sides
-        sides = [both[:, 0::2], both[:, 1::2]] if plan.bank.interleaved else np.split(both, 2, 1)
-    inner = activation.glu(sides[0], sides[1] if len(sides) == 2 else None, plan.glu.glu)
-    return _project(inner, plan, "down", expert)
+    """One MLP: [rows, hidden] -> float32 [rows, hidden]. Gate, up and their GLU have x's type."""
+    gate, up = _gate_and_up(x, plan, expert)
+    return _project(activation.glu(gate, up, plan.glu.glu), plan, "down", expert)
+
+
+def _gate_and_up(x: Array, plan: BankPlan, expert: int) -> tuple[Array, Array | None]:
+    """The arguments of `glu`, each [rows, inner]. Without a gate, `up` is what is activated."""
+    if plan.bank.gate is not None:
+        return _project(x, plan, "gate", expert), _project(x, plan, "up", expert)
+    if plan.bank.gate_up is None:
+        return _project(x, plan, "up", expert), None
+    both = _project(x, plan, "gate_up", expert)
+    if plan.bank.interleaved:
+        return both[:, 0::2], both[:, 1::2]
+    inner = both.shape[1] // 2
+    return both[:, :inner], both[:, inner:]
 
 
 def _project(x: Array, plan: BankPlan, name: str, expert: int) -> Array:

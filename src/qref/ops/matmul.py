@@ -1,24 +1,24 @@
 """x @ w.T, with every rounding and the order of every sum fixed. See `spec/matmul.md`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from qref.arguments.matmul import MatmulPlan, plan_matmul
-from qref.errors import QrefError
 from qref.formats import BlockFormat, LayerFormat, QTensor
 from qref.formats.plain import F16
 from qref.formats.tensor import host_bytes, layer_of, select, tensor_of
-from qref.numerics import FLOAT16, FLOAT32, Array, TensorCore, cast, dot, unify_nans
+from qref.numerics import FLOAT16, FLOAT32, Array, TensorCore, cast, dot
 from qref.numerics.dots import Arithmetic
 from qref.numerics.int8 import INT8_BLOCK, int8_chain
 from qref.ops.dequantize import dequantize
+from qref.ops.rows import cut, finished, require_host
 
-# Work goes by slices, one segment at a time, which keeps scratch memory under 64 MiB.
+# Work goes by slices, which keeps scratch memory under 64 MiB. Their sizes change no result.
 _SLICE_ROWS = 2048  # of the weight, and of x
-_SLICE_RESULTS = 2**17
-_SLICE_VALUES = 2**21  # in whole rows of x or of the result, which the transforms take
+_SLICE_RESULTS = 2**17  # of one dot
+_SLICE_VALUES = 2**21  # of x and of the result, whose rows the transforms take whole
 
 
 def matmul(
@@ -41,17 +41,14 @@ def matmul(
     plan = plan_matmul(
         x, w, bias=bias, arithmetic=arithmetic, compute_dtype=compute_dtype, dtype=dtype
     )
-    for name, array in (("x", x), ("bias", bias)):
-        if array is not None and not isinstance(array, np.ndarray):
-            raise QrefError(f"the reference reads NumPy arrays; {name} is a {type(array).__name__}")
+    require_host(x=x, bias=bias)
     x = np.asarray(x).reshape(plan.rows, plan.width)
     out = np.empty((plan.rows, plan.columns), plan.dtype)
     for product in plan.products():
-        factors = factored(select(product.part.tensor, _whole(product.weight_rows)))
-        columns, (height, width) = _whole(product.part.columns), factors.inner.shape
-        step = min(_SLICE_RESULTS // min(height, _SLICE_ROWS), _SLICE_VALUES // max(height, width))
-        for rows in _cut(product.rows, min(max(step, 1), _SLICE_ROWS)):
-            biases = None if bias is None else bias[columns]
+        weight_rows, columns = _as_slice(product.weight_rows), _as_slice(product.part.columns)
+        factors = factored(select(product.part.tensor, weight_rows))
+        biases = None if bias is None else bias[columns]
+        for rows in cut(product.rows, _rows_at_once(*factors.inner.shape)):
             out[rows, columns] = _multiply(x[rows], factors, biases, plan)
     return out.reshape(plan.shape)
 
@@ -65,7 +62,10 @@ class Factors(NamedTuple):
 
 
 def factored(w: QTensor) -> Factors:
-    """For most formats both transforms are empty. `w` is a matrix."""
+    """The factors of a matrix. For most formats both transforms are empty.
+
+    EXL3 rotates the inputs and the outputs. EXL2 and act-order GPTQ sum in an order of their own.
+    """
     if isinstance(w.format, LayerFormat):
         layer = layer_of(w)
         if rotation := w.format.rotation(layer):
@@ -79,17 +79,17 @@ def factored(w: QTensor) -> Factors:
 def _multiply(x: Array, factors: Factors, bias: Array | None, plan: MatmulPlan) -> Array:
     """[M, K], [N, K], [N] -> [M, N]: the dot between its transforms, the bias, then one cast."""
     x, w = factors.before(x), factors.inner
-    dots = [_dot(x, select(w, rows), plan) for rows in _cut(range(w.rows), _SLICE_ROWS)]
+    dots = [_dot(x, select(w, rows), plan) for rows in cut(range(w.rows), _SLICE_ROWS)]
     total = factors.after(np.hstack(dots))
     if bias is not None:
         total = total + cast(bias, FLOAT32)
-    return cast(unify_nans(total), plan.dtype)
+    return finished(total, plan.dtype)
 
 
 def _dot(x: Array, w: QTensor, plan: MatmulPlan) -> Array:
     """[M, K], [N, K] -> float32 [M, N]: the segments, added left to right."""
     total = np.zeros((len(x), w.rows), np.float32)
-    for segment in _cut(range(w.width), plan.segment):
+    for segment in cut(range(w.width), plan.segment):
         total = total + _chain(x[:, segment], select(w, slice(None), segment), plan)
     return total
 
@@ -110,7 +110,7 @@ def int8_operands(w: QTensor) -> tuple[Array, Array, Array | None]:
     """[N, K] -> codes [N, K], and the scales and offsets under each 32: [N, K / 32, 1 or 2]."""
     if isinstance(w.format, BlockFormat):
         decoded = w.format.scaled_codes(host_bytes(w))
-        repeats = max(w.format.group_size // INT8_BLOCK, 1)  # a long group is met once in each 32
+        repeats = max(w.format.group_size // INT8_BLOCK, 1)  # the runs of 32 in a group
     else:
         assert w.format.int8_group
         decoded, repeats = layer_of(w).terms().scaled_codes(w.format.int8_group), 1
@@ -122,10 +122,12 @@ def int8_operands(w: QTensor) -> tuple[Array, Array, Array | None]:
     return decoded.codes.reshape(w.shape), under_each_32(decoded.scales), offsets
 
 
-def _cut(span: range, length: int) -> Iterator[slice]:
-    for start in span[::length]:
-        yield slice(start, min(start + length, span.stop))
+def _rows_at_once(outputs: int, inputs: int) -> int:
+    """How many rows of x to multiply at a time by a weight of this shape."""
+    by_results = _SLICE_RESULTS // min(outputs, _SLICE_ROWS)
+    by_values = _SLICE_VALUES // max(outputs, inputs)
+    return max(min(by_results, by_values, _SLICE_ROWS), 1)
 
 
-def _whole(span: range) -> slice:
+def _as_slice(span: range) -> slice:
     return slice(span.start, span.stop)

@@ -54,14 +54,15 @@ def add_norm(
 def _by_slices(
     x: Array, weight: Array | None, bias: Array | None, gate: Array | None, plan: NormPlan
 ) -> Array:
+    """Each array is seen as rows of one group. Those of weight and bias repeat along x's."""
     out = np.empty((plan.groups, plan.group_size), plan.dtype)
     x, weight, bias, gate = (_as_groups(array, plan) for array in (x, weight, bias, gate))
     for groups in row_slices(plan.groups, plan.group_size):
-        own = np.arange(groups.start, groups.stop) % plan.weight_groups
+        weight_rows = np.arange(groups.start, groups.stop) % plan.weight_groups
         result = _normalize(
             cast(x[groups], FLOAT32),
-            None if weight is None else cast(weight[own], FLOAT32),
-            None if bias is None else cast(bias[own], FLOAT32),
+            None if weight is None else cast(weight[weight_rows], FLOAT32),
+            None if bias is None else cast(bias[weight_rows], FLOAT32),
             None if gate is None else cast(gate[groups], FLOAT32),
             plan,
         )
@@ -104,7 +105,7 @@ def _normalize(
 
 
 def _root(x: Array, plan: NormPlan) -> Array:
-    """[groups, group_size] -> [groups, 1]: the size of each group, kept away from 0 by eps."""
+    """[groups, group_size] -> [groups, 1]: what each group is divided by, eps included."""
     total = pairwise_sum(_step("statistics", x * x, plan))[:, None]
     if plan.norm.kind in ("rms", "layer"):
         total = total / single(plan.group_size)
@@ -115,4 +116,5 @@ def _root(x: Array, plan: NormPlan) -> Array:
 
 
 def _step(name: str, values: Array, plan: NormPlan) -> Array:
+    """Round the intermediate value called `name` to the result's type, if the convention does."""
     return rounded(values, plan.dtype) if name in plan.norm.rounds else values

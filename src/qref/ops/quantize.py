@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qref.arguments.quantize import quantize_format, quantize_rule, quantize_scale
+from qref.arguments.quantize import quantize_format, quantize_rule, quantize_scale, require_finite
 from qref.encoders.caches import encode_cache
 from qref.encoders.declaration import Blocks, Encoder, Overflow
 from qref.encoders.ggml import CACHE_ENCODERS, CACHE_RULE, ENCODERS
@@ -18,12 +18,12 @@ from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, PlainFor
 from qref.formats.ik.linear import Q6_0, Q8_KV
 from qref.formats.tensor import slices
 from qref.numerics import FLOAT32, Array, cast
-from qref.ops.rows import require_host
+from qref.ops.rows import cut, require_host
 
 # Encoding this many values at a time bounds the scratch memory.
 _SLICE = 2**17
-# Checking takes longer strides. Once glibc has freed an array of this size, it also stops handing
-# a search's temporaries back to the system, which would cost more time than the arithmetic.
+# Values are checked in larger slices, for speed: once glibc has freed an array of this size, it
+# keeps a search's smaller temporaries too. Returning each to the system costs more than the search.
 _CHECKED_SLICE = 2**21
 
 # No float16 scale reaches this far, and a search that tried would overflow float32 unnoticed.
@@ -53,11 +53,9 @@ def quantize(
 
     The `kv.*` formats refuse no value. Those in FP8 hold x / `scale`, which is 1 by default.
     """
-    for name, array in (("x", x), ("importance", importance)):
-        if not isinstance(array, np.ndarray) and (name == "x" or array is not None):
-            raise QrefError(f"{name} must be a NumPy array, not {type(array).__name__}")
     format = quantize_format(x, format, importance, fallback)
     rule, scale = quantize_rule(format, rule, importance), quantize_scale(format, scale)
+    require_host(x=x, importance=importance, scale=scale)
     if isinstance(format, CacheFormat):
         return _quantize_cache(np.asarray(x), format, scale)
     if isinstance(format, LayerFormat):
@@ -66,20 +64,27 @@ def quantize(
         raise QrefError(f"{format} has no encoder")
     if importance is not None:
         importance = _checked_importance(cast(np.asarray(importance), FLOAT32))
+    return _quantize_rows(np.asarray(x), format, rule, importance)
+
+
+@np.errstate(all="ignore")  # a search divides by zero in groups that it then discards
+def _quantize_rows(
+    x: Array, format: BlockFormat | PlainFormat, rule: str, importance: Array | None
+) -> QTensor:
+    """The formats of GGUF, which are one array of bytes."""
     size = math.prod(x.shape[:-1]) * format.row_bytes(x.shape[-1])
     w = QTensor(format, x.shape, {"data": np.empty(size, np.uint8)})
-    matrix = np.asarray(x).reshape(w.rows, w.width)
-    with np.errstate(all="ignore"):  # a search divides by zero in groups that it then discards
-        _check_values(w, matrix)
-        if isinstance(format, PlainFormat):
-            _fill_plain(w, format, matrix)
-        elif format == Q6_0:
-            _fill_blocks(w, format, Encoder(encode_q6_0), matrix, None)
-        elif format == Q8_KV:
-            _fill_q8_kv(w, matrix)
-        else:
-            encoders = CACHE_ENCODERS if rule == CACHE_RULE else ENCODERS
-            _fill_blocks(w, format, encoders[format.name], matrix, importance)
+    matrix = x.reshape(w.rows, w.width)
+    _check_values(w, matrix)
+    if isinstance(format, PlainFormat):
+        _fill_plain(w, format, matrix)
+    elif format == Q6_0:
+        _fill_blocks(w, format, Encoder(encode_q6_0), matrix, None)
+    elif format == Q8_KV:
+        _fill_q8_kv(w, matrix)
+    else:
+        encoders = CACHE_ENCODERS if rule == CACHE_RULE else ENCODERS
+        _fill_blocks(w, format, encoders[format.name], matrix, importance)
     return w
 
 
@@ -89,14 +94,12 @@ def _quantize_layers(x: Array, format: LayerFormat, rule: str) -> QTensor:
     parts, encode = format.checked_parts(x.shape), rules_of(format)[rule]
     stored = {part.name: np.zeros((*x.shape[:-2], *part.shape), part.dtype) for part in parts}
     for matrix in np.ndindex(x.shape[:-2]) if x.size else ():
-        values = cast(x[matrix], FLOAT32)
-        if not np.isfinite(values).all():
-            at = (*matrix, *map(int, np.argwhere(~np.isfinite(values))[0]))
-            raise QrefError(f"x{list(at)} is {x[at]}, and only finite values can be quantized")
+        require_finite(x, matrix)
         numbers = encode(x[matrix])
         for part in parts:
             if part.is_scale and not np.isfinite(numbers[part.holds]).all():
-                at = (*matrix, *map(int, np.unravel_index(np.abs(values).argmax(), values.shape)))
+                sizes = np.abs(cast(x[matrix], FLOAT32))
+                at = (*matrix, *map(int, np.unravel_index(sizes.argmax(), sizes.shape)))
                 raise QrefError(
                     f"{format} cannot hold x: its {part.name} overflows {part.dtype}. "
                     f"The largest value is x{list(at)}, {x[at]!s}"
@@ -106,19 +109,18 @@ def _quantize_layers(x: Array, format: LayerFormat, rule: str) -> QTensor:
 
 
 def _quantize_cache(x: Array, format: CacheFormat, scale: Any) -> QTensor:
-    require_host(scale=scale)
     parts = {name: np.empty(shape, dtype) for name, (dtype, shape) in format.parts(x.shape).items()}
     blocks, step = x.reshape(-1, format.block_size), _SLICE // format.block_size
-    for start in range(0, len(blocks), step):
-        fields = encode_cache(blocks[start : start + step], format, scale)
+    for chunk in cut(range(len(blocks)), step):
+        fields = encode_cache(blocks[chunk], format, scale)
         for field in format.fields:
             stored = parts[field.name].reshape(-1, field.count)
-            stored[start : start + step] = fields[field.name].reshape(-1, field.count)
+            stored[chunk] = fields[field.name].reshape(-1, field.count)
     return QTensor(format, x.shape, parts | ({"scale": scale} if format.shared else {}))
 
 
 def _checked_importance(importance: Array) -> Array:
-    # A NaN is both the least and the largest.
+    # The least and the largest value decide. If there is a NaN, either search finds it.
     for find in (np.argmin, np.argmax) if importance.size else ():
         at = np.unravel_index(find(importance), importance.shape)
         if not 0 <= importance[at] <= _IMPORTANCE_LIMIT:
@@ -129,7 +131,7 @@ def _checked_importance(importance: Array) -> Array:
 
 
 def _check_values(w: QTensor, x: Array) -> None:
-    """Before any encoding, which may take minutes."""
+    """Refuse a value that cannot be stored before the encoding starts, which may take minutes."""
     searched = w.format.name in ENCODERS and ENCODERS[w.format.name].importance != "ignored"
     for rows, columns in slices(w, _CHECKED_SLICE):
         values = x[rows, columns]
@@ -154,8 +156,7 @@ def _fill_plain(w: QTensor, format: PlainFormat, x: Array) -> None:
 def _fill_q8_kv(w: QTensor, x: Array) -> None:
     """Whole rows at a time, since a scale depends on all of its row."""
     step = max(1, _SLICE // max(1, w.width))
-    for start in range(0, w.rows, step):
-        rows = slice(start, start + step)
+    for rows in cut(range(w.rows), step):
         w.parts["data"][rows] = encode_q8_kv(cast(x[rows], FLOAT32))
 
 
@@ -169,9 +170,7 @@ def _fill_blocks(
         values = cast(x[rows, columns], FLOAT32)
         blocks = Blocks(
             values.reshape(-1, size),
-            None
-            if importance is None
-            else _of_slice(importance, w, rows, columns).reshape(-1, size),
+            None if importance is None else _importance_of_blocks(importance, w, rows, columns),
             None if mean_squares is None else mean_squares[rows].repeat(values.shape[1] // size),
         )
         try:
@@ -187,10 +186,11 @@ def _fill_blocks(
             records[field.name] = fields[field.name].reshape(*records.shape, field.count)
 
 
-def _of_slice(importance: Array, w: QTensor, rows: slice, columns: slice) -> Array:
-    """[rows, columns]: each row has the vector of the matrix that it is in."""
+def _importance_of_blocks(importance: Array, w: QTensor, rows: slice, columns: slice) -> Array:
+    """[blocks, block size] for a slice, in which each row takes the vector of its own matrix."""
     vectors = importance.reshape(-1, w.width)[:, columns]
-    return vectors[np.arange(*rows.indices(w.rows)) // (w.rows // len(vectors))]
+    matrices = np.arange(*rows.indices(w.rows)) // (w.rows // len(vectors))
+    return vectors[matrices].reshape(-1, w.row_format.block_size)
 
 
 def _row_mean_squares(w: QTensor, x: Array) -> Array:

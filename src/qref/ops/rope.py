@@ -25,9 +25,8 @@ def rope(
     turning = out[:, :, plan.start : plan.start + plan.width]
     for tokens in row_slices(len(x), x.shape[1] * plan.width):
         cos, sin = _tables(np.atleast_2d(positions)[:, tokens], plan.table)
-        turning[tokens] = finished(
-            _turn(cast(turning[tokens], FLOAT32), cos, sin, plan), plan.dtype
-        )
+        turned = _turn(cast(turning[tokens], FLOAT32), cos, sin, plan)
+        turning[tokens] = finished(turned, plan.dtype)
     return out
 
 
@@ -39,7 +38,10 @@ def _tables(positions: Array, table: RopeTable) -> tuple[Array, Array]:
 
 
 def _turn(x: Array, cos: Array, sin: Array, plan: RopePlan) -> Array:
-    """float32 [tokens, heads, width] -> the same. No product is fused with a sum."""
+    """float32 [tokens, heads, width] -> the same. No product is fused with a sum.
+
+    A pair (first, second) becomes (first, second) · cos + (-second, first) · sin.
+    """
     tokens, heads, width = x.shape
     if plan.rope.pairing == "half":
         first, second = x[..., : width // 2], x[..., width // 2 :]
@@ -52,6 +54,7 @@ def _turn(x: Array, cos: Array, sin: Array, plan: RopePlan) -> Array:
     across = np.stack([-second, first], axis=2) * rounded(sin, table_dtype)
     turned = rounded(along, product_dtype) + rounded(across, product_dtype)
 
+    # `turned` is [tokens, heads, 2, pairs]: the order of "half", where "adjacent_to_half" stays.
     if plan.rope.pairing == "adjacent":
         turned = turned.swapaxes(2, 3)
     return np.reshape(turned, (tokens, heads, width))

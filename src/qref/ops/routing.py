@@ -60,6 +60,7 @@ def route(
 
 
 def softmax(x: Array) -> Array:
+    """Along each row of float32 [rows, width]."""
     powers = exp(x - x.max(axis=-1, keepdims=True))
     return np.asarray(powers / pairwise_sum(powers)[:, None])
 
@@ -68,7 +69,7 @@ def softplus(x: Array) -> Array:
     """ln(1 + e^x), as max(x, 0) + ln(1 + t) for t = e^-|x|, which cannot overflow."""
     small = exp(-np.abs(x))
     near_one = single(1) + small
-    # That sum rounds away most of a small t. The quotient puts it back.
+    # 1 + t rounds away the low bits of a small t. Scaling by t / ((1 + t) - 1) makes up for that.
     tail = np.where(near_one == 1, small, log(near_one) * (small / (near_one - single(1))))
     return np.asarray(relu(x) + tail)
 
@@ -83,7 +84,10 @@ _SCORES = {"softmax": softmax, "sigmoid": sigmoid, "sqrt_softplus": sqrt_softplu
 def _choose(
     logits: Array, bias: Array | None, listed: Array | None, plan: RoutePlan
 ) -> tuple[Array, Array]:
-    """float32 [tokens, experts] -> the chosen experts and their scores, each [tokens, top_k]."""
+    """float32 [tokens, experts] -> the chosen experts and their scores, each [tokens, top_k].
+
+    Experts are chosen by their `keys`, unless a hashed router has `listed` them.
+    """
     router = plan.router
     logits = logits * single(plan.logit_scale)
     if plan.softcap is not None:
@@ -104,7 +108,7 @@ def _choose(
         scores = _sparsemixer(logits, ids, plan.band)
     elif router.choose_first:
         scores = _SCORES[router.score](scores)
-    # Ids stay in range and distinct, so that the NaN is all that the next kernel notices.
+    # A token with a NaN key gets NaN scores. Its ids are 0, 1, 2..., so they are safe to follow.
     ids = np.where(spoiled, np.arange(router.top_k), ids)
     return ids, np.where(spoiled, single(np.nan), scores)
 
@@ -115,12 +119,13 @@ def _best(keys: Array, count: int) -> Array:
 
 
 def _group_ranks(keys: Array, router: Router) -> Array:
-    """[tokens, experts] -> [tokens, groups]."""
+    """Each group's best key, or the sum of its best two: [tokens, experts] -> [tokens, groups]."""
     rising = np.sort(keys.reshape(len(keys), router.groups, -1), axis=-1)
     return rising[..., -1] if router.group_rank == "max" else rising[..., -1] + rising[..., -2]
 
 
 def _within_top_groups(keys: Array, ranks: Array, router: Router) -> Array:
+    """The keys, with -infinity or 0 for each expert outside the token's best groups."""
     kept = np.zeros(ranks.shape, bool)
     np.put_along_axis(kept, _best(ranks, router.top_groups), True, axis=-1)
     kept = kept.repeat(router.experts // router.groups, axis=-1)
@@ -146,7 +151,10 @@ def _look_up(table: Array, token_ids: Array, router: Router) -> Array:
 
 
 def places_in_queue(ids: Array) -> Array:
-    """How many reach each pair's expert before it: all first choices, then all second ones..."""
+    """For each choice in ids [tokens, top_k], how many others reach its expert before it.
+
+    Every token's first choice arrives, in the tokens' order, before any second choice.
+    """
     arrivals = ids.T.reshape(-1)
     order = np.argsort(arrivals, kind="stable")
     by_expert = arrivals[order]

@@ -1,4 +1,4 @@
-"""What the operations that go row by row share."""
+"""What the operations share: host arrays, work by slices of rows, and the two ways to round."""
 
 from collections.abc import Iterator
 
@@ -12,16 +12,22 @@ _SLICE_ELEMENTS = 2**14  # the temporaries of a slice stay in the processor's ca
 
 
 def require_host(**arrays: object) -> None:
+    """Refuse anything but NumPy arrays and None. The shared argument checks take any device's."""
     for name, array in arrays.items():
         if array is not None and not isinstance(array, np.ndarray):
             raise QrefError(f"the reference reads NumPy arrays; {name} is a {type(array).__name__}")
 
 
+def cut(span: range, length: int) -> Iterator[slice]:
+    """Slices of `length` that cover `span`. The last may be shorter."""
+    for start in span[::length]:
+        yield slice(start, min(start + length, span.stop))
+
+
 def row_slices(rows: int, width: int) -> Iterator[slice]:
     """Runs of whole rows that cover a matrix, and none if it is empty."""
     step = max(_SLICE_ELEMENTS // max(width, 1), 1)
-    for start in range(0, rows if width else 0, step):
-        yield slice(start, min(start + step, rows))
+    return cut(range(rows if width else 0), step)
 
 
 def rounded(values: Array, dtype: DType) -> Array:
