@@ -39,8 +39,8 @@ class Convention:
 
     def _refuse(self, names: Iterable[str], reason: str) -> None:
         """Refuse any of these fields that is set, because it would silently do nothing."""
-        for name in sorted(self._changed().keys() & set(names)):
-            raise QrefError(f"{type(self).__name__}.{name} has no meaning {reason}")
+        if idle := self._changed().keys() & set(names):
+            raise QrefError(f"{type(self).__name__}.{min(idle)} has no meaning {reason}")
 
 
 def choice(name: str, value: Any, choices: Collection[object]) -> Any:
@@ -51,12 +51,13 @@ def choice(name: str, value: Any, choices: Collection[object]) -> Any:
 
 def number(name: str, value: Any) -> float:
     """A real number that float32 can hold."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not _is_finite(value):
+    if isinstance(value, bool) or not isinstance(value, Real) or not _fits_float32(value):
         raise QrefError(f"{name} must be a finite number, not {value!r}")
     return float(value)
 
 
-def _is_finite(value: Any) -> bool:
+def _fits_float32(value: Any) -> bool:
+    """An int is compared as it is, because `float` overflows on a huge one."""
     return bool(abs(value if isinstance(value, int) else float(value)) <= _LARGEST)
 
 

@@ -24,7 +24,7 @@ def frequencies(rope: Rope, width: int, length: int) -> Array:
         step = (-2 * base.ln() / width).exp() if width else _ONE
         plain = [step**pair for pair in range(width // 2)]
         if rope.schedule == "ntk":
-            plain = [f / _ntk_slowdown(rope, pair, width) for pair, f in enumerate(plain)]
+            plain = [each / _ntk_slowdown(rope, pair, width) for pair, each in enumerate(plain)]
         scaled = [
             frequency * (1 - share + share / Decimal(rope.factor)) / Decimal(divisor)
             for frequency, share, divisor in zip(
@@ -118,6 +118,7 @@ def _divisors(rope: Rope, width: int, length: int) -> tuple[float, ...]:
 
 
 def _growth(rope: Rope, mscale: float) -> Decimal:
+    """YaRN's 1 + 0.1 · mscale · ln(factor), or 1 if the context is not extended."""
     return 1 + Decimal(mscale) * max(Decimal(rope.factor), _ONE).ln() / 10
 
 

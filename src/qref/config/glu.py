@@ -52,6 +52,6 @@ class Glu(fields.Convention):
     @staticmethod
     def from_config(config: object, role: str = "dense", *, layer: int | None = None) -> "Glu":
         """The activation of a model's "dense" and shared MLPs, or of its routed "expert"s."""
-        from qref.config.reading.conventions import glu_from  # which imports this module
+        from qref.config.reading.glu import glu_from  # which imports this module
 
         return glu_from(config, role, layer)

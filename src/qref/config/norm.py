@@ -42,6 +42,6 @@ class Norm(fields.Convention):
     @staticmethod
     def from_config(config: object, role: str = "input") -> "Norm":
         """One of a model's norms, from its config. `docs/configs.md` lists the roles."""
-        from qref.config.reading.conventions import norm_from  # which imports this module
+        from qref.config.reading.norm import norm_from  # which imports this module
 
         return norm_from(config, role)

@@ -108,6 +108,6 @@ class Rope(fields.Convention):
 
         Where layers differ, name a `layer_type` or a `layer`. One without RoPE has a width of 0.
         """
-        from qref.config.reading.conventions import rope_from  # which imports this module
+        from qref.config.reading.rope import rope_from  # which imports this module
 
         return rope_from(config, layer_type, layer)

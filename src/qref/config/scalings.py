@@ -45,7 +45,7 @@ class Scalings(fields.Convention):
     @staticmethod
     def from_config(config: object, *, layer: int | None = None) -> "Scalings":
         """A model's scalings, from its config (see `docs/configs.md`)."""
-        from qref.config.reading.conventions import scalings_from  # which imports this module
+        from qref.config.reading.scalings import scalings_from  # which imports this module
 
         return scalings_from(config, layer)
 

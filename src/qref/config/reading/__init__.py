@@ -1,1 +1,5 @@
-"""From a Hugging Face config or GGUF metadata to conventions. See `docs/configs.md`."""
+"""From a Hugging Face config or GGUF metadata to conventions. See `docs/configs.md`.
+
+`sources` turns what the user gave into `settings`, with the facts that `families` has from the
+tables here. `layers` reads them layer by layer. The other modules read one convention each.
+"""

@@ -4,14 +4,15 @@ from collections.abc import Callable
 
 from qref.config import fields
 from qref.config.attention import Attention
-from qref.config.reading.conventions import read_scalings
 from qref.config.reading.layers import SLIDING, common_to_layers
+from qref.config.reading.scalings import read_scalings
 from qref.config.reading.settings import Settings, whole
 from qref.config.reading.sources import read_settings
 from qref.errors import QrefError
 
 
 def _is_late(settings: Settings) -> bool:
+    """Despite its name, the key counts the layers in front that have no window."""
     return settings.layer >= settings.require("max_window_layers", fields.count)
 
 
@@ -27,12 +28,13 @@ _NEVER_SLIDE = (
     "llama", "granite", "granitemoe", "granitemoeshared", "minicpm", "qwen3_5_text",
     "qwen3_5_moe_text",
 )  # fmt: skip
-# The converter writes no window for the second kind, even if the original has one.
 _GGUF_SLIDE = ("gemma2", "gemma3")
+# The converter writes no window for these, even if the original has one.
 _GGUF_NEVER_SLIDE = (
     "llama", "granite", "granitemoe", "minicpm", "qwen2", "qwen2moe", "qwen3", "qwen3moe", "qwen35",
     "qwen35moe",
 )  # fmt: skip
+_CAUSAL_FLAGS = {"attention.causal": True, "is_causal": True, "use_bidirectional_attention": False}
 
 
 def attention_from(config: object, layer_type: object, layer: object) -> Attention:
@@ -40,10 +42,9 @@ def attention_from(config: object, layer_type: object, layer: object) -> Attenti
     known = (*_GGUF_SLIDE, *_GGUF_NEVER_SLIDE) if settings.is_gguf else (*_SLIDES, *_NEVER_SLIDE)
     if settings.name not in known:
         raise QrefError(f"no Attention can be read for {settings.name}: its windows are not known")
-    flags = {"attention.causal": True, "is_causal": True, "use_bidirectional_attention": False}
-    for name, usual in flags.items():
+    for name, causal in _CAUSAL_FLAGS.items():
         for key, value in settings.given(name):
-            if value != usual:
+            if value != causal:
                 raise QrefError(f"{key} is {value!r}, and only causal attention can be read")
     return common_to_layers(settings, _attention, layer_type, layer, attention_only=True)
 

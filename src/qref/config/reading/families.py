@@ -77,7 +77,7 @@ def transformers_facts() -> dict[str, dict[str, Any]]:
 
 
 def with_rule(family: Family, rule: Rule) -> Family:
-    """A rule replaces plain fields, and adds to those that are tables."""
+    """A rule adds to the fields that are tables. It replaces the others, and any `Quantity`."""
     fields = dict(vars(family))
     for name, value in rule.items():
         if name != "when":

@@ -1,8 +1,8 @@
 """Settings that differ from layer to layer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from qref.config import fields
 from qref.config.reading.settings import Settings, table, text, whole
@@ -15,6 +15,11 @@ SLIDING, FULL = "sliding_attention", "full_attention"
 WITHOUT_ATTENTION = ("linear_attention", "mamba", "conv", "recurrent", "mlp", "moe")
 
 
+class _Layer(NamedTuple):
+    number: int
+    type: str | None
+
+
 def common_to_layers(
     settings: Settings,
     read: Callable[[Settings], Value],
@@ -23,47 +28,56 @@ def common_to_layers(
     *,
     attention_only: bool = False,
 ) -> Value:
-    """What `read` gives for every layer that fits `layer_type` and `layer`. They must all agree."""
+    """What `read` gives for every layer that fits `layer_type` and `layer`. They must all agree.
+
+    With `attention_only`, layers without attention have no say unless there are no others.
+    """
     chosen = _chosen(settings, layer_type, layer)
     if attention_only:
-        chosen = [pair for pair in chosen if pair[1] not in WITHOUT_ATTENTION] or chosen
-    values = {pair: read(_of_layer(settings, *pair)) for pair in chosen}
-    first = values[chosen[0]]
-    if all(value == first for value in values.values()):
-        return first
+        chosen = [each for each in chosen if each.type not in WITHOUT_ATTENTION] or chosen
+    values = [read(_of_layer(settings, each)) for each in chosen]
+    if all(value == values[0] for value in values):
+        return values[0]
 
-    what = f"the {type(first).__name__} of this {settings.name} differs between layers"
-    types = list(dict.fromkeys(kind for _, kind in chosen))
-    if attention_only and len({(kind, value) for (_, kind), value in values.items()}) == len(types):
+    what = f"the {type(values[0]).__name__} of this {settings.name} differs between layers"
+    types = [each.type for each in chosen]
+    type_decides = len(set(zip(types, values, strict=True))) == len(set(types))
+    if attention_only and type_decides:
         unknown = "" if layer is None else f", and {settings.prefix}layer_types is missing"
-        raise QrefError(f"{what}{unknown}: pass layer_type={' or '.join(map(repr, types))}")
+        choices = " or ".join(map(repr, dict.fromkeys(types)))
+        raise QrefError(f"{what}{unknown}: pass layer_type={choices}")
     raise QrefError(f"{what}: pass layer=")
 
 
-def _chosen(settings: Settings, layer_type: object, layer: object) -> list[tuple[int, str | None]]:
-    """Each layer's index and type. A layer whose type is not known is listed with every type."""
-    index = None if layer is None else fields.count("layer", layer)
+def is_by_layer_type(rope_parameters: Mapping[str, Any]) -> bool:
+    """Whether it holds an object for each type of layer, and not the entries themselves."""
+    return any(isinstance(entry, Mapping) for entry in rope_parameters.values())
+
+
+def _chosen(settings: Settings, layer_type: object, layer: object) -> list[_Layer]:
+    """The layers asked for. One whose type is not known is listed with each that it might have."""
+    number = None if layer is None else fields.count("layer", layer)
     key = "block_count" if settings.is_gguf else "num_hidden_layers"
-    count = settings.get(key, whole) or (index or 0) + 1
+    count = settings.get(key, whole) or (number or 0) + 1
     if count > MAX_LAYERS:
         raise QrefError(f"{settings.prefix}{key} is {count}, past the limit of {MAX_LAYERS}")
-    pairs: list[tuple[int, str | None]] = list(enumerate(_listed_types(settings, count)))
-    if not pairs:
+    types: list[list[str | None]] = [[kind] for kind in _listed_types(settings, count)]
+    if not types:
         asked = None if layer_type is None else text("layer_type", layer_type)
-        possible = _possible_types(settings) or [asked]
-        pairs = [(number, kind) for number in range(count) for kind in possible]
+        types = [_possible_types(settings) or [asked]] * count
 
-    if index is not None:
-        if index > pairs[-1][0]:
-            raise QrefError(f"layer is {index}, and this {settings.name} has {pairs[-1][0] + 1}")
-        pairs = [pair for pair in pairs if pair[0] == index]
-    if layer_type is not None:
-        fields.choice("layer_type", layer_type, dict.fromkeys(kind for _, kind in pairs))
-        pairs = [pair for pair in pairs if pair[1] == layer_type]
-    return pairs
+    if number is not None and number >= len(types):
+        raise QrefError(f"layer is {number}, and this {settings.name} has {len(types)}")
+    numbers = range(len(types)) if number is None else [number]
+    chosen = [_Layer(each, kind) for each in numbers for kind in types[each]]
+    if layer_type is None:
+        return chosen
+    fields.choice("layer_type", layer_type, dict.fromkeys(each.type for each in chosen))
+    return [each for each in chosen if each.type == layer_type]
 
 
 def _listed_types(settings: Settings, count: int) -> list[str]:
+    """Each layer's type, or an empty list if neither the config nor the family tells."""
     key = "attention.sliding_window_pattern" if settings.is_gguf else "layer_types"
     listed = settings.get(key)
     if settings.is_gguf and isinstance(listed, list):
@@ -76,6 +90,7 @@ def _listed_types(settings: Settings, count: int) -> list[str]:
 
 
 def _implied_types(settings: Settings, count: int) -> list[str]:
+    """From a family's own list of codes, or from its period."""
     family = settings.family
     for key, types in family.type_codes.items():
         if codes := settings.get(key, fields.sequence):
@@ -97,16 +112,17 @@ def _possible_types(settings: Settings) -> list[str | None]:
     if family.labels:
         return list(family.labels)
     container = settings.get("rope_parameters") or family.defaults.get("rope_parameters") or {}
-    entries = table(f"{settings.prefix}rope_parameters", container).items()
-    if any(isinstance(entry, dict) for _, entry in entries):
-        return [kind for kind, entry in entries if isinstance(entry, dict) or entry is None]
+    entries = table(f"{settings.prefix}rope_parameters", container)
+    if is_by_layer_type(entries):
+        return [kind for kind, entry in entries.items() if isinstance(entry, Mapping | None)]
     return [SLIDING, FULL] if family.rotating or family.scaled else []
 
 
-def _of_layer(settings: Settings, index: int, layer_type: str | None) -> Settings:
+def _of_layer(settings: Settings, layer: _Layer) -> Settings:
+    """The settings with the overrides for this layer's type or number, which may be zero-padded."""
     name = f"{settings.prefix}per_layer_config"
     values = settings.values
     for key, own in table(name, values.get("per_layer_config") or {}).items():
-        if str(key).lstrip("0") == str(index).lstrip("0") or key == layer_type:
+        if str(key).lstrip("0") == str(layer.number).lstrip("0") or key == layer.type:
             values = {**values, **table(f"{name}.{key}", own)}
-    return replace(settings, values=values, layer=index, layer_type=layer_type)
+    return replace(settings, values=values, layer=layer.number, layer_type=layer.type)

@@ -16,13 +16,18 @@ _ABSENT = object()
 
 @dataclass(frozen=True)
 class Settings:
+    """A whole decoder's, or those of one `layer`.
+
+    A `check` takes a key's full name and its value, and returns the value or refuses it.
+    """
+
     name: str  # the model type, or the GGUF architecture
     family: Family
     values: Mapping[str, Any]
     prefix: str = ""  # what stands before each key in the file: "text_config." or "llama."
     spellings: Mapping[str, list[str]] = field(default_factory=dict)  # other names for a key
     is_gguf: bool = False
-    tensors: Mapping[str, Any] | None = None
+    tensors: Mapping[str, Any] | None = None  # a GGUF file's, which hold some RoPE factors
     layer: int = 0
     layer_type: str | None = None
 
@@ -67,7 +72,7 @@ class Settings:
         # Powers are ±1 and ±1/2, so that the result takes only correctly rounded operations.
         roots = [(math.sqrt(value) if power % 1 else value, power) for value, power in terms]
         above = math.prod(value for value, power in roots if power > 0)
-        return above / math.prod(v for v, power in roots if power < 0)
+        return above / math.prod(value for value, power in roots if power < 0)
 
     def check_readable(self, what: str) -> None:
         if reason := self.family.refused.get(what, self.family.refused.get("all")):
@@ -85,9 +90,9 @@ def agreed(found: Iterable[Named], check: Callable[[str, Any], Any] | None = Non
 
 def whole(key: str, value: Any) -> int:
     """A positive integer, which some writers spell as 4096.0."""
-    return fields.size(
-        key, int(value) if isinstance(value, float) and value.is_integer() else value
-    )
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return fields.size(key, value)
 
 
 def text(key: str, value: Any) -> str:

@@ -16,6 +16,7 @@ from qref.errors import QrefError
 
 MAX_FILE_BYTES = 2**24
 _ARCHITECTURE = "general.architecture"
+# Where a multimodal config keeps its text decoder's, from the outside in.
 _NESTS = ("thinker_config", "text_config", "llm_config", "language_config")
 
 
@@ -109,6 +110,7 @@ def _gguf(metadata: Mapping[str, Any], tensors: Mapping[str, Any] | None) -> Set
 
 
 def with_family(settings: Settings, table_name: str, key: str) -> Settings:
+    """Apply the family's rules from one table. `key` names the family in the file, for errors."""
     known = rules(table_name)
     if settings.name not in known:
         nearest = difflib.get_close_matches(settings.name[:100], known, n=1)

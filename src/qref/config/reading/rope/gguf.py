@@ -6,7 +6,7 @@ import numpy as np
 
 from qref.config import fields
 from qref.config.reading.layers import SLIDING
-from qref.config.reading.rope import NO_ROTATION, rotates
+from qref.config.reading.rope.rotating import NO_ROTATION, rotates
 from qref.config.reading.settings import Settings, agreed, whole
 from qref.config.rope import Rope
 from qref.errors import QrefError
@@ -23,7 +23,6 @@ _KNOWN = {
         "yarn_truncate",
     )),
 }  # fmt: skip
-_PATTERN = "attention.rope_pattern"
 
 
 def read_rope(settings: Settings) -> Rope:
@@ -35,22 +34,21 @@ def read_rope(settings: Settings) -> Rope:
             "a GGUF file keeps some RoPE factors in tensors: "
             "pass what qref.load returns, not its metadata"
         )
-    for key in sorted(key for key in settings.values.keys() - _KNOWN if key.startswith("rope.")):
-        raise QrefError(
-            f"{settings.prefix + key!r} has no known meaning, and it might change the rotation"
-        )
+    if unknown := [key for key in settings.values.keys() - _KNOWN if key.startswith("rope.")]:
+        key = settings.prefix + min(unknown)
+        raise QrefError(f"{key!r} has no known meaning, and it might change the rotation")
     is_scaled = not family.scaled or settings.layer_type in family.scaled
     return Rope(
         base=_by_layer_type(settings, "rope.freq_base", fields.positive) or 10000.0,
         width=_by_layer_type(settings, "rope.dimension_count", whole),
         trailing=family.latent,
         pairing=family.pairing,
-        **(schedule_fields(settings) if is_scaled else {}),
+        **(_schedule_fields(settings) if is_scaled else {}),
         **_axis_fields(settings),
     )
 
 
-def schedule_fields(settings: Settings) -> dict[str, Any]:
+def _schedule_fields(settings: Settings) -> dict[str, Any]:
     """The fields of `Rope` that the scaling keys and the factor tensors give."""
     kinds = (None, "none", "linear", "yarn", "longrope")
     kind = settings.get(_SCALING + "type", lambda key, name: fields.choice(key, name, kinds))
@@ -64,30 +62,22 @@ def schedule_fields(settings: Settings) -> dict[str, Any]:
         if not factors:
             raise settings.missing(_SCALING + "factor")
         return read | {"factor": factor, **_yarn(settings)}
+    has_factor = kind != "none" and factor != 1
     long, short = (_divisors(settings, f"rope_factors_{name}.weight") for name in ("long", "short"))
     if kind == "longrope" or long or short:
         if not (long and short):
-            missing = "short" if long else "long"
-            raise QrefError(
-                f"tensor 'rope_factors_{missing}.weight' is missing, and LongRoPE needs it"
-            )
-        if kind != "none" and factor != 1:
+            name = f"rope_factors_{'short' if long else 'long'}.weight"
+            raise QrefError(f"tensor {name!r} is missing, and LongRoPE needs it")
+        if has_factor:
             raise QrefError(f"{factors[0][0]} has no known meaning with LongRoPE")
-        context = _original_context(settings)
-        return read | {
-            "schedule": "longrope",
-            "context": context,
-            "divisors": short,
-            "long_divisors": long,
-        }
-    return (
-        read if kind == "none" or factor == 1 else read | {"schedule": "linear", "factor": factor}
-    )
+        read |= {"schedule": "longrope", "context": _original_context(settings)}
+        return read | {"divisors": short, "long_divisors": long}
+    return read | {"schedule": "linear", "factor": factor} if has_factor else read
 
 
 def _rotates(settings: Settings) -> bool:
-    for key, pattern in settings.given(_PATTERN):
-        return bool(settings.for_layer(key, pattern))
+    if given := settings.given("attention.rope_pattern"):
+        return bool(settings.for_layer(*given[0]))
     return rotates(settings)
 
 
@@ -118,6 +108,7 @@ def _original_context(settings: Settings) -> int:
 
 
 def _by_layer_type(settings: Settings, key: str, check: Any) -> Any:
+    """A sliding layer may have a value of its own."""
     own = settings.get(f"{key}_swa", check) if settings.layer_type == SLIDING else None
     return own or settings.get(key, check)
 

@@ -5,16 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from qref.config import fields
+from qref.config.reading.layers import is_by_layer_type
 from qref.config.reading.settings import Named, Settings, agreed, table, text, whole
 from qref.errors import QrefError
 
-CONTAINERS = ("rope_parameters", "rope_scaling")
-ORIGINAL_CONTEXT = "original_max_position_embeddings"
+CONTAINER = "rope_parameters"
+CONTAINERS = (CONTAINER, "rope_scaling")  # with its older name
 
+_ORIGINAL_CONTEXT = "original_max_position_embeddings"
 _TYPE_NAMES = {"su": "longrope", "mrope": "default", "xdrope": "dynamic", "deepseek_yarn": "yarn"}
 _TYPES = ("default", "linear", "dynamic", "ntk", "llama3", "yarn", "longrope", "proportional")
 # Keys that no runtime's rotation depends on, unless the schedule reads them.
-_IDLE = (ORIGINAL_CONTEXT, "max_position_embeddings", "llama_4_scaling_beta", "finetuned")
+_IDLE = (_ORIGINAL_CONTEXT, "max_position_embeddings", "llama_4_scaling_beta", "finetuned")
 
 
 @dataclass
@@ -22,15 +24,20 @@ class Parameters:
     """One layer's entries. It remembers which keys were read, so that the rest can be refused."""
 
     settings: Settings
-    sources: list[tuple[str, Mapping[str, Any]]]
-    by_layer_type: bool
+    sources: list[tuple[str, Mapping[str, Any]]]  # each object of entries, after its path
+    by_layer_type: bool  # whether the config has such an object for each type of layer
     unread: set[str] = field(init=False)
 
     def __post_init__(self) -> None:
         self.unread = {key for _, entries in self.sources for key in entries} - set(_IDLE)
 
-    def given(self, *keys: str) -> list[Named]:
+    def ignore(self, *keys: str) -> None:
+        """Do not refuse these keys."""
         self.unread -= set(keys)
+
+    def given(self, *keys: str) -> list[Named]:
+        """Those of the keys that are set to something other than null. All count as read."""
+        self.ignore(*keys)
         found = [(f"{at}.{key}", entries.get(key)) for at, entries in self.sources for key in keys]
         return [(name, value) for name, value in found if value is not None]
 
@@ -43,11 +50,12 @@ class Parameters:
         return self.get(key, check)
 
     def missing(self, key: str) -> QrefError:
-        where = self.sources[0][0] if self.sources else self.settings.prefix + CONTAINERS[0]
+        where = self.sources[0][0] if self.sources else self.settings.prefix + CONTAINER
         return QrefError(f"{where}.{key} is missing, and this RoPE needs it")
 
     def refuse_unread(self) -> None:
-        for name, _ in self.given(*sorted(self.unread, key=str)):
+        if unknown := self.given(*sorted(self.unread, key=str)):
+            name, _ = unknown[0]
             raise QrefError(
                 f"{name!r} has no known meaning in this RoPE of {self.settings.name}, "
                 "and it might change the rotation"
@@ -55,30 +63,33 @@ class Parameters:
 
 
 def layer_parameters(settings: Settings, sets_top_level: bool) -> Parameters | None:
-    """The entries that apply to this layer, or None if they say that it does not rotate."""
+    """The entries that apply to this layer, or None if they say that it does not rotate.
+
+    `sets_top_level` says whether the config has a base or a width outside any container.
+    """
     family, containers = settings.family, settings.given(*CONTAINERS)
-    default = family.defaults.get(CONTAINERS[0], {})
+    default = family.defaults.get(CONTAINER, {})
     containers = [(name, value) for name, value in containers if table(name, value)]
     if not containers and default and not family.scaled:
         # Beside a top-level base, runtimes disagree on whether the family's default still holds.
         if sets_top_level:
-            raise settings.missing(CONTAINERS[0])
-        containers = [(settings.prefix + CONTAINERS[0], default)]
+            raise settings.missing(CONTAINER)
+        containers = [(settings.prefix + CONTAINER, default)]
 
     sources, label = [], family.labels.get(settings.layer_type or "", settings.layer_type)
     for name, container in containers:
-        if _is_nested(container):
+        if is_by_layer_type(container):
             if label not in container:
                 raise QrefError(f"{name} has no entry for the layer type {label!r}")
             if container[label] is None:
                 return None
             sources.append((f"{name}.{label}", table(f"{name}.{label}", container[label])))
-        elif _is_nested(default) and not family.scaled:
+        elif is_by_layer_type(default) and not family.scaled:
             raise QrefError(f"{name} must have an entry for each layer type in {settings.name}")
         elif not family.scaled or settings.layer_type in family.scaled:
             is_yarn = "yarn" in (container.get("type"), container.get("rope_type"))
             sources.append((name, {**family.flat_yarn, **container} if is_yarn else container))
-    return Parameters(settings, sources, any(_is_nested(value) for _, value in containers))
+    return Parameters(settings, sources, any(is_by_layer_type(value) for _, value in containers))
 
 
 def schedule_fields(parameters: Parameters) -> dict[str, Any]:
@@ -114,20 +125,21 @@ def schedule_fields(parameters: Parameters) -> dict[str, Any]:
 
 def original_context(parameters: Parameters) -> int:
     settings = parameters.settings
-    given = parameters.given(ORIGINAL_CONTEXT) + settings.given(ORIGINAL_CONTEXT)
-    return int(agreed(given, whole) or settings.get(ORIGINAL_CONTEXT) or _context(settings))
+    given = parameters.given(_ORIGINAL_CONTEXT) + settings.given(_ORIGINAL_CONTEXT)
+    return int(agreed(given, whole) or settings.get(_ORIGINAL_CONTEXT) or _context(settings))
 
 
 def _dynamic(parameters: Parameters) -> dict[str, Any]:
     if "alpha" in parameters.settings.family.rope_keys and parameters.given("alpha"):
-        parameters.given("factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim")  # idle
+        parameters.ignore("factor", "beta_fast", "beta_slow", "mscale", "mscale_all_dim")
         return {"schedule": "ntk_alpha", "factor": parameters.get("alpha")}
     factor = parameters.require("factor")
     return {"schedule": "dynamic", "factor": factor, "context": _context(parameters.settings)}
 
 
 def _yarn(parameters: Parameters) -> dict[str, Any]:
-    if not any("factor" in entries for _, entries in parameters.sources):  # null is a ratio
+    # The key must be there. Null stands for the ratio of the two contexts.
+    if not any("factor" in entries for _, entries in parameters.sources):
         raise parameters.missing("factor")
     truncate = parameters.get("truncate", fields.flag)
     numbers = ("beta_fast", "beta_slow", "mscale", "mscale_all_dim")
@@ -156,6 +168,7 @@ def _longrope(parameters: Parameters) -> dict[str, Any]:
 
 
 def _extension(parameters: Parameters) -> dict[str, Any]:
+    """What YaRN and LongRoPE share: the original context, and how far it is extended."""
     context = original_context(parameters)
     return {
         "context": context,
@@ -166,7 +179,3 @@ def _extension(parameters: Parameters) -> dict[str, Any]:
 
 def _context(settings: Settings) -> int:
     return settings.require("max_position_embeddings", whole)
-
-
-def _is_nested(container: Mapping[str, Any]) -> bool:
-    return any(isinstance(entry, Mapping) for entry in container.values())
