@@ -11,6 +11,7 @@ from oracles import small_models
 from quantized_models import token_by_token
 
 import qref
+from qref.config.reading import sources
 from qref.model import steps
 
 FEW = (1, 75, 7, 3, 90)  # one more than the windows
@@ -106,6 +107,13 @@ def test_the_triton_kernels_give_the_same_logits(dense):
     with qref_triton.interpret():
         model = qref.Model(dense.checkpoint, backend="triton", arithmetic="int8")
         assert_same_bytes(model.logits(FEW[:2]), dense.logits(FEW[:2]))
+
+
+def test_the_config_is_read_once_and_not_for_each_layer(monkeypatch):
+    checkpoint, paths, read = qref.load(small_models.folder("gemma2")), [], sources._read_file
+    monkeypatch.setattr(sources, "_read_file", lambda path: paths.append(path) or read(path))
+    qref.Model(checkpoint)
+    assert len(paths) == 1
 
 
 def test_a_backend_refuses_a_delta_layer():

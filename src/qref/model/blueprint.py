@@ -39,11 +39,11 @@ class Blueprint:
     gated_norm: Norm | None  # on each head of its result
     gates_attention: bool
     gates_shared_expert: bool
-    is_converted: bool  # value heads are tiled, and a decay is stored as -exp(A_log)
+    is_converted: bool  # from a GGUF file: value heads are tiled, and a decay is -exp(A_log)
 
 
 def read_blueprint(weights: Weights) -> Blueprint:
-    config, architecture = weights.checkpoint, weights.architecture
+    config, architecture = weights.settings, weights.architecture
 
     def norm(role: str, is_present: bool) -> Norm | None:
         return Norm.from_config(config, role) if is_present else None
@@ -64,8 +64,8 @@ def read_blueprint(weights: Weights) -> Blueprint:
 
 
 def _layer(weights: Weights, index: int) -> LayerSettings:
-    config = weights.checkpoint
-    kind = common_to_layers(weights.settings, lambda own: own.layer_type, layer=index)
+    config = weights.settings
+    kind = common_to_layers(config, lambda own: own.layer_type, layer=index)
     # A GGUF file says only by its tensors which layers have experts.
     is_routed = any((index, role) in weights.sources for role in _ROUTED_ROLES)
     return LayerSettings(

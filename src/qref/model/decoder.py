@@ -18,7 +18,7 @@ class KeysAndValues(NamedTuple):
 
 
 class Recurrence(NamedTuple):
-    inputs: Array  # [taps - 1, channels]: the convolution's latest
+    inputs: Array  # [taps - 1, channels]: the convolution's latest inputs
     state: Array  # float32 [value heads, key head, value head]
 
 
@@ -95,7 +95,7 @@ class Layer:
 
         if earlier is not None:
             k, v = k.behind(earlier.keys), v.behind(earlier.values)
-        options = self.parameters.precision.of_attention()
+        options = self.parameters.precision.of_floats()
         x = run("mix", "attention", q=q, k=k, v=v, attention=self.settings.attention, **options)
         if blueprint.gates_attention:
             x = run("gated", "glu", gate=gate, up=x, glu=self._activation("sigmoid"))
@@ -127,9 +127,8 @@ class Layer:
         gates = {"log_decay": decay, "strength": strength, "tiled": blueprint.is_converted}
         x, after = run("mix", "gated_delta", q=q, k=k, v=v, state=state, **gates).pair()
 
-        x = run(
-            "gated", "norm", x=x, weight=vector("delta_norm"), norm=blueprint.gated_norm, gate=z
-        )
+        weight = vector("delta_norm")
+        x = run("gated", "norm", x=x, weight=weight, norm=blueprint.gated_norm, gate=z)
         seen = qkv.array if inputs is None else np.concatenate([inputs, qkv.array])
         latest = seen[max(len(seen) - taps.shape[1] + 1, 0) :].copy()
         x = self._project(run, "output", x.rows(), "delta_output")

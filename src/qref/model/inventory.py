@@ -30,20 +30,22 @@ def check_inventory(weights: Weights, blueprint: Blueprint) -> None:
     for slot, shape in needed.items():
         _check(weights, slot, shape)
     used = {name for slot in needed for name in weights.sources[slot].names}
-    if idle := [n for n in weights.checkpoint if n not in used and not _is_beside(weights, n)]:
+    unused = (name for name in weights.checkpoint if name not in used)
+    if idle := [name for name in unused if not _can_be_passed_over(weights, name)]:
         raise QrefError(
             f"the decoder for {weights.settings.name} has no use for {some(idle)}, "
             "and will not run as if they were not there"
         )
 
 
-def _is_beside(weights: Weights, name: str) -> bool:
-    """Whether it leaves the logits of text as they are, as blocks that predict further ones do."""
+def _can_be_passed_over(weights: Weights, name: str) -> bool:
+    """Whether a tensor has no bearing on the next token's logits.
+
+    Such are those of a vision encoder, and of the blocks that predict the tokens after the next.
+    """
     if weights.is_gguf:
-        layer = names.parse(name, is_gguf=True).layer
-        predicts = layer is not None and weights.layers <= layer < weights.settings.get(
-            "block_count"
-        )
+        layer, blocks = names.parse(name, is_gguf=True).layer, weights.settings.get("block_count")
+        predicts = layer is not None and weights.layers <= layer < blocks
     else:
         predicts = name.startswith(("mtp.", "model.mtp."))
     return predicts or names.why_beside(name) is not None
@@ -71,14 +73,17 @@ def _needed(weights: Weights, blueprint: Blueprint) -> Iterator[tuple[Slot, Shap
 
 
 def _may_be_tied(weights: Weights) -> bool:
-    """A GGUF file does not say. A multimodal config may say it on either level."""
+    """Whether the embedding may serve as the output matrix.
+
+    A GGUF file does not say. A multimodal config may say it on either level.
+    """
     key = "tie_word_embeddings"
     inner, outer = weights.settings.get(key, fields.flag), weights.checkpoint.metadata.get(key)
     return weights.is_gguf or inner is not False or outer is True
 
 
 def _biased(weights: Weights, roles: set[str]) -> set[str]:
-    """A GGUF file has no keys for biases, so there one layer's is needed in all."""
+    """The roles that need a bias. GGUF has no key for it: if one layer has one, all need it."""
     biased = set(_QKV) if weights.architecture.name == "qwen2" else set()
     for key, matrices in _BIAS_KEYS.items():
         if weights.is_gguf:
@@ -152,7 +157,7 @@ def _check(weights: Weights, slot: Slot, shape: Shape) -> None:
 
 
 def _missing(weights: Weights, slot: Slot, expert: int) -> QrefError:
-    """Of the names that the tensor may have, give the one that its like have in this file."""
+    """Of the names that the tensor may have, give the one that this file uses elsewhere."""
     stems = names.roles_by_stem(
         weights.is_gguf, weights.architecture.renamed, in_layer=slot.layer is not None
     )

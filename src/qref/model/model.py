@@ -100,9 +100,9 @@ class Model:
             raise QrefError("cache must come from this model's new_cache()")
         if isinstance(tokens, str) and cache.length:
             raise QrefError("text would get a start token in mid-sequence: go on with token ids")
-        outside = Parameters(self.weights, self._precision)
+        ends = Parameters(self.weights, self._precision)  # the embedding and the head
         ids = self.encode(tokens) if isinstance(tokens, str) else tokens
-        ids = _indices("token", ids, range(outside.matrix("embedding").rows))
+        ids = _indices("token", ids, range(ends.matrix("embedding").rows))
         if not len(ids):
             raise QrefError("there are no tokens")
         asked = range(len(ids)) if positions is None else positions
@@ -110,14 +110,13 @@ class Model:
 
         run = Runner(self._functions, observer or Step.run)
         places = np.arange(cache.length, cache.length + len(ids), dtype=np.int32)
-        stream, memories = embed(run, self.blueprint, outside, ids), list(cache.layers)
+        stream, memories = embed(run, self.blueprint, ends, ids), list(cache.layers)
         for index, settings in enumerate(self.blueprint.layers):
-            layer = Layer(
-                self.blueprint, settings, Parameters(self.weights, self._precision, index)
-            )
+            parameters = Parameters(self.weights, self._precision, index)
+            layer = Layer(self.blueprint, settings, parameters)
             within = run.within(f"layers.{index}")
             stream, memories[index] = layer(within, stream, places, memories[index])
-        logits: Array = head(run, self.blueprint, outside, stream[asked]).array
+        logits: Array = head(run, self.blueprint, ends, stream[asked]).array
         cache.layers, cache.length = tuple(memories), cache.length + len(ids)
         return logits
 

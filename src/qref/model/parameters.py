@@ -18,20 +18,21 @@ from qref.ops.dequantize import dequantize
 
 @dataclass(frozen=True)
 class Precision:
-    """int8 needs integer codes, so under it attention and other weights take ieee."""
+    """The model's types and arithmetic. Where int8 cannot apply, ieee stands in for it."""
 
     dtype: DType  # of the activations
     arithmetic: Arithmetic
     compute_dtype: DType | None
 
     def of_weights(self, *weights: QTensor) -> dict[str, Any]:
+        """The options for a product with these weights."""
         has_codes = all(w.format.int8_group and w.width % INT8_BLOCK == 0 for w in weights)
-        return {"arithmetic": "int8"} if self.arithmetic == "int8" and has_codes else self._floats()
+        if self.arithmetic == "int8" and has_codes:
+            return {"arithmetic": "int8"}
+        return self.of_floats()
 
-    def of_attention(self) -> dict[str, Any]:
-        return self._floats()
-
-    def _floats(self) -> dict[str, Any]:
+    def of_floats(self) -> dict[str, Any]:
+        """The options for attention, and for weights without integer codes."""
         arithmetic = "ieee" if self.arithmetic == "int8" else self.arithmetic
         return {"arithmetic": arithmetic, "compute_dtype": self.compute_dtype}
 
@@ -67,18 +68,17 @@ class Parameters:
         return {"bank": bank, "shared": shared, **self.precision.of_weights(*matrices)}
 
     def _routed(self, layer: int) -> ExpertBank | None:
-        """A bank has one format for each projection. EXL2 gives each expert its own."""
-        weights = self.weights
-        stored = {
-            part: [
-                weights.checkpoint[n] for n in weights.sources[Slot(layer, f"expert_{part}")].names
-            ]
-            for part in ("gate", "up", "down")
-        }
+        """A bank has one format for each projection, so experts that differ in it are decoded."""
+        stored = {part: self._stored(layer, f"expert_{part}") for part in ("gate", "up", "down")}
         if all(len({w.format for w in each}) == 1 for each in stored.values()):
-            return weights.bank(layer)
-        banks: dict[str, Any] = {part: _decoded(each) for part, each in stored.items()}
-        return ExpertBank(**banks)
+            return self.weights.bank(layer)
+        decoded: dict[str, Any] = {part: _decoded(each) for part, each in stored.items()}
+        return ExpertBank(**decoded)
+
+    def _stored(self, layer: int, role: str) -> list[QTensor]:
+        """One tensor for each expert, or one for them all."""
+        names = self.weights.sources[Slot(layer, role)].names
+        return [self.weights.checkpoint[name] for name in names]
 
 
 def _decoded(experts: list[QTensor]) -> QTensor:
