@@ -108,9 +108,7 @@ def test_16_bits_cost_what_they_cost_transformers(name, dtype):
     import torch
 
     exact, narrow = small_models.logits(name), small_models.in_transformers(name)
-    for (
-        parameter
-    ) in narrow.parameters():  # and not the buffers: RoPE's frequencies stay as they are
+    for parameter in narrow.parameters():  # RoPE's frequencies are buffers, and stay float32
         parameter.data = parameter.data.to(getattr(torch, dtype))
     with torch.no_grad():
         theirs = narrow(torch.tensor([TOKENS]), use_cache=False).logits[0].float().numpy()

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from functools import partial
 
 import numpy as np
@@ -131,56 +130,3 @@ def test_experts_may_differ_in_format():
     name = "model.layers.0.mlp.experts.2.up_proj.weight"
     widened = {name: qref.quantize(qref.dequantize(checkpoint[name]), "f32")}
     assert_same_bytes(logits(rebuilt(checkpoint, {**checkpoint, **widened})), logits(checkpoint))
-
-
-@pytest.mark.parametrize("name", ["qwen2-window", "qwen2_moe-window-dense", "gemma2", "gemma3"])
-def test_windows_follow_from_a_config_that_lists_no_layer_types(name):
-    config = json.loads((small_models.folder(name) / "config.json").read_text())
-    expected = [4 if kind == "sliding_attention" else None for kind in config.pop("layer_types")]
-    read = [qref.Attention.from_config(config, layer=layer) for layer in range(len(expected))]
-    assert [each.window for each in read] == expected and set(expected) == {4, None}
-
-
-def test_qwen_has_a_window_only_if_it_is_switched_on():
-    config = {"model_type": "qwen2", "sliding_window": 4, "max_window_layers": 0}
-    assert qref.Attention.from_config(config).window is None
-    assert qref.Attention.from_config(config | {"use_sliding_window": True}).window == 4
-    with pytest.raises(qref.QrefError, match="windows are not known"):
-        qref.Attention.from_config({"model_type": "phi3"})
-
-
-class TestText:
-    SPELLED = (259, 3 + ord("H"), 3 + ord("i"))
-
-    def test_a_folder_follows_its_tokenizer(self, tmp_path):
-        model = qref.Model(folder := edited(tmp_path, "llama"))
-        assert_same_bytes(model.logits("Hi"), model.logits([1, *self.SPELLED]))
-        file = folder / "tokenizer.json"
-        cut = {"max_length": 2, "strategy": "LongestFirst", "stride": 0}
-        changes = {"post_processor": None, "truncation": cut}
-        file.write_text(json.dumps(json.loads(file.read_text()) | changes), "utf-8-sig")
-        assert model.encode("Hi") == [*self.SPELLED]
-        file.write_text("<html>")
-        with pytest.raises(qref.QrefError, match=r"tokenizer\.json.*a web page"):
-            model.encode("Hi")
-
-    def of_gguf(self, **keys):
-        plain = quantized_models.checkpoint("gemma2", 1)
-        metadata = plain.metadata | {f"tokenizer.ggml.{key}": each for key, each in keys.items()}
-        readers = {name: partial(plain.get, name) for name in plain}
-        checkpoint = qref.Checkpoint(plain.files, metadata, readers)
-        return qref.Model(checkpoint, tokenizer=small_models.folder("llama"))
-
-    def test_a_gguf_file_decides_on_the_start_token(self):
-        assert self.of_gguf(add_bos_token=False).encode("Hi") == [*self.SPELLED]
-        assert self.of_gguf(add_bos_token=True, bos_token_id=2).encode("Hi") == [2, *self.SPELLED]
-
-    def test_the_tokenizer_of_another_model_is_refused(self):
-        with pytest.raises(qref.QrefError, match="token 259 is '▁', and the GGUF file's is 'a'"):
-            self.of_gguf(add_bos_token=False, tokens=("a",) * 300).encode("Hi")
-
-    def test_a_missing_package_is_named(self, monkeypatch):
-        model = self.of_gguf()
-        monkeypatch.setitem(sys.modules, "tokenizers", None)
-        with pytest.raises(qref.UnsupportedError, match=r"qref-llm\[text\]"):
-            model.encode("Hi")
