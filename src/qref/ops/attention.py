@@ -73,8 +73,8 @@ def attention(
         pages = np.array([sequence]) if page_table is None else page_table[sequence]
         read_keys = partial(_read, k, plan.key_format, plan, pages, kv_head)
         read_values = partial(_read, v, plan.value_format, plan, pages, kv_head)
-        length, end = lengths[sequence], starts[sequence + 1]
-        for token, head in _rows(starts[sequence], end, kv_head, plan.group):
+        start, end, length = int(starts[sequence]), int(starts[sequence + 1]), lengths[sequence]
+        for token, head in _rows(start, end, kv_head, plan.group):
             position = (length - (end - token))[:, None]
             low = np.maximum(position - plan.before, 0)
             high = np.minimum(position + plan.after + 1, length)
