@@ -8,25 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 import qref
-from qref.cli import main
 from qref.conformance import manifest
 from qref.conformance.catalogue import all_mistakes
 from qref.launch import Device, restricted
 
 BROKEN = Path(__file__).parents[2] / "examples" / "broken_q4_k.py"
 Q8 = "dequantize/q8_0"
-
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(arguments)
-        return SimpleNamespace(status=exit.value.code, **capsys.readouterr()._asdict())
-
-    return run
 
 
 @pytest.fixture
@@ -177,6 +164,21 @@ def test_list_cases_and_mistakes(run):
     assert len(json.loads(run("list", "mistakes", "--json").out)["mistakes"]) == len(all_mistakes())
     for_q6_k = run("list", "mistakes", "dequantize/q6_k").out
     assert "q6k-high-bits-lane" in for_q6_k and "q4k" not in for_q6_k
+
+
+def test_a_format_that_is_not_listed_has_the_mistakes_that_a_diagnosis_tries(run):
+    assert "gptq-v2-zero-plus-one" in run("list", "mistakes", "dequantize/gptq-8bit-g64-v2").out
+
+
+def test_kernels_may_take_converted_arrays(run, tmp_path):
+    (tmp_path / "k.py").write_text(
+        "import torch\n"
+        "def widen(w, dtype): return w.parts['data'].view(torch.half).to(dtype)\n"
+        "def convert(array): return torch.tensor(array)\n"
+    )
+    start = "conform", "dequantize/f16/float32/ragged", "--kernel", "k.py:widen"
+    for arrays, status in (("numpy", 1), ("torch", 0), ("k.py:convert", 0), ("x", 2)):
+        assert run(*start, "--arrays", arrays).status == status
 
 
 def test_text_outside_the_terminals_encoding_is_escaped(run, monkeypatch, tmp_path):

@@ -1,22 +1,18 @@
 import json
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 import qref
-from qref.cli import explain, main
+from qref.cli import explain
 from qref.launch.attention import rows_each
 from qref.launch.ladder import survey
 
 
 @pytest.fixture
-def ladder(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(["explain", "ladder", *arguments])
-        return SimpleNamespace(status=exit.value.code, **capsys.readouterr()._asdict())
-
-    return run
+def ladder(run):
+    return partial(run, "explain", "ladder")
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from qref.cli import main
 from qref.conformance import select_cases
 
 SOURCE = Path(__file__).parents[2] / "examples/from_spec/main.rs"
@@ -16,20 +15,15 @@ PATTERNS += ["rope/yarn*", "route/deepseek-v3"]
 
 
 @pytest.mark.slow
-def test_every_case_of_its_subjects_is_exact(tmp_path, capsys):
-    def qref(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main([*map(str, arguments), "--json"])
-        return exit.value.code, json.loads(capsys.readouterr().out)
-
+def test_every_case_of_its_subjects_is_exact(run, tmp_path):
     adapter, folder = tmp_path / "from_spec", tmp_path / "cases"
     flags = ["--edition", "2021", "-O", "-D", "warnings"]
     subprocess.run(["rustc", *flags, "-o", adapter, SOURCE], check=True)
-    qref("export", folder, *PATTERNS, "--tier", "huge")
+    run("export", folder, *PATTERNS, "--tier", "huge")
     subprocess.run([adapter, folder], check=True)
-    status, result = qref("judge", folder, "--strict")
+    done = run("judge", folder, "--strict", "--json")
 
-    (report,) = result["reports"]
+    (report,) = json.loads(done.out)["reports"]
     assert [each for each in report["results"] if each["verdict"] != "exact"] == []
-    assert (status, report["counts"]["exact"]) == (0, len(select_cases(*PATTERNS)))
+    assert (done.status, report["counts"]["exact"]) == (0, len(select_cases(*PATTERNS)))
     assert all(select_cases(pattern) for pattern in PATTERNS)

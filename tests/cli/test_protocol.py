@@ -6,9 +6,7 @@ import re
 import runpy
 import shutil
 import subprocess
-import sys
 from pathlib import Path
-from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,7 +14,6 @@ import pytest
 from manual import code, shell
 
 import qref
-from qref.cli import main
 from qref.conformance import select_cases
 from qref.conformance.catalogue import mistakes_for
 from qref.conformance.directory.calls import read_call
@@ -30,19 +27,6 @@ ROOT = Path(__file__).parents[2]
 FROZEN = ROOT / "tests/oracles/recorded/export_v1"  # never to be exported again
 BROKEN = f"{ROOT}/examples/broken_q4_k.py:dequantize"
 Q4, NORM = "dequantize/q4_0/float32/one-block", "norm/llama/float32/one-axis"
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(list(map(str, arguments)))
-        return SimpleNamespace(status=exit.value.code, **capsys.readouterr()._asdict())
-
-    return run
 
 
 def records(folder):
@@ -206,12 +190,8 @@ def test_the_rule_for_routing_takes_ties_and_refuses_a_worse_expert(subject):
         np.put_along_axis(left_out, ids, -np.inf, 1)
         return left_out.max(1) <= np.take_along_axis(arrays["keys.high"], ids, 1).min(1)
 
-    tied, ordinary = map(
-        Trial.of,
-        (
-            *select_cases(f"route/{subject}/float32/ties"),
-            *select_cases(f"route/{subject}/float32/ordinary"),
-        ),
+    tied, ordinary = (
+        Trial.of(*select_cases(f"route/{subject}/float32/{name}")) for name in ("ties", "ordinary")
     )
     flipped = {name: a[..., ::-1] for name, a in tied.call.arrays().items()}
     last_wins = (

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from collections import defaultdict
 
 import pytest
@@ -19,23 +17,6 @@ def test_narrowing_the_search_drops_no_case():
     for pattern, wanted in ids.items():
         if pattern.removeprefix("*/") in subjects or "/" not in pattern:
             assert [case.id for case in select_cases(pattern)] == wanted
-
-
-def test_a_pass_on_one_format_imports_little():
-    code = "import sys, qref; assert qref.check(qref.dequantize, 'dequantize/q4_k/*/one-block'); "
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", code + "print(*sys.modules)"], text=True
-    )
-    assert "cases.decoding" in loaded
-    for needless in (
-        "cases.layers",
-        "cases.rope",
-        ".mistakes.",
-        ".encoders",
-        ".checkpoint",
-        "torch",
-    ):
-        assert needless not in loaded
 
 
 def test_every_public_name_can_be_had():

@@ -1,7 +1,6 @@
 """The judge can fail, forgives only what the spec says, and survives any kernel."""
 
 import json
-import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -108,6 +107,18 @@ def test_a_mistake_is_recognised_through_rounding_noise():
         assert Trial.of(TWO_OUTPUTS).run(kernel, False, [mistake]).mistake is named
 
 
+def test_a_mistake_of_another_shape_is_passed_over():
+    def transposed(x, *, factor):
+        return scaled_and_largest(x.T, factor=factor)
+
+    def kernel(x, *, factor):
+        return scaled_and_largest(x, factor=1)
+
+    mistake = Mistake("transposed", "", "", "", "", ("toy",), {"scale": transposed})
+    result = Trial.of(TWO_OUTPUTS).run(kernel, False, [mistake])
+    assert (result.verdict, result.mistake) == (Verdict.FAIL, None)
+
+
 def test_the_reference_passes_strictly():
     report = qref.check(qref, "dequantize/q4_k", "gather/i64", strict=True)
     assert report.ok and report and report.counts[Verdict.EXACT] == len(report.results)
@@ -196,11 +207,3 @@ def test_torch_outputs():
     assert check(strided_with_a_gradient, "dequantize/q8_0").ok
     assert "has dtype bfloat16" in str(check(lambda w, dtype: kernel(w, dtype).bfloat16()))
     assert "NumPy cannot take" in str(check(lambda w, dtype: kernel(w, dtype).to("meta")))
-
-
-def test_checking_imports_nothing_heavy():
-    script = (
-        "import qref, sys; assert qref.check(qref.dequantize, 'dequantize/i8');"
-        "print(*{'typer', 'rich', 'torch', 'triton', 'gguf'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

@@ -7,7 +7,7 @@ import torch
 
 import qref
 from qref.conformance import select_cases
-from qref.conformance.arrays import map_arrays, taking
+from qref.conformance.arrays import as_numpy_kernel, map_arrays
 from qref.conformance.dlpack import from_dlpack
 from qref.conformance.runtimes._torch_arrays import from_torch, to_torch
 
@@ -26,7 +26,7 @@ def test_every_array_arrives_as_a_tensor_with_its_bits_and_strides(id):
     (case,) = select_cases(id)
     call = case.build()
     names = list(call.inputs)
-    kernel = taking(
+    kernel = as_numpy_kernel(
         lambda *inputs, **options: dict(zip(names, inputs, strict=True)) | options, "torch"
     )
     seen = []

@@ -1,5 +1,4 @@
 import itertools
-import json
 import runpy
 from pathlib import Path
 
@@ -9,8 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qref
-from qref.cli import main
-from qref.conformance import select_cases
 from qref.conformance.misreadings import with_options
 from qref.testing import assert_conforms, conformance_test, fuzz, load_reproducer, strategies
 
@@ -58,9 +55,19 @@ def test_known_failures_are_strict_both_ways(tmp_path):
     file = known(tmp_path, "dequantize/q4_k/float32 nibbles")
     found = outcomes(conformance_test(broken, WRONG, RIGHT, known_failures=file))
     assert found[WRONG] == "XFailed: nibbles"
-    assert found[RIGHT].startswith("Failed") and "line 2" in found[RIGHT]
+    assert found[RIGHT].startswith("Failed") and f"({file}:2)" in found[RIGHT]
     with pytest.raises(qref.QrefError, match="matches no case"):
         conformance_test(broken, WRONG, known_failures=known(tmp_path, "dequantize/q9 typo"))
+
+
+def test_a_new_failure_is_told_without_the_known_ones_of_its_group(tmp_path):
+    def kernel(w, dtype):
+        return broken(w, dtype) if w.rows == 1 else None
+
+    file = known(tmp_path, f"{WRONG} nibbles")
+    found = outcomes(conformance_test(kernel, WRONG, RIGHT, per="group", known_failures=file))
+    assert "returned None" in found["dequantize/q4_k"]
+    assert "q4k-nibbles-adjacent" not in found["dequantize/q4_k"]
 
 
 def test_a_failure_shrinks_to_one_block_of_few_bits_and_is_saved(tmp_path):
@@ -118,47 +125,8 @@ def test_every_format_can_be_drawn(format, data):
     assert w.format == format and qref.dequantize(w).shape == w.shape and w.rows * w.width
 
 
-def command(capsys, *arguments):
-    with pytest.raises(SystemExit) as exit:
-        main(list(map(str, arguments)))
-    return exit.value.code, capsys.readouterr().out
-
-
-def test_a_reproducer_holds_the_answer_the_output_and_the_diagnosis(tmp_path, capsys):
-    kernel = f"{EXAMPLE}:dequantize"
-    assert command(capsys, "conform", WRONG, "--kernel", kernel, "--reproducers", tmp_path)[0] == 1
-    (readme,) = tmp_path.rglob("README.txt")
-    assert "q4k-nibbles-adjacent" in readme.read_text() and WRONG in readme.read_text()
-
-    record, call = (
-        json.loads((readme.parent / "cases.jsonl").read_text()),
-        select_cases(WRONG)[0].build(),
-    )
-    for key, source in (("out.0.file", broken), ("out.0.expected", qref.dequantize)):
-        assert (readme.parent / record[key]).read_bytes() == call.to(source).tobytes()
-
-
-def test_a_reproducer_is_judged_again_without_the_kernel(tmp_path, capsys):
-    (folder,) = qref.check(broken, WRONG).save(tmp_path)
-    status, told = command(capsys, "judge", folder, "--reproducers", tmp_path / "again")
-    assert status == 1 and "q4k-nibbles-adjacent" in told
-    (first,), (second,) = (each.rglob("outputs/*") for each in (folder, tmp_path / "again"))
-    assert first.read_bytes() == second.read_bytes()
-
-
 def test_a_crash_has_a_reproducer_and_a_pass_has_none(tmp_path):
     assert qref.check(broken, RIGHT).save(tmp_path) == []
     (folder,) = qref.check(lambda w, dtype: 1 / 0, RIGHT).save(tmp_path)
     assert "ZeroDivisionError" in (folder / "README.txt").read_text()
     assert_conforms(broken, load_reproducer(folder))
-
-
-def test_the_command_line_converts_arrays(tmp_path, capsys):
-    (tmp_path / "k.py").write_text(
-        "import torch\n"
-        "def widen(w, dtype): return w.parts['data'].view(torch.half).to(dtype)\n"
-        "def convert(array): return torch.tensor(array)\n"
-    )
-    start = "conform", "dequantize/f16/float32/ragged", "--kernel", f"{tmp_path}/k.py:widen"
-    for arrays, status in (("numpy", 1), ("torch", 0), (f"{tmp_path}/k.py:convert", 0), ("x", 2)):
-        assert command(capsys, *start, "--arrays", arrays)[0] == status

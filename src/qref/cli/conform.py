@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from qref import launch
-from qref.backend import load_backend, runnable_backends
+from qref.backend import Backend, load_backend, runnable_backends
 from qref.cli import terminal, verdicts
 from qref.cli.kernels import load_kernel
 from qref.conformance import manifest
@@ -82,53 +82,55 @@ def conform(
         raise QrefError("known failures are those of one --backend, --runtime or --kernel")
     if not chosen and (junit or html):
         raise QrefError("--junit and --html report on a --backend, --runtime or --kernel: name one")
-    say = (lambda text: None) if json else terminal.say
-    destinations = verdicts.Destinations(json, junit, html, first_list)
+    destinations = verdicts.Destinations(json, junit, html, first_list, reproducers)
     destinations.open(known_failures)
     known = read_known_failures(known_failures, (c.id for c in cases)) if known_failures else None
 
     with launch.restrict(arch, grid_limit), redirect_stdout(sys.stderr):
         ready, not_run = ({}, {}) if chosen else runnable_backends()
         ready |= {name: load_backend(name) for name in backends or ()}
-        entrants = [
-            Entrant(f"{name} ({backend.device().name})", load_backend, name, True, arch, grid_limit)
-            for name, backend in ready.items()
-        ]
-        for name in runtimes or ():
-            version = load_runtime(name).version()
-            entrants.append(Entrant(f"{name} {version}", load_runtime, name, strict))
-        _kernel.cache_clear()
-        for name in kernels or ():
-            _kernel(name, arrays=arrays)  # a bad one is refused before any run
-            entrants.append(Entrant(name, partial(_kernel, arrays=arrays), name, strict))
+        entrants = [_backend_entrant(*each, arch, grid_limit) for each in ready.items()]
+        entrants += [_runtime_entrant(name, strict) for name in runtimes or ()]
+        _loaded_kernel.cache_clear()  # a file may have changed since an earlier command
+        entrants += [_kernel_entrant(target, arrays, strict) for target in kernels or ()]
 
     recorded = [] if chosen else [case for case in selected if is_listed(case)]
     if not recorded and not entrants:
         raise QrefError(f"{cases[0].subject} has no recorded digests: name a --kernel to check")
-    reference = _check_reference(recorded, share, jobs, say) if recorded else None
+    reference = _check_reference(recorded, share, jobs, destinations.say) if recorded else None
     reports = []
-    for entrant in entrants:
-        with _running(entrant.name, cases) as on_case:
+    for place, entrant in enumerate(entrants, 1):
+        with _progress(entrant.name, cases) as on_case:
             reports.append(run_entrant(entrant, cases, jobs, known, on_case))
-        say(str(reports[-1]))
-        if reproducers:
-            apart = str(len(reports)) if len(entrants) > 1 else ""
-            for folder in reports[-1].save(reproducers / apart):
-                terminal.note(f"Reproducer: {folder}")
-
+        destinations.tell(reports[-1], subfolder=str(place) if len(entrants) > 1 else "")
     for name, reason in not_run.items():
-        say(terminal.printable(f"{name}: not run ({reason})"))
+        destinations.say(terminal.printable(f"{name}: not run ({reason})"))
     destinations.finish(reports, reference, not_run, [case.id for case in selected])
 
 
+def _backend_entrant(name: str, backend: Backend, arch: str | None, limit: int | None) -> Entrant:
+    title = f"{name} ({backend.device().name})"
+    return Entrant(title, load_backend, name, strict=True, arch=arch, grid_limit=limit)
+
+
+def _runtime_entrant(name: str, strict: bool) -> Entrant:
+    return Entrant(f"{name} {load_runtime(name).version()}", load_runtime, name, strict)
+
+
+def _kernel_entrant(target: str, arrays: str, strict: bool) -> Entrant:
+    load = partial(_loaded_kernel, arrays=arrays)
+    load(target)  # a bad one is refused before any run
+    return Entrant(target, load, target, strict)
+
+
 @cache
-def _kernel(target: str, arrays: str) -> object:
+def _loaded_kernel(target: str, arrays: str) -> object:
     """So that a kernel's file runs once in each process."""
     return load_kernel(target, arrays)
 
 
 @contextmanager
-def _running(name: str, cases: Sequence[Case]) -> Iterator[Callable[[Case], None]]:
+def _progress(name: str, cases: Sequence[Case]) -> Iterator[Callable[[Case], None]]:
     with terminal.progress(len(cases)) as advance:
         yield lambda case: advance(f"{name}: {case.group}", 1)
 

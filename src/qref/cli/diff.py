@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from qref.checkpoint import difference
-from qref.cli import findings, terminal
+from qref.cli import checkpoint_findings, terminal
 from qref.wording import counted
 
 
@@ -27,7 +27,7 @@ def diff(
             taken = ", taken as the source" * (label == report.source)
             terminal.say(terminal.printable(f"{label}: {path}{taken}"))
         _say_tensors(report)
-        findings.say(report.findings)
+        checkpoint_findings.say(report.findings)
         errors = sum(finding.is_error for finding in report.findings)
         terminal.say(
             "\nThe same model." if report.ok else f"\nDIFFERENT: {counted(errors, 'error')}."

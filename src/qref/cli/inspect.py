@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from qref.checkpoint import inspection
-from qref.cli import findings, terminal
+from qref.cli import checkpoint_findings, terminal
 from qref.wording import counted, listed, spans
 
 # Fields that are shown even where they have their default.
@@ -24,9 +23,7 @@ _KEY_FIELDS = (
 
 
 def inspect(
-    model: Annotated[
-        Path, typer.Argument(help="A model's file, any of its shards, or its folder.")
-    ],
+    model: terminal.ModelArgument,
     values: Annotated[
         bool, typer.Option("--values", help="Read the weights too, not only the headers.")
     ] = False,
@@ -48,29 +45,26 @@ def _say(report: inspection.Inspection) -> None:
     terminal.say(
         terminal.printable(f"{', '.join(facts)}; {counted(len(report.files), 'file')}") + "\n"
     )
-    terminal.say_table(
-        ("Format", "Tensors", "Values", "Bytes", "Bits per weight"),
-        [
-            (
-                name,
-                tally.tensors,
-                f"{tally.values:,}",
-                f"{tally.bytes:,}",
-                f"{tally.bits_per_weight:.2f}",
-            )
-            for name, tally in (*report.formats.items(), ("all", report.total))
-        ],
-    )
+    columns = ("Format", "Tensors", "Values", "Bytes", "Bits per weight")
+    terminal.say_table(columns, _formats(report))
     terminal.say("")
     terminal.say_table(("Setting", "Layers", "Value"), list(_settings(report)))
-    findings.say(report.findings)
+    checkpoint_findings.say(report.findings)
     errors = sum(finding.is_error for finding in report.findings)
     verdict = counted(errors, "error") if errors else "No errors"
     unread = "" if report.values_read else " in the headers; --values reads the weights too"
     terminal.say(f"\n{verdict}{unread}.")
 
 
+def _formats(report: inspection.Inspection) -> list[tuple[object, ...]]:
+    return [
+        (name, each.tensors, f"{each.values:,}", f"{each.bytes:,}", f"{each.bits_per_weight:.2f}")
+        for name, each in (*report.formats.items(), ("all", report.total))
+    ]
+
+
 def _shown(convention: Any) -> str:
+    """As its constructor would be called, less the fields that have their defaults."""
     kind = type(convention).__name__
     values = ((field, getattr(convention, field.name)) for field in fields(convention))
     shown = (

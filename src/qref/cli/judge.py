@@ -7,8 +7,9 @@ import typer
 
 from qref.cli import terminal, verdicts
 from qref.conformance.directory.judging import Export
+from qref.conformance.ids import Ids
 from qref.conformance.known import read_known_failures
-from qref.conformance.selection import Ids, Shard
+from qref.conformance.selection import Shard
 from qref.errors import QrefError
 
 
@@ -27,7 +28,7 @@ def judge(
     reproducers: verdicts.ReproducersOption = None,
 ) -> None:
     """Judge the outputs that an adapter left in an export, and diagnose what fails."""
-    destinations = verdicts.Destinations(json, junit, html, first_list)
+    destinations = verdicts.Destinations(json, junit, html, first_list, reproducers)
     destinations.open(known_failures)
     export = Export(folder)
     ids = Shard.parse(shard).of(_matching(export, patterns) if patterns else export.ids)
@@ -36,10 +37,7 @@ def judge(
         report = export.judge(
             ids, name or str(folder), strict, jobs, known, lambda case: advance(case.group, 1)
         )
-    if not json:
-        terminal.say(str(report))
-    for saved in report.save(reproducers) if reproducers else ():
-        terminal.note(f"Reproducer: {saved}")
+    destinations.tell(report)
     destinations.finish([report], ids=export.ids)
 
 

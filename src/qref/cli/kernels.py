@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
-from qref.conformance.arrays import taking
+from qref.conformance.arrays import as_numpy_kernel
 from qref.conformance.case import Kernel
 from qref.errors import QrefError
 
@@ -15,7 +15,9 @@ from qref.errors import QrefError
 def load_kernel(target: str, arrays: str = "numpy") -> Kernel:
     """The kernel, made to take NumPy's arrays. `arrays` may name a converter as `target` does."""
     is_function = ":" in arrays and not arrays.startswith("torch:")
-    kernel: Kernel = taking(_function(target), _function(arrays) if is_function else arrays)
+    kernel: Kernel = as_numpy_kernel(
+        _function(target), _function(arrays) if is_function else arrays
+    )
     return kernel
 
 

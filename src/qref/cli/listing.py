@@ -1,17 +1,17 @@
 """`qref list`: the formats and who decodes them, the cases, and the known mistakes."""
 
-from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from qref.backend import backend_names, load_backend
+from qref.backend import backend_names, runnable_backends
 from qref.cli import terminal
 from qref.conformance.case import Case
-from qref.conformance.catalogue import all_mistakes, select_cases
+from qref.conformance.catalogue import all_mistakes, mistakes_for, select_cases
 from qref.conformance.report import FORMAT_VERSION
 from qref.conformance.runtimes import load_runtime
+from qref.conformance.selection import by_group
 from qref.conformance.suite import run_cases
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import CACHE_FORMATS, all_formats
@@ -19,6 +19,8 @@ from qref.wording import listed
 
 _OF_BLOCKS = ("ggml_type", "block_size", "block_bytes")  # what only a GGUF format has
 _RUNTIMES = ("gguf",)  # the others take seconds each to import, and some compile every kernel
+
+_Document: TypeAlias = dict[str, Any]  # what --json prints
 
 
 class Topic(StrEnum):
@@ -33,39 +35,36 @@ def listing(
     json: terminal.JsonOption = False,
 ) -> None:
     """List the formats and what decodes each, the cases, or the known mistakes."""
-    cases = select_cases(*patterns or ())
-    lister = {Topic.FORMATS: _formats, Topic.CASES: _cases, Topic.MISTAKES: _mistakes}[topic]
-    document, show = lister(cases)
+    document_of, show = {
+        Topic.FORMATS: (_formats, _show_formats),
+        Topic.CASES: (_cases, _show_cases),
+        Topic.MISTAKES: (_mistakes, _show_mistakes),
+    }[topic]
+    document = document_of(select_cases(*patterns or ()))
     if json:
         terminal.say_json({"format_version": FORMAT_VERSION, **document})
     else:
-        show()
-
-
-_Listing = tuple[dict[str, Any], Callable[[], None]]
+        show(document)
 
 
 def _implementations() -> tuple[dict[str, object], dict[str, str]]:
     """Backends and runtimes that can run here, and for each of the others the reason."""
-    loaders: dict[str, Callable[[str], object]] = {
-        **dict.fromkeys(backend_names(), load_backend),
-        **dict.fromkeys(_RUNTIMES, load_runtime),
-    }
-    ready, not_run = {}, {}
-    for name, load in loaders.items():
+    backends, not_run = runnable_backends()
+    ready: dict[str, object] = dict(backends)
+    for name in _RUNTIMES:
         try:
-            ready[name] = load(name)
+            ready[name] = load_runtime(name)
         except UnsupportedError as reason:
             not_run[name] = str(reason)
     return ready, not_run
 
 
-def _formats(cases: list[Case]) -> _Listing:
+def _formats(cases: list[Case]) -> _Document:
     """Nothing is taken on trust: each cell is the outcome of decoding one block."""
     subjects = {case.subject for case in cases}
     formats = [format for format in (*all_formats(), *CACHE_FORMATS) if format.name in subjects]
     if not formats:
-        raise QrefError("none of these cases is about a format: `qref list cases` shows them")
+        raise QrefError("none of these cases is of a listed format: `qref list cases` shows them")
     trials = {case.subject: case for case in reversed(select_cases("dequantize/*/*/one-block"))}
     ready, not_run = _implementations()
     rows = []
@@ -85,11 +84,12 @@ def _formats(cases: list[Case]) -> _Listing:
                     "implementations": verdicts,
                 }
             )
-    return {"formats": rows, "not_run": not_run}, lambda: _show_formats(rows, not_run)
+    return {"formats": rows, "not_run": not_run}
 
 
-def _show_formats(rows: list[dict[str, Any]], not_run: dict[str, str]) -> None:
-    names = ["reference", *backend_names(), *_RUNTIMES]
+def _show_formats(document: _Document) -> None:
+    rows, backends = document["formats"], backend_names()
+    names = ["reference", *backends, *_RUNTIMES]
     terminal.say_table(
         ["format", "ggml id", "block", "bytes", "bits/weight", *names],
         [
@@ -103,24 +103,34 @@ def _show_formats(rows: list[dict[str, Any]], not_run: dict[str, str]) -> None:
         ],
     )
     terminal.say("\nEach verdict is for one block, decoded just now. `qref conform` runs the rest.")
-    for name in names[1:]:
-        holes = [row["name"] for row in rows if row["implementations"][name] == "unsupported"]
-        if holes and name in backend_names():
-            terminal.say(f"{name}: no decoder for {listed(holes)}")
-    for name, reason in not_run.items():
+    for name in backends:
+        lacking = [row["name"] for row in rows if row["implementations"][name] == "unsupported"]
+        if lacking:
+            terminal.say(f"{name}: no decoder for {listed(lacking)}")
+    for name, reason in document["not_run"].items():
         terminal.say(terminal.printable(f"{name}: not run ({reason})"))
 
 
-def _cases(cases: list[Case]) -> _Listing:
-    entries = [{"id": case.id, "large": case.large, "purpose": case.purpose} for case in cases]
-    rows = [(case.id, "large" if case.large else "small", case.purpose) for case in cases]
-    return {"cases": entries}, lambda: terminal.say_table(["case", "tier", "purpose"], rows)
+def _cases(cases: list[Case]) -> _Document:
+    return {"cases": [{"id": c.id, "large": c.large, "purpose": c.purpose} for c in cases]}
 
 
-def _mistakes(cases: list[Case]) -> _Listing:
-    mistakes = [mistake for mistake in all_mistakes() if any(map(mistake.applies_to, cases))]
-    rows = [(each.name, listed(each.subjects, limit=3), each.wrong) for each in mistakes]
-    return (
-        {"mistakes": [mistake.to_json() for mistake in mistakes]},
-        lambda: terminal.say_table(["mistake", "in", "what goes wrong"], rows),
-    )
+def _show_cases(document: _Document) -> None:
+    rows = [
+        (case["id"], "large" if case["large"] else "small", case["purpose"])
+        for case in document["cases"]
+    ]
+    terminal.say_table(["case", "tier", "purpose"], rows)
+
+
+def _mistakes(cases: list[Case]) -> _Document:
+    names = {mistake.name for group in by_group(cases) for mistake in mistakes_for(group[0])}
+    return {"mistakes": [each.to_json() for each in all_mistakes() if each.name in names]}
+
+
+def _show_mistakes(document: _Document) -> None:
+    rows = [
+        (mistake["name"], listed(mistake["subjects"], limit=3), mistake["wrong"])
+        for mistake in document["mistakes"]
+    ]
+    terminal.say_table(["mistake", "in", "what goes wrong"], rows)

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,9 @@ _SECONDS_BETWEEN_LINES = 20
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 JobsOption = Annotated[
     int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Work in N processes.")
+]
+ModelArgument = Annotated[
+    Path, typer.Argument(help="A model's file, any of its shards, or its folder.")
 ]
 PatternsArgument = Annotated[
     list[str] | None,
@@ -64,8 +68,8 @@ def progress(total: int) -> Iterator[Callable[[str, int], None]]:
 
 
 def _logging(total: int) -> Callable[[str, int], None]:
-    # By work done and not by the clock, so that a short command is silent on a busy machine too.
-    # Workers' work cannot be seen from here, so while there are some, the clock counts.
+    # CPU time counts, so that a short command is silent on a busy machine too. That of worker
+    # processes cannot be seen from here, so while there are some, the clock counts instead.
     done, worked, began = 0, time.process_time(), time.monotonic()
 
     def advance(label: str, amount: int) -> None:

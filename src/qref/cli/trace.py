@@ -51,7 +51,11 @@ def trace(
         raise QrefError("--out, --backend and --dtype are for recording, and --against replays")
     dump = open_dump(against) if against else None
     model = Model(path, backend=backend, dtype=dtype or "float32", tokenizer=tokenizer)
-    prompt = model.encode(text) if text is not None else None if ids is None else _parsed(ids)
+    prompt = None
+    if text is not None:
+        prompt = model.encode(text)
+    elif ids is not None:
+        prompt = _parsed(ids)
     with terminal.progress(len(step_names(model))) as advance:
         if dump:
             outcome = replay(model, dump, prompt, advance)

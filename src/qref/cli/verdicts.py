@@ -11,8 +11,6 @@ import typer
 from qref.cli import terminal
 from qref.conformance.known import first_list
 from qref.conformance.report import FORMAT_VERSION, Report
-from qref.conformance.reports.junit import junit
-from qref.conformance.reports.page import page
 from qref.errors import QrefError
 
 
@@ -36,10 +34,13 @@ HtmlOption = Annotated[Path | None, _file("--html", "Write a self-contained page
 
 @dataclass(frozen=True)
 class Destinations:
+    """Where the result of a run goes."""
+
     json: bool
     junit: Path | None
     html: Path | None
     first_list: Path | None
+    reproducers: Path | None
 
     def open(self, known: Path | None) -> None:
         """Find a bad path before the run, and leave no earlier run's report standing."""
@@ -53,6 +54,18 @@ class Destinations:
         for path in filter(None, (self.junit, self.html)):
             _write(path, "")
 
+    def say(self, text: str) -> None:
+        """Print a result, unless stdout is kept for the JSON."""
+        if not self.json:
+            terminal.say(text)
+
+    def tell(self, report: Report, subfolder: str = "") -> None:
+        """Print a report and save its reproducers, without waiting for any other."""
+        self.say(str(report))
+        if self.reproducers:
+            for folder in report.save(self.reproducers / subfolder):
+                terminal.note(f"Reproducer: {folder}")
+
     def finish(
         self,
         reports: Sequence[Report],
@@ -60,9 +73,14 @@ class Destinations:
         not_run: Mapping[str, str] | None = None,
         ids: Iterable[str] = (),
     ) -> None:
-        if self.junit:
+        """Write the files and the JSON, and exit. `ids` are those that a first list may match."""
+        if self.junit:  # these two are imported only if asked for, to keep a short run short
+            from qref.conformance.reports.junit import junit
+
             _write(self.junit, junit(reports))
         if self.html:
+            from qref.conformance.reports.page import page
+
             _write(self.html, page(reports))
         if self.first_list:
             _write(self.first_list, first_list(reports[0].findings, ids))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,9 +15,7 @@ from qref.wording import counted
 
 
 def verify(
-    model: Annotated[
-        Path, typer.Argument(help="A model's file, any of its shards, or its folder.")
-    ],
+    model: terminal.ModelArgument,
     backend: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="May be repeated. Default: all that can run here."),

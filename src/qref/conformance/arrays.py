@@ -21,7 +21,7 @@ Converter: TypeAlias = Callable[[Array], Any]
 Arrays: TypeAlias = str | Converter
 
 
-def taking(implementation: Any, arrays: Arrays) -> Any:
+def as_numpy_kernel(implementation: Any, arrays: Arrays) -> Any:
     """A kernel, or a module of them, that takes `arrays`, as one that takes NumPy's."""
     if arrays == "numpy" or isinstance(implementation, str | None):
         return implementation
@@ -29,10 +29,6 @@ def taking(implementation: Any, arrays: Arrays) -> Any:
     if callable(implementation):
         return _converting(implementation, convert)
     return _ConvertingModule(implementation, convert)
-
-
-def name_of(implementation: object) -> str:
-    return str(getattr(implementation, "__name__", type(implementation).__name__))
 
 
 def _converter(name: str) -> Converter:

@@ -1,6 +1,7 @@
 """Calling someone else's kernel, and bringing what it returns to the host."""
 
 import importlib
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -15,8 +16,8 @@ from qref.formats import QTensor
 from qref.numerics import Array
 from qref.wording import counted
 
-# The modules whose frames lie between the suite and a kernel.
-_CALLERS = {str(Path(__file__).with_name(f"{name}.py")) for name in ("calling", "case", "arrays")}
+# The suite's modules whose frames lie between it and a kernel.
+_CALLERS = re.compile(r"qref\.conformance\.(.+\.)?(calling|case|arrays)")
 
 
 class KernelFault(Exception):
@@ -28,7 +29,10 @@ class KernelFault(Exception):
 
 
 class ChangedInput(Exception):
-    """From a wrapper that hands on copies. It names a positional input by its place: "0.data"."""
+    """Raised by a wrapper that gave the kernel copies of its inputs, if it changed one.
+
+    The wrapper knows a positional input only by its place, so the message may be "0.data".
+    """
 
 
 def call_kernel(kernel: Kernel, call: Call, count: int = 1) -> Outputs:
@@ -62,9 +66,10 @@ def _mutation(name: str) -> KernelFault:
 
 def _origin(error: BaseException) -> str:
     """The line of the kernel itself that was running."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = next((frame for frame in frames if frame.filename not in _CALLERS), None)
-    return f" at {Path(own.filename).name}:{own.lineno}" if own else ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not _CALLERS.fullmatch(str(frame.f_globals.get("__name__"))):
+            return f" at {Path(frame.f_code.co_filename).name}:{line}"
+    return ""
 
 
 def on_the_host(output: object) -> Array:

@@ -7,7 +7,6 @@ them only for the formats that it names.
 import difflib
 import importlib
 import pkgutil
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -17,6 +16,7 @@ from types import ModuleType
 from typing import NamedTuple, TypeAlias
 
 from qref.conformance.case import Case, Mistake
+from qref.conformance.ids import ID_PARTS, Ids
 from qref.errors import QrefError
 from qref.formats import (
     CACHE_FORMATS,
@@ -34,11 +34,13 @@ _Parts: TypeAlias = tuple[str, ...]  # of a pattern: operation, subject, variant
 
 
 class _Scope(NamedTuple):
-    """What a family has cases of. With a `kind`, its `cases` takes formats of that kind."""
+    """Which patterns a module of `cases/` can match, known without importing it."""
 
     operations: tuple[str, ...] = ("*",)
+    # If its subjects are formats, their type. Its `cases` then takes those that are wanted.
     kind: type[Format] | None = None
-    any_subject: tuple[str, ...] = ()  # operations in which it has other subjects as well
+    # The operations in which it has subjects besides those formats.
+    any_subject: tuple[str, ...] = ()
 
 
 # A family that is not named here is searched for every pattern.
@@ -57,7 +59,7 @@ _SCOPES = {
     "rope": _Scope(("rope",)),
     "routing": _Scope(("route",)),
 }
-_OF_FORMATS = {name for scope in _SCOPES.values() if scope.kind for name in scope.operations}
+_FORMAT_OPERATIONS = {name for each in _SCOPES.values() if each.kind for name in each.operations}
 
 
 @cache
@@ -90,7 +92,7 @@ def all_mistakes() -> tuple[Mistake, ...]:
 
 def is_listed(case: Case) -> bool:
     """Whether it is among `all_cases`, and not made for a format that a pattern named."""
-    format = _format(case.subject) if case.operation.name in _OF_FORMATS else None
+    format = _format(case.subject) if case.operation.name in _FORMAT_OPERATIONS else None
     return format is None or format in (*all_formats(), *CACHE_FORMATS)
 
 
@@ -101,14 +103,18 @@ def mistakes_for(case: Case) -> list[Mistake]:
 
 
 def kin_of(subject: str) -> set[str]:
-    """The subject itself, but a format that is not listed has the mistakes of its listed kin."""
+    """The subjects whose mistakes apply to `subject`.
+
+    Mistakes name listed formats only. Any other format has those of the listed ones that differ
+    from it in sizes alone.
+    """
     format = _format(subject)
     if isinstance(format, LayerFormat) and format not in layer_formats():
-        return {each.name for each in layer_formats() if _kind(each) == _kind(format)}
+        return {each.name for each in layer_formats() if _conventions(each) == _conventions(format)}
     return {subject}
 
 
-def _kind(format: LayerFormat) -> list[object]:
+def _conventions(format: LayerFormat) -> list[object]:
     """Its family and conventions, but not its sizes."""
     names = (name for name, option in options_of(format).items() if option.is_convention)
     return [format.family, *(getattr(format, name) for name in names)]
@@ -129,24 +135,14 @@ def select_cases(*patterns: str, large: bool = True) -> list[Case]:
 
 def _matching(patterns: Sequence[str]) -> list[Case]:
     parted = [_parts_of(pattern) for pattern in patterns]
-    candidates = list(_candidates(list(dict.fromkeys((*parts, "*")[:2] for parts in parted))))
-    groups = defaultdict(list)
-    for case in candidates:
-        groups[case.operation.name, case.subject].append(case)
-
-    chosen = set()
+    groups = dict.fromkeys((*parts, "*")[:2] for parts in parted)
+    candidates = list(_candidates(list(groups)))
+    tree, chosen = Ids(case.id for case in candidates), set()
     for pattern, parts in zip(patterns, parted, strict=True):
-        names = [parts[:2]] if parts[:2] in groups else [n for n in groups if _fits(n, parts)]
-        among = (case for name in names for case in groups[name[0], name[1]])
-        found = {case.id for case in among if _fits((case.variant, case.name), parts[2:])}
-        if not found or len(parts) > 4:
+        if not (found := tree.matching("/".join(parts))):
             raise QrefError(f"no case matches {pattern!r}: {_hint(parts, candidates)}")
-        chosen |= found
+        chosen.update(found)
     return [case for case in candidates if case.id in chosen]
-
-
-def _fits(names: Sequence[str], parts: _Parts) -> bool:
-    return all(map(fnmatchcase, names, parts))
 
 
 def _parts_of(pattern: str) -> _Parts:
@@ -175,7 +171,8 @@ def _candidates(groups: Sequence[_Parts]) -> Iterator[Case]:
         scope = _SCOPES.get(family, _Scope())
         subjects = _subjects(groups, scope.operations)
         if scope.kind is None:
-            yield from _cases_of(family) if subjects else ()
+            if subjects:
+                yield from _cases_of(family)
             continue
         own = (format for format in formats if isinstance(format, scope.kind))
         wanted = tuple(each for each in own if any(fnmatchcase(each.name, s) for s in subjects))
@@ -204,16 +201,15 @@ def _fault_in_options(subject: str) -> str:
 
 
 def _hint(parts: _Parts, candidates: Sequence[Case]) -> str:
+    """What was probably meant by a pattern that matches nothing."""
     if len(parts) > 1 and (fault := _fault_in_options(parts[1])):
         return fault
-    ids = [case.id.split("/") for case in (*all_cases(), *candidates)]
-    prefixes = list(dict.fromkeys("/".join(id[:depth]) for id in ids for depth in range(1, 5)))
-    wanted = "/".join(parts)
-    nearest = [prefix for prefix in prefixes if prefix.endswith(f"/{wanted}")]
-    # A family, such as gptq, or one word of its names, such as nf4.
-    for subject in (f"{parts[-1]}-*", f"*-{parts[-1]}*") if len(parts) == 2 else ():
-        if any(_fits(id, (parts[0], subject)) for id in ids):
-            nearest.append(f"{parts[0]}/{subject}")
-    alike = [prefix for prefix in prefixes if prefix.count("/") < max(len(parts), 2)]
-    nearest = nearest or difflib.get_close_matches(wanted, alike, n=1)
+    ids, wanted = [case.id for case in (*all_cases(), *candidates)], "/".join(parts)
+    starts = dict.fromkeys(id.rsplit("/", cut)[0] for id in ids for cut in range(ID_PARTS)[::-1])
+    nearest = [start for start in starts if start.endswith(f"/{wanted}")]
+    if len(parts) == 2:  # the subject may be a family, such as gptq, or a word of its names: nf4
+        tree, (operation, word) = Ids(ids), parts
+        nearest += filter(tree.matching, (f"{operation}/{word}-*", f"{operation}/*-{word}*"))
+    as_short = [start for start in starts if start.count("/") < max(len(parts), 2)]
+    nearest = nearest or difflib.get_close_matches(wanted, as_short, n=1)
     return f"did you mean {nearest[0]}?" if nearest else "`qref list cases` shows them all"

@@ -1,13 +1,13 @@
 """From many failures to few causes. One bug fails dozens of cases, and is told once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from qref.conformance.case import Bound, Kernel, Lapse, Remark
+from qref.conformance.case import Bound, Index, Kernel, Lapse, Remark
 from qref.conformance.judge import Verdict
 from qref.conformance.lapses import with_lapses
 from qref.conformance.patterns import OF_SPECIAL_VALUES
@@ -25,6 +25,9 @@ _PROBLEMS = {
     "stale": "files of an earlier run",
     "unknown": "unknown to this release",
 }
+
+# Patterns that speak of places in one format's block, and so do not tie several formats together.
+_OF_ONE_LAYOUT = ("misplaced", "same-positions")
 
 
 @dataclass(frozen=True)
@@ -50,23 +53,17 @@ class Finding:
 def find_causes(results: Sequence[Result], kernels: dict[str, Kernel]) -> tuple[Finding, ...]:
     """Group the failures, most numerous first. `kernels` are probed to explain the leads."""
     failures = [result for result in with_lapses(results) if result.verdict == Verdict.FAIL]
+    by_cause: dict[Hashable, list[Result]] = defaultdict(list)
+    for failure in failures:
+        by_cause[_cause(failure)].append(failure)
     groups: dict[Hashable, list[Result]] = defaultdict(list)
-    for cause, group in _grouped(failures, _cause).items():
+    for cause, group in by_cause.items():
         # The same pattern in several formats is most likely one bug, in the code they share.
         patterns = () if group[0].mistake else _lead(group).patterns
-        shared = patterns and patterns[0].name not in ("misplaced", "same-positions")
-        groups[patterns[0].name if shared else cause] += group
+        is_shared = patterns and patterns[0].name not in _OF_ONE_LAYOUT
+        groups[patterns[0].name if is_shared else cause] += group
     largest_first = sorted(groups.values(), key=len, reverse=True)
     return tuple(_finding(group, results, kernels) for group in largest_first)
-
-
-def _grouped(
-    results: Iterable[Result], key: Callable[[Result], Hashable]
-) -> dict[Hashable, list[Result]]:
-    groups = defaultdict(list)
-    for result in results:
-        groups[key(result)].append(result)
-    return groups
 
 
 def _cause(failure: Result) -> Hashable:
@@ -94,11 +91,14 @@ def _lead(failures: Sequence[Result]) -> Result:
 
 
 def _telling(failure: Result) -> int:
+    """A rank for how much its patterns say of the cause. Positions alone say little."""
     names = {pattern.name for pattern in failure.patterns}
     # "Only infinities are wrong" would mislead if ordinary values are wrong in another case.
     if names & set(OF_SPECIAL_VALUES):
         return -1
-    return 2 if names - {"same-positions"} else len(names)
+    if names == {"same-positions"}:
+        return 1
+    return 2 if names else 0
 
 
 def _finding(
@@ -114,7 +114,8 @@ def _finding(
         remarks += _difference(lead.difference)
         kernel = None if lead.mistake else kernels.get(case.operation.name)
         remarks += case.operation.explain(call, lead.difference.at, kernel)
-        remarks += _in_float64(case.bounds(call) if case.bounds else (), lead.difference)
+        if case.bounds and (bound := case.bounds(call)[lead.difference.output]):
+            remarks += _in_float64(bound, lead.difference.at)
     remarks += _extent(lead, failures, siblings)
     return Finding(_title(lead, failures), lead, tuple(failures), tuple(remarks))
 
@@ -153,16 +154,13 @@ def _diagnosis(lead: Result) -> list[Remark]:
 def _isolation(failures: Sequence[Result], siblings: Sequence[Result]) -> list[Remark]:
     """What the cases that vary one thing at a time have to say, if they disagree."""
     failed = {failure.case.id for failure in failures}
-    guilty, cleared = {}, {}
-    for result in siblings:
-        if result.case.isolates and result.case.id in failed:
-            guilty[result.case.isolates] = True
-        elif result.case.isolates and result.verdict in (Verdict.EXACT, Verdict.WITHIN_BOUND):
-            cleared[result.case.isolates] = True
-    innocent = [name for name in cleared if name not in guilty]
-    if not guilty or not innocent:
+    varied = [(each.case.isolates, each) for each in siblings if each.case.isolates]
+    wrong = list(dict.fromkeys(name for name, each in varied if each.case.id in failed))
+    passing = dict.fromkeys(name for name, each in varied if each.passes)
+    right = [name for name in passing if name not in wrong]
+    if not wrong or not right:
         return []
-    text = f"Varied one at a time: wrong for {listed(list(guilty))}; right for {listed(innocent)}."
+    text = f"Varied one at a time: wrong for {listed(wrong)}; right for {listed(right)}."
     return [Remark("Fields", text)]
 
 
@@ -179,10 +177,8 @@ def _difference(difference: Difference) -> list[Remark]:
     ]
 
 
-def _in_float64(bounds: Sequence[Bound | None], difference: Difference) -> list[Remark]:
-    if not bounds or not (bound := bounds[difference.output]):
-        return []
-    value, radius = (float(side[difference.at]) for side in np.broadcast_arrays(*bound))
+def _in_float64(bound: Bound, at: Index) -> list[Remark]:
+    value, radius = (float(side[at]) for side in np.broadcast_arrays(*bound))
     text = f"{value:.9g}; this precision may cost {radius:.3g}"
     return [Remark("In float64", text)] if np.isfinite(radius) else []
 
@@ -199,10 +195,6 @@ def _extent(lead: Result, failures: Sequence[Result], siblings: Sequence[Result]
             for other in elsewhere
         )
         lines.append(f"{counted(len(elsewhere), 'case')} in {listed(list(places))}")
-    passing = [
-        result.case.name
-        for result in siblings
-        if result.verdict in (Verdict.EXACT, Verdict.WITHIN_BOUND)
-    ]
+    passing = [result.case.name for result in siblings if result.passes]
     remarks = [Remark("Also fails", "\n".join(lines)), Remark("Passes", listed(passing))]
     return [remark for remark in remarks if remark.text]

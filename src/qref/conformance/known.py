@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from qref.conformance.catalogue import all_cases, select_cases
 from qref.conformance.findings import Finding
-from qref.conformance.selection import Ids
+from qref.conformance.ids import Ids
 from qref.errors import QrefError
 from qref.formats import all_formats, find_format
 from qref.wording import printable
@@ -40,11 +41,14 @@ def read_known_failures(path: Path, ids: Iterable[str] = ()) -> KnownFailures:
     listed: dict[str, Entry] = {}
     idle, seen = [], set()
     for entry in _entries(path):
-        if entry.pattern not in seen:
-            seen.add(entry.pattern)
-            matched = tree.matching(entry.pattern) or _of_an_unlisted_format(entry.pattern)
-            listed |= {id: entry for id in matched if id not in listed}
-            idle += [] if matched else [entry]
+        if entry.pattern in seen:
+            continue
+        seen.add(entry.pattern)
+        matched = tree.matching(entry.pattern) or _of_an_unlisted_format(entry.pattern)
+        if not matched:
+            idle.append(entry)
+        for id in matched:
+            listed.setdefault(id, entry)
     return KnownFailures(str(path), listed, tuple(idle))
 
 
@@ -54,14 +58,14 @@ def _every_id(ids: Iterable[str]) -> Ids:
 
 def _of_an_unlisted_format(pattern: str) -> list[str]:
     """A format has cases when it is named in full, even if the suite alone does not run them."""
+    parts = pattern.split("/")
     with suppress(QrefError):
-        _, subject, *_ = *pattern.split("/"), ""
-        if find_format(subject) not in all_formats():
+        if len(parts) > 1 and find_format(parts[1]) not in all_formats():
             return [case.id for case in select_cases(pattern)]
     return []
 
 
-def _entries(path: Path) -> list[Entry]:
+def _text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(_LARGEST_FILE + 1)
@@ -71,20 +75,24 @@ def _entries(path: Path) -> list[Entry]:
         raise QrefError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     if len(text) > _LARGEST_FILE:
         raise QrefError(f"{path} is past the limit of 16 MiB")
+    return text
 
-    lines = ((number, line.split()) for number, line in enumerate(text.split("\n"), 1))
-    told = [(number, words) for number, words in lines if words and not words[0].startswith("#")]
-    title = told[0][1] if told else []
+
+def _entries(path: Path) -> list[Entry]:
+    numbered = enumerate(map(str.split, _text(path).split("\n")), 1)
+    lines = [(number, words) for number, words in numbered if words and words[0][0] != "#"]
+    title = lines[0][1] if lines else []
     if len(title) != 2 or title[0] != _TITLE:
         raise QrefError(f"{path} must start with the line '{_TITLE} {FORMAT_VERSION}', in UTF-8")
     if title[1] != str(FORMAT_VERSION):
         raise QrefError(
             f"{path} has version {title[1]}, and this release reads version {FORMAT_VERSION}"
         )
-    entries = [Entry(n, pattern, " ".join(words).lstrip("# ")) for n, (pattern, *words) in told[1:]]
-    for entry in entries:
-        if not entry.reason:
-            raise QrefError(f"{path}:{entry.line}: {entry.pattern} needs a reason after it")
+    entries = []
+    for number, (pattern, *words) in lines[1:]:
+        if not (reason := " ".join(words).lstrip("# ")):
+            raise QrefError(f"{path}:{number}: {pattern} needs a reason after it")
+        entries.append(Entry(number, pattern, reason))
     return entries
 
 
@@ -93,14 +101,23 @@ def first_list(findings: Sequence[Finding], ids: Iterable[str] = ()) -> str:
     tree = _every_id(ids)
     lines = [f"{_TITLE} {FORMAT_VERSION}", "# A pattern, and then why every case of it fails."]
     for finding in findings:
-        failed = {failure.case.id: failure for failure in finding.failures}
-        starts = {id: [id.rsplit("/", cut)[0] for cut in (2, 1, 0)] for id in failed}
-        distinct = {start for each in starts.values() for start in each}
-        whole = {start for start in distinct if all(id in failed for id in tree.matching(start))}
-        reasons: dict[str, str] = {}
-        for id, failure in failed.items():
-            pattern = next(start for start in starts[id] if start in whole)
-            reasons.setdefault(pattern, printable(failure.message or finding.lead.summary))
+        reasons = _reasons(finding, tree)
         width = max(map(len, reasons))
         lines += ["", *(f"{pattern:{width}}  {reason}" for pattern, reason in reasons.items())]
     return "\n".join(lines) + "\n"
+
+
+def _reasons(finding: Finding, tree: Ids) -> dict[str, str]:
+    """Patterns that between them match just the finding's cases, each with a reason."""
+    failed = {failure.case.id for failure in finding.failures}
+
+    @cache
+    def all_fail(start: str) -> bool:
+        return failed.issuperset(tree.matching(start))
+
+    reasons: dict[str, str] = {}
+    for failure in finding.failures:
+        case = failure.case
+        pattern = next(filter(all_fail, (case.group, f"{case.group}/{case.variant}", case.id)))
+        reasons.setdefault(pattern, printable(failure.message or finding.lead.summary))
+    return reasons

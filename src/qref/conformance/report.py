@@ -38,7 +38,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Just the known failures failed. Refusing every case is no way to pass."""
+        """The failures are exactly the known ones, if any, and not every case was declined."""
         counts = self.counts
         as_known = counts[Verdict.FAIL] == len(self.excused) and not self.outdated
         return as_known and counts[Verdict.UNSUPPORTED] < len(self.results)
@@ -71,12 +71,11 @@ class Report:
 
     def __str__(self) -> str:
         lines = [self.headline, *self._unsupported(), *self._outdated()]
-        for place, finding in enumerate(self.findings, 1):
-            if place <= _TOLD_IN_FULL:
-                lines += ["", f"{place}. {finding.title}", "", *told_in_full(finding)]
-            else:
-                lines += [""] * (place == _TOLD_IN_FULL + 1)
-                lines.append(f"{place}. {finding.title}; see {finding.lead.case.id}")
+        numbered = list(enumerate(self.findings, 1))
+        for place, finding in numbered[:_TOLD_IN_FULL]:
+            lines += ["", f"{place}. {finding.title}", "", *told_in_full(finding)]
+        if rest := numbered[_TOLD_IN_FULL:]:
+            lines += ["", *(f"{place}. {f.title}; see {f.lead.case.id}" for place, f in rest)]
         return "\n".join(map(printable, lines))
 
     def save(self, folder: str | PathLike[str]) -> list[Path]:
@@ -99,7 +98,9 @@ class Report:
 
     @property
     def outcome(self) -> str:
-        return "ok" if self.ok else "FAIL" if self.findings or self.outdated else "NOTHING JUDGED"
+        if self.ok:
+            return "ok"
+        return "FAIL" if self.findings or self.outdated else "NOTHING JUDGED"
 
     @property
     def headline(self) -> str:
@@ -124,7 +125,9 @@ class Report:
 def told_in_full(finding: Finding) -> list[str]:
     lines = []
     for label, text in finding.remarks:
-        lines += [""] * (label in ("Case", "Also fails")) + labelled(label, text)
+        if label in ("Case", "Also fails"):  # each starts a paragraph
+            lines.append("")
+        lines += labelled(label, text)
     return lines
 
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,9 +11,11 @@ from qref.conformance.catalogue import select_cases
 from qref.conformance.directory.calls import read_call
 from qref.conformance.directory.expected import comparison
 from qref.conformance.directory.export import export_case
+from qref.conformance.directory.files import writing_in
 from qref.conformance.directory.index import read_records
 from qref.conformance.findings import Finding
 from qref.conformance.report import Report
+from qref.conformance.result import Result
 from qref.errors import QrefError
 
 _README = """\
@@ -37,7 +40,7 @@ def save_reproducers(report: Report, folder: Path) -> list[Path]:
 
 
 def read_reproducer(folder: Path) -> Case:
-    """Its inputs are the saved ones. A like case of the suite lends the operation and bounds."""
+    """Its inputs are the saved ones, and its operation and bounds those of a similar case."""
     record, *others = read_records(folder)
     if others:
         raise QrefError(f"{folder} holds {len(others) + 1} cases, and a reproducer holds one")
@@ -45,7 +48,8 @@ def read_reproducer(folder: Path) -> Case:
     alike = [case for case in select_cases(variant) if comparison(case) == record["compare"]]
     if not alike:
         raise QrefError(f"this release has no case like {record['id']}: upgrade qref")
-    model = min(alike, key=lambda case: case.name != name.partition("-seed-")[0])
+    original = name.partition("-seed-")[0]  # `fuzz` adds its seed to the name of a suite's case
+    model = next((case for case in alike if case.name == original), alike[0])
     return replace(
         model, name=name, purpose=record["purpose"], make=lambda _: read_call(record, folder)
     )
@@ -56,28 +60,27 @@ def _save(report: Report, finding: Finding, parent: Path) -> Path:
     name = re.sub(r"[^\w.-]", "_", lead.case.id.replace("/", "--"))
     folder = parent / name[-200:]  # a format's name may be longer than a file's can
     record = export_case(folder, lead.case)
-
-    strict = " --strict" * report.strict
-    commands = ['qref.testing.assert_conforms(my_kernel, qref.testing.load_reproducer("."))']
-    if report.strict:
-        commands = [commands[0].removesuffix(")") + ", strict=True)"]
-    if _is_in_the_suite(lead.case):
-        commands.append(f"qref conform {shlex.quote(lead.case.id)} --kernel FILE:FUNCTION{strict}")
-    if lead.actual:
-        commands.append(f"qref judge .{strict}  # the saved output, with no kernel")
     alone = replace(report, results=finding.failures, findings=(finding,), known=None)
     text = _README.format(
         diagnosis=alone,
         outputs="what the kernel returned" if lead.actual else "empty: there was none to keep",
-        commands="\n".join(f"  {command}" for command in commands),
+        commands="\n".join(f"  {command}" for command in _commands(lead, report.strict)),
     )
-    try:
+    with writing_in(folder):
         for place, output in enumerate(lead.actual):
             (folder / record[f"out.{place}.file"]).write_bytes(output.tobytes())
         (folder / "README.txt").write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise QrefError(f"cannot write {error.filename}: {error.strerror}") from None
     return folder
+
+
+def _commands(lead: Result, strict: bool) -> Iterator[str]:
+    """The ways to run the case again."""
+    keyword, flag = (", strict=True", " --strict") if strict else ("", "")
+    yield f'qref.testing.assert_conforms(my_kernel, qref.testing.load_reproducer("."){keyword})'
+    if _is_in_the_suite(lead.case):
+        yield f"qref conform {shlex.quote(lead.case.id)} --kernel FILE:FUNCTION{flag}"
+    if lead.actual:
+        yield f"qref judge .{flag}  # the saved output, with no kernel"
 
 
 def _is_in_the_suite(case: Case) -> bool:

@@ -49,6 +49,10 @@ class Result:
     actual: Outputs = field(default=(), repr=False, compare=False)  # for a reproducer, if kept
 
     @property
+    def passes(self) -> bool:
+        return self.verdict in (Verdict.EXACT, Verdict.WITHIN_BOUND)
+
+    @property
     def summary(self) -> str:
         """Why it failed or was declined, in a line."""
         if self.mistake:

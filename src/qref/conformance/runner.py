@@ -41,13 +41,19 @@ def run_entrant(
     known: KnownFailures | None = None,
     on_case: Callable[[Case], None] = lambda case: None,
 ) -> Report:
-    """What the implementation prints goes to stderr. With several `jobs`, cases are the suite's."""
+    """What the implementation prints goes to stderr.
+
+    Workers find each case by its id, so with several `jobs` the cases must be the suite's own.
+    """
     with launch.restrict(entrant.arch, entrant.grid_limit), redirect_stdout(sys.stderr):
         kernels = kernels_of(entrant.load(entrant.target), cases)
         if jobs == 1:
             # Group by group, as workers go, so that the diagnosis does not depend on `jobs`.
-            each = (results_of(kernels, g, entrant.strict, on_case) for g in by_group(cases))
-            found = {result.case.id: result for group in each for result in group}
+            found = {
+                result.case.id: result
+                for group in by_group(cases)
+                for result in results_of(kernels, group, entrant.strict, on_case)
+            }
             results = [found[case.id] for case in cases]
         else:
             results = in_groups(partial(_in_a_worker, entrant), cases, jobs, on_case)
@@ -77,11 +83,11 @@ def in_groups(
     batches = (list(map(sent, group)) for group in groups)
     outcomes = ordered_map(partial(_detached, work), batches, min(jobs, len(groups)))
     for group, outcome in zip(groups, outcomes, strict=True):
-        for case, (fields, name) in zip(group, outcome, strict=True):
+        for case, (fields, mistake_name) in zip(group, outcome, strict=True):
             on_case(case)
             result = Result(case=case, **fields)
-            if name:
-                named = (each for each in mistakes_for(case) if each.name == name)
+            if mistake_name:
+                named = (each for each in mistakes_for(case) if each.name == mistake_name)
                 result = replace(result, mistake=next(named))
             results[case.id] = result
     return [results[case.id] for case in cases]

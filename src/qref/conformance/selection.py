@@ -1,16 +1,13 @@
-"""Choosing among cases by their ids: patterns, shards, and batches for workers."""
+"""Dividing cases among the shards of a run and among worker processes."""
 
-import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from qref.conformance.case import Case
 from qref.conformance.catalogue import select_cases
 from qref.errors import QrefError
-from qref.formats import find_format
 
 Item = TypeVar("Item")
 
@@ -33,32 +30,6 @@ class Shard(NamedTuple):
         if self.number > len(items):
             raise QrefError(f"shard {self.number}/{self.total} of {len(items)} cases is empty")
         return list(items[self.number - 1 :: self.total])
-
-
-class Ids:
-    """Ids as a tree of their parts, so that thousands of patterns are matched quickly."""
-
-    def __init__(self, ids: Iterable[str]) -> None:
-        self._below: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        for id in ids:
-            start = ""
-            for part in id.split("/"):
-                self._below[start][part] = None
-                start += f"{part}/"
-
-    def matching(self, pattern: str) -> list[str]:
-        """The ids that start with `pattern`, by the rule of `select_cases`."""
-        parts, starts = pattern.lower().strip("/").split("/"), [""]
-        for depth, part in enumerate(parts + ["*"] * (4 - len(parts))):
-            if depth == 1 and not any(part in self._below[start] for start in starts):
-                with suppress(QrefError):
-                    part = find_format(part).name
-            starts = [f"{start}{name}/" for start in starts for name in self._named(start, part)]
-        return [start.removesuffix("/") for start in starts]
-
-    def _named(self, start: str, part: str) -> list[str]:
-        names = self._below[start]
-        return [part] if part in names else fnmatch.filter(names, part)
 
 
 def by_group(cases: Iterable[Case]) -> list[list[Case]]:

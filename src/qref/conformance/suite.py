@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from qref.conformance.arrays import Arrays, name_of, taking
-from qref.conformance.case import Case, Kernel, Mistake
+from qref.conformance.arrays import Arrays, as_numpy_kernel
+from qref.conformance.case import Case, Kernel, Mistake, Outputs
 from qref.conformance.catalogue import mistakes_for, select_cases
 from qref.conformance.findings import find_causes
 from qref.conformance.judge import Verdict
@@ -16,7 +16,8 @@ from qref.conformance.trial import Trial
 from qref.errors import QrefError
 from qref.wording import listed
 
-# In each variant of a subject, this many failures are held against every mistake in vain.
+# Once this many failures in one variant of a subject have matched no mistake, its other failures
+# are held only against the mistakes that the run has already found.
 _FRUITLESS_SEARCHES = 4
 
 
@@ -37,7 +38,11 @@ def check(
     the cases of millions of elements.
     """
     cases = select_cases(*patterns, large=large)
-    return run_cases(taking(kernel, arrays), cases, name_of(kernel), strict)
+    return run_cases(as_numpy_kernel(kernel, arrays), cases, name_of(kernel), strict)
+
+
+def name_of(implementation: object) -> str:
+    return str(getattr(implementation, "__name__", type(implementation).__name__))
 
 
 def run_cases(
@@ -45,11 +50,11 @@ def run_cases(
     cases: Sequence[Case],
     name: str,
     strict: bool = False,
-    on_case: Callable[[Case], None] = lambda case: None,
+    known: KnownFailures | None = None,
 ) -> Report:
-    """`check`, for cases already chosen. `on_case` is told of each before it runs."""
+    """`check`, for cases already chosen."""
     kernels = kernels_of(implementation, cases)
-    return report_of(results_of(kernels, cases, strict, on_case), kernels, name, strict)
+    return report_of(results_of(kernels, cases, strict), kernels, name, strict, known)
 
 
 def results_of(
@@ -58,16 +63,27 @@ def results_of(
     strict: bool,
     on_case: Callable[[Case], None] = lambda case: None,
 ) -> list[Result]:
+    """`on_case` is told of each case before it runs."""
     results, search = [], Search()
     for case in cases:
         on_case(case)
         kernel = kernels.get(case.operation.name)
-        if kernel is None:
-            message = f"no function called {case.operation.name}"
-            results.append(Result(case, Verdict.UNSUPPORTED, message=message))
-        else:
-            results.append(search.run(Trial.of(case), kernel, strict))
+        result = (
+            _not_offered(case) if kernel is None else search.run(Trial.of(case), kernel, strict)
+        )
+        results.append(result)
     return results
+
+
+def undiagnosed(kernels: dict[str, Kernel], case: Case, strict: bool) -> Result:
+    """The verdict alone, since a diagnosis costs more than the call does."""
+    if (kernel := kernels.get(case.operation.name)) is None:
+        return _not_offered(case)
+    return Trial.of(case).run(kernel, strict, suspects=(), patterns=False)
+
+
+def _not_offered(case: Case) -> Result:
+    return Result(case, Verdict.UNSUPPORTED, message=f"no function called {case.operation.name}")
 
 
 def report_of(
@@ -79,55 +95,52 @@ def report_of(
 ) -> Report:
     """Known failures are not diagnosed, so that a new one stands alone."""
     listed_ids = known.listed if known else {}
-    news = [result for result in results if result.case.id not in listed_ids]
-    return Report(name, strict, tuple(results), find_causes(news, kernels), known)
+    unlisted = [result for result in results if result.case.id not in listed_ids]
+    return Report(name, strict, tuple(results), find_causes(unlisted, kernels), known)
 
 
 class Search:
-    """Bounds the work of diagnosis: trying a mistake costs as much as the case itself."""
+    """Runs trials, and limits their diagnosis: trying one mistake costs as much as the case."""
 
     def __init__(self) -> None:
-        self._named: set[str] = set()
-        self._first: dict[tuple[str, str], Case] = {}
+        self._found_mistakes: set[str] = set()
+        # How many failures matched no mistake, by group and then by variant.
         self._unexplained: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._first_of_cause: dict[tuple[str, str], Case] = {}
 
     def run(self, trial: Trial, kernel: Kernel, strict: bool) -> Result:
-        result = trial.run(kernel, strict, self.suspects(trial.case), self.goes_on(trial.case))
-        self.record(result)
-        return self.lightened(result)
+        case = trial.case
+        # A large case is not looked into once a small one has failed for no known reason.
+        looks_into = not (case.large and self._unexplained[case.group])
+        result = trial.run(kernel, strict, self._suspects(case) if looks_into else (), looks_into)
+        if result.mistake:
+            self._found_mistakes.add(result.mistake.name)
+        elif result.difference:
+            self._unexplained[case.group][case.variant] += 1
+        return replace(result, actual=self._outputs_to_keep(result))
 
-    def lightened(self, result: Result) -> Result:
-        """A failure keeps its outputs only if a finding may be told through it."""
+    def _suspects(self, case: Case) -> Iterator[Mistake]:
+        """The mistakes already found, and then the others for as long as that pays.
+
+        A generator, so that a run without failures never imports the mistakes.
+        """
+        mistakes, found = mistakes_for(case), self._found_mistakes
+        yield from (each for each in mistakes if each.name in found)
+        if self._unexplained[case.group][case.variant] < _FRUITLESS_SEARCHES:
+            yield from (each for each in mistakes if each.name not in found)
+
+    def _outputs_to_keep(self, result: Result) -> Outputs:
+        """For a reproducer. To save memory, none unless the failure may become a finding's lead."""
         if not result.actual:
-            return result
+            return ()
         case = result.case
         cause = result.mistake.name if result.mistake else result.convention or case.subject
-        first = self._first.setdefault((cause, result.problem), case)
-        may_lead = case is first or (
-            (case.group, case.variant) == (first.group, first.variant) and not case.large
-        )
-        # Copies, because a kernel may write its next output to the same buffer.
-        return replace(result, actual=tuple(each.copy() for each in result.actual if may_lead))
-
-    def goes_on(self, case: Case) -> bool:
-        """A large case is not looked into once a small one has failed for no known reason."""
-        return not (case.large and self._unexplained[case.group])
-
-    def suspects(self, case: Case) -> Iterator[Mistake]:
-        """The mistakes already named, and then the others for as long as that pays.
-
-        A generator, so that a run without failures never imports the catalogue.
-        """
-        known = mistakes_for(case) if self.goes_on(case) else []
-        if self._unexplained[case.group][case.variant] >= _FRUITLESS_SEARCHES:
-            known = [each for each in known if each.name in self._named]
-        yield from sorted(known, key=lambda each: each.name not in self._named)
-
-    def record(self, result: Result) -> None:
-        if result.mistake:
-            self._named.add(result.mistake.name)
-        elif result.difference:
-            self._unexplained[result.case.group][result.case.variant] += 1
+        first = self._first_of_cause.setdefault((cause, result.problem), case)
+        is_beside_first = (case.group, case.variant) == (first.group, first.variant)
+        if case is first or (is_beside_first and not case.large):
+            # Copies, because a kernel may write its next output to the same buffer.
+            return tuple(output.copy() for output in result.actual)
+        return ()
 
 
 def kernels_of(implementation: object, cases: Sequence[Case]) -> dict[str, Kernel]:

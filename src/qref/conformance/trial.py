@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,14 +10,15 @@ from qref.conformance.calling import KernelFault, call_kernel
 from qref.conformance.case import Bound, Call, Case, Kernel, Lapse, Misreading, Mistake, Outputs
 from qref.conformance.judge import Verdict, judge
 from qref.conformance.patterns import find_patterns
-from qref.conformance.result import Difference, Result, Value
+from qref.conformance.result import Difference, Pattern, Result, Value
 from qref.conformance.wording import hexadecimal, number
 from qref.errors import QrefError, UnsupportedError
 from qref.numerics import Array
 from qref.numerics.dtypes import float_info
 
-# By chance alone, an output lies nearer to some other answer in about half of its wrong elements.
-_MOST = 3 / 4
+# An output is taken for another answer if more than this share of its wrong elements lie nearer to
+# that answer than to the right one. By chance alone, about half do.
+_NEARER_SHARE = 3 / 4
 
 
 @dataclass(frozen=True)
@@ -27,20 +28,19 @@ class Trial:
     case: Case
     call: Call
     expected: Outputs
-    find_bounds: Callable[[], Sequence[Bound | None]]
+    find_bounds: Callable[[], Sequence[Bound | None]] | None
 
     @classmethod
     def of(cls, case: Case, call: Call | None = None) -> "Trial":
         """With the case's own arguments, unless others are given."""
-        made = call or case.build()
-        expected = made.outputs_of(case.operation.reference)
-        unbounded = [None] * len(expected)
-        return cls(case, made, expected, lambda: case.bounds(made) if case.bounds else unbounded)
+        call = call or case.build()
+        expected = call.outputs_of(case.operation.reference)
+        return cls(case, call, expected, partial(case.bounds, call) if case.bounds else None)
 
     @cached_property
     def bounds(self) -> Sequence[Bound | None]:
         """They cost as much as the answer, and an exact output does without them."""
-        return self.find_bounds()
+        return self.find_bounds() if self.find_bounds else [None] * len(self.expected)
 
     def run(
         self, kernel: Kernel, strict: bool, suspects: Iterable[Mistake], patterns: bool = True
@@ -63,20 +63,15 @@ class Trial:
         if result.difference is None:  # the shape or the dtype is wrong, which a mistake may do too
             alike = (each for each, other in self._mistaken(suspects) if other.equals(actual))
             return replace(result, mistake=next(alike, None))
-        output = result.difference.output
-        got, wanted = (actual if strict else self.settled(actual))[output], self.expected[output]
-        failure = _Failure(self, actual, output, got, strict)
+
+        failure = _Failure(self, actual, result.difference.output, strict)
         fitting = (each for each, other in self._mistaken(suspects) if failure.fits(other))
-        mistake = next(fitting, None)
-        if not patterns:
-            return replace(result, mistake=mistake)
-        # A mistake in the arithmetic itself is nobody's convention.
-        misread = not mistake or isinstance(mistake.kernels[self.case.operation.name], Misreading)
-        convention = self._convention(failure) if misread and not self.case.large else ""
-        if mistake or convention:
-            return replace(result, mistake=mistake, convention=convention)
-        period, isolated = self.case.operation.period(self.call), self.case.isolates is not None
-        return replace(result, patterns=find_patterns(got, wanted, failure.wrong, period, isolated))
+        result = replace(result, mistake=next(fitting, None))
+        if patterns and self._may_be_a_convention(result.mistake):
+            result = replace(result, convention=self._convention(failure))
+        if patterns and not (result.mistake or result.convention):
+            result = replace(result, patterns=failure.patterns())
+        return result
 
     def judge(self, actual: Outputs, strict: bool = False) -> Result:
         """The verdict on outputs from anywhere: that of the worst of them."""
@@ -92,6 +87,7 @@ class Trial:
         return settle(self.call, self.expected, actual) if settle else actual
 
     def _misfit(self, actual: Outputs) -> Result | None:
+        """The failure, if an output has the wrong shape or dtype."""
         for output, (got, wanted) in enumerate(zip(actual, self.expected, strict=True)):
             for problem, has, needs in (
                 ("shape", list(got.shape), list(wanted.shape)),
@@ -121,12 +117,12 @@ class Trial:
 
     def equals(self, actual: Outputs) -> bool:
         """Whether `actual` has the right answer's values, with no help from a bound."""
-        unbounded = replace(self, find_bounds=lambda: [None] * len(actual))
+        unbounded = replace(self, find_bounds=None)
         return not (self._misfit(actual) or unbounded._compare(actual, strict=False).difference)
 
     def _mistaken(self, suspects: Iterable[Mistake]) -> Iterator[tuple[Mistake, "Trial"]]:
         for mistake in suspects:
-            if isinstance(mistake.kernels[self.case.operation.name], Lapse):
+            if isinstance(mistake.kernels[self.case.operation.name], Lapse):  # it gives no output
                 continue
             try:
                 yield mistake, self._making(mistake)
@@ -145,6 +141,11 @@ class Trial:
             return [bound and _around(out, bound) for out, bound in pairs]
 
         return Trial(self.case, self.call, mistaken, moved_bounds)
+
+    def _may_be_a_convention(self, mistake: Mistake | None) -> bool:
+        """A mistake in the arithmetic itself is nobody's convention. Large cases cost too much."""
+        kernel = mistake.kernels[self.case.operation.name] if mistake else None
+        return not self.case.large and isinstance(kernel, Misreading | None)
 
     def _convention(self, failure: "_Failure") -> str:
         """The other convention that gives the output: to the bit if one does, or within bounds."""
@@ -167,7 +168,7 @@ class Trial:
 
 @np.errstate(invalid="ignore")
 def _around(mistaken: Array, right: Bound) -> Bound:
-    """Where another kernel with the same mistake may land. It recognizes, and excuses nothing.
+    """Where another kernel with the same mistake may land. It names a failure, and passes none.
 
     Both are rounded, so each may lie a radius from their common true value, on opposite sides. A
     mistake that makes a value larger makes its last rounding coarser too.
@@ -181,13 +182,17 @@ def _around(mistaken: Array, right: Bound) -> Bound:
 
 @dataclass(frozen=True)
 class _Failure:
-    """What a kernel returned. `got` is its first wrong output, settled."""
+    """What a kernel returned, when output number `output` is the first with wrong values."""
 
     trial: Trial
     actual: Outputs
     output: int
-    got: Array
     strict: bool
+
+    @cached_property
+    def got(self) -> Array:
+        """That output, as it was judged."""
+        return (self.actual if self.strict else self.trial.settled(self.actual))[self.output]
 
     @cached_property
     def wrong(self) -> Array:
@@ -195,23 +200,29 @@ class _Failure:
         bound = None if self.strict else self.trial.bounds[self.output]
         return judge(self.got, self.trial.expected[self.output], bound, self.strict).wrong
 
+    def patterns(self) -> tuple[Pattern, ...]:
+        case, wanted = self.trial.case, self.trial.expected[self.output]
+        period = case.operation.period(self.trial.call)
+        return find_patterns(self.got, wanted, self.wrong, period, case.isolates is not None)
+
     def fits(self, other: Trial) -> bool:
         """Whether the kernel is better described as computing `other`'s answer."""
-        # Where the other answer makes no difference, agreeing with it proves nothing. Only a
-        # strict failure can have the right values.
         if other.equals(self.actual):
+            # A strict failure may have the right values in other bits. Then the other answer is
+            # the right one as well, and agreeing with it proves nothing.
             return not (self.strict and self.trial.equals(self.actual))
-        if self.trial.case.bounds is None:
+        if self.trial.case.bounds is None or other._misfit(self.actual):
             return False
         nearer = self._distances(other) < self._distances(self.trial)
         return (
-            nearer.mean() > _MOST
+            nearer.mean() > _NEARER_SHARE
             and other.accepts(self.actual)
             and not self.trial.accepts(other.expected)
         )
 
     @np.errstate(invalid="ignore")
     def _distances(self, trial: Trial) -> Array:
+        """How far each wrong element is from that trial's answer."""
         sides = (trial.settled(self.actual), trial.expected)
         got, wanted = (side[self.output][self.wrong].astype(np.float64) for side in sides)
         same = (got == wanted) | np.isnan(got) & np.isnan(wanted)

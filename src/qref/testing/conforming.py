@@ -1,23 +1,22 @@
 """Holding a kernel to the reference: on the suite's cases, on drawn ones, and on saved ones."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 
-from qref.conformance.arrays import Arrays, name_of, taking
-from qref.conformance.case import Case, Kernel
+from qref.conformance.arrays import Arrays, as_numpy_kernel
+from qref.conformance.case import Case
 from qref.conformance.catalogue import select_cases
 from qref.conformance.findings import find_causes
 from qref.conformance.judge import Verdict
-from qref.conformance.known import Entry, read_known_failures
+from qref.conformance.known import KnownFailures, read_known_failures
 from qref.conformance.report import Report
 from qref.conformance.reproducers import read_reproducer
 from qref.conformance.result import Result
 from qref.conformance.selection import by_group
-from qref.conformance.suite import kernels_of, run_cases
-from qref.conformance.trial import Trial
+from qref.conformance.suite import kernels_of, name_of, run_cases, undiagnosed
 from qref.errors import QrefError
-from qref.wording import listed, printable
+from qref.wording import printable
 
 
 def assert_conforms(
@@ -27,7 +26,7 @@ def assert_conforms(
     __tracebackhide__ = True
     if not isinstance(case, Case):
         raise QrefError(f"a case comes from strategies.calls or load_reproducer, and not {case!r}")
-    report = run_cases(taking(kernel, arrays), [case], name_of(kernel), strict)
+    report = run_cases(as_numpy_kernel(kernel, arrays), [case], name_of(kernel), strict)
     if not report.ok:
         raise AssertionError(str(report))
 
@@ -57,9 +56,9 @@ def conformance_test(
 
     if per not in ("case", "group"):
         raise QrefError(f"per is 'case' or 'group', not {per!r}")
-    cases, implementation = select_cases(*patterns, large=large), taking(kernel, arrays)
+    cases, implementation = select_cases(*patterns, large=large), as_numpy_kernel(kernel, arrays)
     kernels = kernels_of(implementation, cases)
-    known = _known_failures(Path(known_failures), cases) if known_failures else {}
+    known = _known_failures(Path(known_failures), cases) if known_failures else None
     batches: dict[str, list[Case] | None] = (
         {case.id: [case] for case in cases}
         if per == "case"
@@ -69,49 +68,28 @@ def conformance_test(
     @pytest.mark.parametrize("batch", [*batches.values(), None], ids=[*batches, "anything-judged"])
     def test(batch: list[Case] | None) -> None:
         if batch is None:
-            verdicts = (_undiagnosed(kernels, case, strict).verdict for case in cases)
+            verdicts = (undiagnosed(kernels, case, strict).verdict for case in cases)
             if all(verdict == Verdict.UNSUPPORTED for verdict in verdicts):
                 pytest.fail("The kernel declines every case, so nothing is proved.", pytrace=False)
             return
-        report = run_cases(implementation, batch, name_of(kernel), strict)
-        if complaint := _complaint(report, known):
+        report = run_cases(implementation, batch, name_of(kernel), strict, known)
+        if report.findings or report.outdated:
             saved = report.save(reproducers) if reproducers else []
             lines = (printable(f"Reproducer: {folder}") for folder in saved)
-            pytest.fail("\n\n".join([complaint, *lines]), pytrace=False)
-        if failed := [each.case.id for each in report.results if each.verdict == Verdict.FAIL]:
-            pytest.xfail(printable(known[failed[0]].reason))
+            pytest.fail("\n\n".join([str(report), *lines]), pytrace=False)
+        if reasons := list(report.excused.values()):
+            pytest.xfail(printable(reasons[0]))
         if not report.ok:
             pytest.skip(printable(report.results[0].message))
 
     return test
 
 
-def _known_failures(path: Path, cases: Sequence[Case]) -> Mapping[str, Entry]:
+def _known_failures(path: Path, cases: Sequence[Case]) -> KnownFailures:
     known = read_known_failures(path, (case.id for case in cases))
     if known.idle:
         raise QrefError(f"{path}:{known.idle[0].line}: {known.idle[0].pattern} matches no case")
-    return known.listed
-
-
-def _complaint(report: Report, known: Mapping[str, Entry]) -> str:
-    """The diagnosis if a failure is new, and which of the known failures are no longer so."""
-
-    def surprises(failed: bool) -> list[Result]:
-        outcomes = (each for each in report.results if (each.verdict == Verdict.FAIL) == failed)
-        return [each for each in outcomes if (each.case.id in known) != failed]
-
-    told = [str(report)] if surprises(failed=True) else []
-    if mended := [each.case.id for each in surprises(failed=False)]:
-        line = known[mended[0]].line
-        told.append(f"Listed as a known failure on line {line}, and not failing: {listed(mended)}.")
-    return "\n\n".join(told)
-
-
-def _undiagnosed(kernels: Mapping[str, Kernel], case: Case, strict: bool) -> Result:
-    """A diagnosis costs more than the call does."""
-    if (kernel := kernels.get(case.operation.name)) is None:
-        return Result(case, Verdict.UNSUPPORTED, message=f"no function for {case.operation.name}")
-    return Trial.of(case).run(kernel, strict, suspects=(), patterns=False)
+    return known
 
 
 def fuzz(
@@ -127,13 +105,13 @@ def fuzz(
 
     if examples < 1:
         raise QrefError(f"examples must be 1 or more, not {examples}")
-    implementation, name = taking(kernel, arrays), name_of(kernel)
+    implementation, name = as_numpy_kernel(kernel, arrays), name_of(kernel)
     kernels = kernels_of(implementation, select_cases(*patterns, large=False))
     passes: list[Result] = []
     last_failure: list[Result] = []
 
     def fails(case: Case) -> bool:
-        result = _undiagnosed(kernels, case, strict)
+        result = undiagnosed(kernels, case, strict)
         if result.verdict == Verdict.FAIL:
             last_failure[:] = [result]
         elif not last_failure:

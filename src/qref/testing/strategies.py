@@ -44,6 +44,7 @@ except ModuleNotFoundError:
 __all__ = ["calls", "tensors"]
 
 _MOST_BLOCKS = 12
+_WIDEST_LAYER = 384
 _SEEDS = st.integers(0, 2**32 - 1)
 
 
@@ -89,6 +90,8 @@ def search(
 
 
 def _reseeded(case: Case) -> st.SearchStrategy[Case]:
+    """The case with other random data."""
+
     def seeded(seed: int) -> Case:
         name = f"{case.name}-seed-{seed}"
         return replace(case, name=name, make=lambda _: case.make(Generator(name)))
@@ -97,6 +100,8 @@ def _reseeded(case: Case) -> st.SearchStrategy[Case]:
 
 
 def _drawn(model: Case) -> st.SearchStrategy[Case]:
+    """Cases with the operation, format, variant and bounds of `model`, and drawn arguments."""
+
     def holding(call: Call) -> Case:
         purpose = "Drawn by Hypothesis."
         return replace(model, name="drawn", purpose=purpose, make=lambda _: copied(call))
@@ -123,7 +128,7 @@ def _matmul_calls(draw: st.DrawFn, model: Case) -> Call:
     w, rows = draw(_tensors(find_format(model.subject), False, step)), draw(st.integers(1, 20))
     x = numbers.ordinary(Generator(str(draw(_SEEDS))), like.inputs["x"].dtype, rows, w.width)
     options = {name: value for name, value in like.options.items() if name != "bias"}
-    return Call({"x": draw(_stretch(x, np.zeros_like(x))), "w": w}, options)
+    return Call({"x": draw(_one_stretch(x, np.zeros_like(x))), "w": w}, options)
 
 
 _call_of = cache(Case.build)
@@ -171,19 +176,22 @@ def _floats(dtype: DType, extreme: bool) -> st.SearchStrategy[Array]:
 
 @st.composite
 def _of_layer(draw: st.DrawFn, format: LayerFormat, extreme: bool, step: int) -> QTensor:
-    outputs, steps = draw(st.integers(1, 24)), draw(st.integers(1, -(-384 // step)))
+    outputs, steps = draw(st.integers(1, 24)), draw(st.integers(1, math.ceil(_WIDEST_LAYER / step)))
     shape = format.fitted(outputs, step * steps)
     generator, parts = Generator(str(draw(_SEEDS))), {}
-    fills = [layer_inputs.ordinary, *[layer_inputs.wide, layer_inputs.any_bits] * extreme]
+    fills = [layer_inputs.ordinary]
+    if extreme:
+        fills += [layer_inputs.wide, layer_inputs.any_bits]
     fill = draw(st.sampled_from(fills))
     for part in format.parts(*shape):
         values = fill(part, generator)
         # Where not every bit pattern is valid, neither is a mixture of two that are.
-        parts[part.name] = values if part.example else draw(_stretch(values, _plain(part)))
+        parts[part.name] = values if part.example else draw(_one_stretch(values, _plain(part)))
     return QTensor(format, shape, parts)
 
 
 def _plain(part: Part) -> Array:
+    """What a part shrinks towards."""
     is_float = layer_inputs.is_float(part)
     return layer_inputs.still(part) if is_float else np.zeros(part.shape, part.dtype)
 
@@ -198,21 +206,22 @@ def _of_cache(draw: st.DrawFn, format: CacheFormat, extreme: bool) -> QTensor:
             values = numbers.ordinary(generator, dtype, count)
         else:
             values = generator.bytes(count * dtype.itemsize).view(dtype)
-        plain = np.full(size, name != "codes" and dtype.kind == "f", dtype)
-        parts[name] = draw(_stretch(values.reshape(size), plain))
+        is_scale = name != "codes" and dtype.kind == "f"
+        plain = np.full(size, 1 if is_scale else 0, dtype)
+        parts[name] = draw(_one_stretch(values.reshape(size), plain))
     return QTensor(format, shape, parts)
 
 
 @st.composite
-def _stretch(draw: st.DrawFn, values: Array, plain: Array) -> Array:
+def _one_stretch(draw: st.DrawFn, values: Array, plain: Array) -> Array:
     """`plain`, with one stretch of `values` in it. These arrays are too large to draw whole.
 
     The stretch's end and its length shrink, so it closes in on the first element that matters.
     Both are drawn from past their range, so that most stretches are the whole array.
     """
-    past = st.integers(0, 2**20)
-    stop = min(draw(past), values.size)
-    start = max(stop - draw(past), 0)
+    lengths = st.integers(0, 2**20)
+    stop = min(draw(lengths), values.size)
+    start = max(stop - draw(lengths), 0)
     mixed = plain.copy()
     mixed.reshape(-1)[start:stop] = values.reshape(-1)[start:stop]
     return mixed

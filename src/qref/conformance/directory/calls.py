@@ -120,12 +120,12 @@ def _write_array(array: Array, folder: Path) -> Record:
     """Gaps are part of a case, so they are kept, and filled with ones: NaN, or -1."""
     described = {"type": "array", "dtype": array.dtype.name, "shape": list(array.shape)}
     if is_sparse(array):
-        apart = [stride // array.itemsize for stride in array.strides]
+        steps = [stride // array.itemsize for stride in array.strides]
         name = files.store_sparse(folder, INPUTS, array)
-        return described | {"strides": apart, "offset": 0, "file": name, "sparse": True}
+        return described | {"strides": steps, "offset": 0, "file": name, "sparse": True}
     stored, strides, offset = array, files.dense_strides(array.shape), 0
-    forward = all(stride > 0 and stride % array.itemsize == 0 for stride in array.strides)
-    if forward and not array.flags.c_contiguous:
+    is_forward = all(stride > 0 and stride % array.itemsize == 0 for stride in array.strides)
+    if is_forward and not array.flags.c_contiguous:
         strides = tuple(stride // array.itemsize for stride in array.strides)
         offset = array.ctypes.data % _ALIGNMENT // array.itemsize
         size = _extent(array.shape, strides, offset) * array.itemsize

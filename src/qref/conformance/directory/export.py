@@ -30,14 +30,14 @@ def export(
     on_case: Callable[[Case], None] = lambda case: None,
 ) -> dict[str, Any]:
     """Write the tier's cases that match `patterns`, and return what export.json says of them."""
-    cases = select_cases(*patterns, large=True)
+    cases = select_cases(*patterns)
     if tier != Tier.HUGE and all(case.large for case in cases):
         raise QrefError(f"only large cases match {' '.join(patterns)}: add --tier huge")
     header = _header(patterns, tier, with_expected)
     groups, written = by_group(cases), 0
     ids = ([case.id for case in group] for group in groups)
     batches = ordered_map(partial(_lines, folder, tier, with_expected), ids, jobs)
-    try:
+    with files.writing_in(folder):
         _prepare(folder, header)
         with (folder / index.CASES).open("x", encoding="ascii", newline="\n") as file:
             for group, lines in zip(groups, batches, strict=True):
@@ -52,21 +52,17 @@ def export(
         left_out = {Tier.FULL.value: len(cases) - written - large, Tier.HUGE.value: large}
         header |= {"cases": written, "left_out": left_out}
         _write_header(folder, header)
-    except OSError as error:
-        raise QrefError(f"cannot write {error.filename or folder}: {error.strerror}") from None
     return header
 
 
 def export_case(folder: Path, case: Case) -> calls.Record:
     """Write one case, which need not be the suite's, with its answers. Returns its line."""
     header = _header([case.id], Tier.HUGE if case.large else Tier.FULL, with_expected=True)
-    try:
+    with files.writing_in(folder):
         _prepare(folder, header)
         record = _record(case, case.build(), folder, with_expected=True)
         (folder / index.CASES).write_bytes(_line(record).encode())
         _write_header(folder, header | {"cases": 1, "left_out": {}})
-    except OSError as error:
-        raise QrefError(f"cannot write {error.filename or folder}: {error.strerror}") from None
     return record
 
 

@@ -44,7 +44,17 @@ def store_sparse(folder: Path, within: str, array: Array) -> str:
 
 
 @contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Meanwhile, a file that cannot be written is a `QrefError` that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise QrefError(f"cannot write {error.filename or folder}: {error.strerror}") from None
+
+
+@contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which then takes the place of `path` in one step."""
     partial = path.with_suffix(f".{os.getpid()}")  # another process may have the same bytes
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -68,6 +78,7 @@ def fetch_sparse(
 
 
 def _checked(folder: Path, name: str, size: int, read: Callable[[Path], Array]) -> Array:
+    """What `read` makes of a file, which must have this size and the digest in its name."""
     path = located(folder, name)
     try:
         array = read(path) if path.is_file() and path.stat().st_size == size else None

@@ -58,6 +58,7 @@ class Export:
 
 
 def _judged(folder: Path, strict: bool, records: Sequence[Record]) -> list[Result]:
+    """The results of one group, in this process or in a worker."""
     results, search = [], Search()
     for record in records:
         case = _case_of(record, folder)
@@ -98,7 +99,7 @@ def _array(record: Record, place: int, data: bytes) -> Array:
 
 
 def _outputs(record: Record, folder: Path) -> list[bytes]:
-    """Raises `UnsupportedError` if the adapter declined, and `KernelFault` if it did neither."""
+    """Raises `UnsupportedError` if the adapter declined, and `KernelFault` for bad files."""
     names = [record[f"out.{place}.file"] for place in range(record["outputs"])]
     marker = files.located(folder, record["unsupported"])
     try:
@@ -128,7 +129,7 @@ def _output(folder: Path, name: str, size: int) -> bytes:
 
 
 def _case_of(record: Record, folder: Path) -> Case:
-    """The stored case. If this release lacks the id, a like case lends its operation and bounds."""
+    """The stored case. An id that this release lacks gets a similar one's operation and bounds."""
     id, purpose = record["id"], record["purpose"]
     operation, subject, variant, name = id.split("/")
     if case := _catalogued(f"{operation}/{subject}").get(id):
@@ -137,12 +138,12 @@ def _case_of(record: Record, folder: Path) -> Case:
     def make(generator: object) -> Call:
         try:
             return read_call(record, folder)
-        except QrefError:  # a later release's format or field. No reference takes an empty call
-            return Call({})
+        except QrefError:  # a format or field of a later release
+            return Call({})  # every reference refuses this, so the case fails as "unknown"
 
-    stranger = Case(Operation(operation, _no_reference), subject, variant, name, purpose, make)
-    kin = _kin(operation, subject, record["compare"])
-    return replace(stranger, operation=kin.operation, bounds=kin.bounds) if kin else stranger
+    case = Case(Operation(operation, _no_reference), subject, variant, name, purpose, make)
+    similar = _similar_case(operation, subject, record["compare"])
+    return replace(case, operation=similar.operation, bounds=similar.bounds) if similar else case
 
 
 def _call(record: Record, folder: Path) -> Call:
@@ -153,7 +154,7 @@ def _call(record: Record, folder: Path) -> Call:
 
 
 @cache
-def _kin(operation: str, subject: str, compare: str) -> Case | None:
+def _similar_case(operation: str, subject: str, compare: str) -> Case | None:
     """A case of the subject, or of any subject if one `Operation` serves them all."""
     cases = _catalogued(f"{operation}/{subject}").values()
     if not cases:

@@ -16,12 +16,14 @@ class Tier(StrEnum):
     HUGE = "huge"  # and the large ones
 
 
-# The operations that have cases for each of a hundred formats get less room than the others.
-_BYTES_PER_FORMAT = {"dequantize": 8192, "gather": 4096, "quantize": 8192, "matmul": 8192}
-_BYTES = 32768
-_NEVER_LIGHT = ("attention", "experts")  # a cache or a bank is too heavy for every subject
+# The core tier takes a case whose inputs have at most this many bytes. Operations that have cases
+# for each of a hundred formats get less than the others.
+_MOST_BYTES_IN = {"dequantize": 8192, "gather": 4096, "quantize": 8192, "matmul": 8192}
+_MOST_BYTES = 32768
 
-# A sample of those, and the lightest case for each known mistake that the rest would miss.
+# A cache or a bank of experts is too large to store for every subject.
+_ONLY_IF_NAMED = ("attention", "experts")
+# A sample of those, and the smallest case for each known mistake that the rest would miss.
 _NAMED = (
     "attention/plain/ieee/prefill",
     "attention/plain/ieee/extend",
@@ -49,12 +51,12 @@ def call_in(tier: Tier, case: Case) -> Call | None:
         return None
     if tier != Tier.CORE or any(fnmatchcase(case.id, each) for each in _NAMED):
         return case.build()
-    if case.operation.name in _NEVER_LIGHT:
+    if case.operation.name in _ONLY_IF_NAMED:
         return None
     call = case.build()
     size = sum(array.nbytes for array in call.arrays().values())
-    light = size <= _BYTES_PER_FORMAT.get(case.operation.name, _BYTES)
-    return call if light or case.id == _first_of(case.group) else None
+    is_small = size <= _MOST_BYTES_IN.get(case.operation.name, _MOST_BYTES)
+    return call if is_small or case.id == _first_of(case.group) else None
 
 
 @cache
