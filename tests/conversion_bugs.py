@@ -9,7 +9,7 @@ import numpy as np
 from oracles import ggml
 
 import qref
-from qref.checkpoint.gguf_header import read_header
+from qref.checkpoint.gguf.header import read_header
 from qref.numerics import BFLOAT16
 
 

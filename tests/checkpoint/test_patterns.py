@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import save_file
 
 import qref
-from qref.checkpoint import patterns
-from qref.checkpoint.patterns import LayerPatterns
+from qref.checkpoint.huggingface import patterns
+from qref.checkpoint.huggingface.patterns import LayerPatterns
 
 PIECES = r"a b 1 1 . . \. \d \b \x61 \\ * + ? {0} {,2} { ( ) (?: (?! (?i) | [ ] [^a] [)|] ^ $ A"
 # As GPTQModel, AutoRound and people write them.

@@ -48,12 +48,13 @@ def lookalike(start: bytes) -> str | None:
 
 
 def visible_files(folder: Path, *suffixes: str) -> list[Path]:
-    """macOS leaves a hidden "._" twin beside each file that it copies."""
+    """Sorted, and without hidden ones: macOS leaves a "._" twin beside each file it copies."""
     paths = (path for path in sorted(folder.iterdir()) if path.suffix.lower() in suffixes)
     return [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
 
 
 def some(names: list[str], most: int = 4) -> str:
+    """The first few, quoted, as in "'a', 'b' and 7 more"."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + rest
 
@@ -85,6 +86,13 @@ class MappedFile:
                 mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             self._mapping = weakref.ref(mapping)
         return mapping
+
+    def check_reaches(self, end: int, tensor: str) -> None:
+        if end > self.size:
+            raise QrefError(
+                f"tensor {tensor!r} needs the file to reach byte {end}, "
+                f"but it is cut off at {self.size}: is the download complete?"
+            )
 
     def view(self, start: int, count: int) -> Array:
         """uint8 [count], read-only. No byte is read until it is used."""

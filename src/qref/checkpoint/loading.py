@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from qref.checkpoint import gguf, gguf_shards, huggingface
 from qref.checkpoint.files import PICKLE, blame, visible_files
+from qref.checkpoint.gguf.model import open_gguf
+from qref.checkpoint.gguf.shards import only_model
 from qref.checkpoint.tensors import Checkpoint
 from qref.errors import QrefError
 
@@ -29,12 +30,17 @@ def load(
             raise QrefError("a path cannot hold a NUL character")
         if file.is_dir():
             is_gguf = _holds_gguf(file)
-            file = gguf_shards.only_model(file) if is_gguf else file
+            file = only_model(file) if is_gguf else file
         else:
             is_gguf = file.suffix.lower() != ".safetensors"
         if is_gguf and quantization is not None:
             raise QrefError("quantization= has no meaning for GGUF, where tensors have types")
-    return gguf.open_model(file) if is_gguf else huggingface.open_model(file, quantization)
+    if is_gguf:
+        return open_gguf(file)
+    # Imported here, so that a short command on a GGUF file does not wait for it.
+    from qref.checkpoint.huggingface.model import open_safetensors
+
+    return open_safetensors(file, quantization)
 
 
 def _holds_gguf(folder: Path) -> bool:

@@ -19,6 +19,10 @@ class Refusal(NamedTuple):
     cause: str
 
 
+# How a container lists a tensor: a function that reads it, or why none can.
+Reader = Callable[[], QTensor] | Refusal
+
+
 class MissingTensorError(QrefError, KeyError):
     """A KeyError too, as a mapping's users expect."""
 
@@ -38,7 +42,7 @@ class Checkpoint(Mapping[str, QTensor]):
         self,
         files: tuple[Path, ...],
         metadata: Mapping[str, Any],
-        readers: Mapping[str, Callable[[], QTensor] | Refusal],
+        readers: Mapping[str, Reader],
     ) -> None:
         self.files = files
         self.metadata = MappingProxyType(metadata)

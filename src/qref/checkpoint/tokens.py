@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from qref.checkpoint.files import blame, lookalike
-from qref.checkpoint.folders import read_json
+from qref.checkpoint.json_files import read_json
 from qref.checkpoint.tensors import Checkpoint
 from qref.errors import QrefError
 

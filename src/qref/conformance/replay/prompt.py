@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from qref.checkpoint import Checkpoint
-from qref.checkpoint.folders import read_json
+from qref.checkpoint.json_files import read_json
 from qref.checkpoint.tokens import TokenRules, token_rules
 from qref.conformance.case import Remark
 from qref.conformance.replay.outcome import Finding

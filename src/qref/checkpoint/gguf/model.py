@@ -2,30 +2,29 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from qref.checkpoint.files import MappedFile, blame
-from qref.checkpoint.gguf_header import Header, TensorEntry, padded, read_header
-from qref.checkpoint.gguf_shards import check_shards, shard_paths
-from qref.checkpoint.tensors import Checkpoint, Refusal
+from qref.checkpoint.gguf.header import Header, TensorEntry, padded, read_header
+from qref.checkpoint.gguf.shards import check_shards, shard_paths
+from qref.checkpoint.tensors import Checkpoint, Reader, Refusal
 from qref.errors import QrefError
 from qref.formats import QTensor, find_ggml_type
 
 
-def open_model(path: Path) -> Checkpoint:
+def open_gguf(path: Path) -> Checkpoint:
     """The model that the GGUF file at `path` is, or is a shard of."""
     with blame(path):
         path.stat()  # a mistyped name is not a model with every shard missing
         paths = shard_paths(path)
     headers: dict[Path, Header] = {}
-    readers: dict[str, Callable[[], QTensor] | Refusal] = {}
+    readers: dict[str, Reader] = {}
     for shard in paths:
         with blame(shard):
             file = MappedFile(shard)
             header = headers[shard] = read_header(file.mapping())
-            refusals = _check_layout(header, file.size)
+            refusals = _check_layout(header, file)
         for entry in header.tensors:
             reader = partial(_read_tensor, file, header.data_start, entry)
             readers[entry.name] = refusals.get(entry.name, reader)
@@ -43,7 +42,7 @@ def _byte_count(entry: TensorEntry) -> int:
     return math.prod(rows) * find_ggml_type(entry.ggml_type).row_bytes(width)
 
 
-def _check_layout(header: Header, file_size: int) -> dict[str, Refusal]:
+def _check_layout(header: Header, file: MappedFile) -> dict[str, Refusal]:
     """The tensors that cannot be read. Damage that puts the whole file in doubt is an error."""
     refusals: dict[str, Refusal] = {}
     sizes: dict[str, int] = {}
@@ -56,7 +55,12 @@ def _check_layout(header: Header, file_size: int) -> dict[str, Refusal]:
 
     stored = sorted((e for e in header.tensors if sizes[e.name]), key=lambda entry: entry.offset)
     for entry in stored:
-        _check_extent(entry, header, sizes[entry.name], file_size)
+        if entry.offset % header.alignment:
+            raise QrefError(
+                f"tensor {entry.name!r} is at offset {entry.offset}, "
+                f"which is no multiple of the alignment of {header.alignment}"
+            )
+        file.check_reaches(header.data_start + entry.offset + sizes[entry.name], entry.name)
     for entry, following in itertools.pairwise(stored):
         size, room = sizes[entry.name], following.offset - entry.offset
         if size > room:
@@ -71,17 +75,3 @@ def _check_layout(header: Header, file_size: int) -> dict[str, Refusal]:
                 f"{size} bytes, but the file gives it {room}"
             )
     return refusals
-
-
-def _check_extent(entry: TensorEntry, header: Header, size: int, file_size: int) -> None:
-    if entry.offset % header.alignment:
-        raise QrefError(
-            f"tensor {entry.name!r} is at offset {entry.offset}, "
-            f"which is no multiple of the alignment of {header.alignment}"
-        )
-    end = header.data_start + entry.offset + size
-    if end > file_size:
-        raise QrefError(
-            f"tensor {entry.name!r} needs the file to reach byte {end}, "
-            f"but it is cut off at {file_size}: is the download complete?"
-        )

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qref.checkpoint.patterns import LayerPatterns
-from qref.checkpoint.producer import Producer, Settings, StoredLayer
+from qref.checkpoint.huggingface.patterns import LayerPatterns
+from qref.checkpoint.huggingface.producer import Producer, Settings, StoredLayer
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.gptq import Gptq
@@ -16,9 +16,8 @@ def read_gptq(layer: StoredLayer) -> QTensor:
     own = Settings({"dynamic": _override(layer)})
     bits = own.get(int, "bits", default=layer.settings.get(int, "bits"))
     group_size = own.get(int, "group_size", default=layer.settings.get(int, "group_size"))
-    act_order = own.get(
-        bool, "desc_act", default=layer.settings.get(bool, "desc_act", default=False)
-    )
+    usual_act_order = layer.settings.get(bool, "desc_act", default=False)
+    act_order = own.get(bool, "desc_act", default=usual_act_order)
     format = Gptq(
         bits=bits,
         group_size=None if group_size == -1 else group_size,

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from qref.checkpoint.producer import Producer, StoredLayer
+from qref.checkpoint.huggingface.producer import Producer, StoredLayer
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.exl2 import OUTPUT_PADDING, Exl2, Run

@@ -1,8 +1,8 @@
 """NVFP4 and FP8 checkpoints from NVIDIA's Model Optimizer."""
 
-from qref.checkpoint.producer import Producer, StoredLayer
-from qref.checkpoint.producers.fp8 import FP8_TYPES
-from qref.checkpoint.scaled import assembled, fp8_tensor, weight_shape
+from qref.checkpoint.huggingface.producer import Producer, StoredLayer
+from qref.checkpoint.huggingface.producers.fp8 import FP8_TYPES
+from qref.checkpoint.huggingface.scaled import assembled, fp8_tensor, weight_shape
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.mx import Mxfp8

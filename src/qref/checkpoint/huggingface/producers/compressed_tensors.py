@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qref.checkpoint.patterns import MOST_TRIED, LayerPatterns
-from qref.checkpoint.producer import Producer, Settings, StoredLayer
-from qref.checkpoint.producers.fp8 import FP8_TYPES
-from qref.checkpoint.scaled import assembled, fp8_tensor, tile_name, weight_shape
+from qref.checkpoint.huggingface.patterns import MOST_TRIED, LayerPatterns
+from qref.checkpoint.huggingface.producer import Producer, Settings, StoredLayer
+from qref.checkpoint.huggingface.producers.fp8 import FP8_TYPES
+from qref.checkpoint.huggingface.scaled import assembled, fp8_tensor, tile_name, weight_shape
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.compressed_tensors import CtInt8, CtLut, CtPacked

@@ -1,6 +1,5 @@
 """A safetensors file: a JSON header, and then raw arrays."""
 
-import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from qref.checkpoint.files import MappedFile, lookalike
+from qref.checkpoint.json_files import MAX_JSON_BYTES, json_table
 from qref.errors import QrefError
 from qref.formats.tensor import checked_shape
 from qref.numerics import Array
-
-MAX_JSON_BYTES = 100_000_000  # the safetensors library's own limit on a header
 
 _DTYPES = {
     "BOOL": "bool",
@@ -62,54 +60,31 @@ def read_arrays(path: Path) -> dict[str, StoredArray]:
     header.pop("__metadata__", None)
     arrays = {name: _entry(name, entry, file, 8 + length) for name, entry in header.items()}
     arrays = dict(sorted(arrays.items(), key=lambda item: item[1].span.start))
-    _check_layout(arrays, file.size)
+    _check_layout(arrays)
     return arrays
-
-
-def json_table(data: bytes, what: str) -> dict[str, Any]:
-    """A JSON object in which no key comes twice."""
-
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        table: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in table and table[key] != value:
-                raise QrefError(f"{what} gives {key!r} twice")
-            table[key] = value
-        return table
-
-    try:
-        table = json.loads(data, object_pairs_hook=unique)
-    except (ValueError, RecursionError) as error:
-        raise QrefError(lookalike(data[:64]) or f"{what} is not JSON: {error}") from None
-    if not isinstance(table, dict):
-        raise QrefError(f"{what} must be a JSON object, not {type(table).__name__}")
-    return table
 
 
 def _entry(name: str, entry: Any, file: MappedFile, data_start: int) -> StoredArray:
     match entry:
-        case {"dtype": str(type), "shape": list(axes), "data_offsets": [int(start), int(stop)]} if (
-            0 <= start <= stop
-        ):
-            try:
-                shape = checked_shape(axes) if axes else ()
-            except QrefError as error:
-                raise QrefError(f"tensor {name!r}: {error}") from None
+        case {"dtype": str(type), "shape": list(axes), "data_offsets": [int(start), int(stop)]}:
+            is_valid = 0 <= start <= stop
         case _:
-            raise QrefError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
+            is_valid = False
+    if not is_valid:
+        raise QrefError(f"tensor {name!r} lacks a valid dtype, shape or data_offsets")
+    try:
+        shape = checked_shape(axes) if axes else ()
+    except QrefError as error:
+        raise QrefError(f"tensor {name!r}: {error}") from None
     if type in _DTYPES and stop - start != math.prod(shape) * np.dtype(_DTYPES[type]).itemsize:
         raise QrefError(f"tensor {name!r} is {type} {list(shape)}, but has {stop - start} bytes")
     return StoredArray(file, type, shape, range(data_start + start, data_start + stop))
 
 
-def _check_layout(arrays: dict[str, StoredArray], file_size: int) -> None:
+def _check_layout(arrays: dict[str, StoredArray]) -> None:
     end, previous = 0, ""
     for name, stored in arrays.items():
-        if stored.span.stop > file_size:
-            raise QrefError(
-                f"tensor {name!r} needs the file to reach byte {stored.span.stop}, "
-                f"but it is cut off at {file_size}: is the download complete?"
-            )
+        stored.file.check_reaches(stored.span.stop, name)
         if stored.span:
             if stored.span.start < end:
                 raise QrefError(f"tensor {previous!r} overlaps tensor {name!r}")

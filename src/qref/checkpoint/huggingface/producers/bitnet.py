@@ -1,6 +1,6 @@
 """Packed BitNet checkpoints, as transformers reads them."""
 
-from qref.checkpoint.producer import Producer, StoredLayer
+from qref.checkpoint.huggingface.producer import Producer, StoredLayer
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.bitnet import BitNet

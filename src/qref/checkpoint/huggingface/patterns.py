@@ -11,7 +11,7 @@ from typing import Any
 
 from qref.errors import QrefError
 
-# For one layer.
+# The most patterns, and characters of patterns, that are tried on one layer.
 MOST_TRIED = 1024
 _MOST_CHARACTERS = 2**18
 
@@ -59,7 +59,8 @@ class LayerPatterns:
 
 
 def _required_text(pattern: str) -> list[str]:
-    """A run of characters and dots that every match holds. Numbers tell layers apart best."""
+    """A run of characters and dots that every match holds. Of several, the one with most digits,
+    because numbers tell layers apart best."""
     if _OPAQUE.search(pattern):
         return []
     runs: list[list[str]] = [[]]

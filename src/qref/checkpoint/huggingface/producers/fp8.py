@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from qref.checkpoint.producer import Producer, StoredLayer
-from qref.checkpoint.scaled import assembled, fp8_tensor, tile_name, weight_shape
+from qref.checkpoint.huggingface.producer import Producer, StoredLayer
+from qref.checkpoint.huggingface.scaled import assembled, fp8_tensor, tile_name, weight_shape
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.mx import Mxfp4

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qref.checkpoint.producer import Producer, Settings, StoredLayer
+from qref.checkpoint.huggingface.producer import Producer, Settings, StoredLayer
 from qref.errors import QrefError
 from qref.formats import LayerFormat, QTensor
 from qref.formats.mlx import Mlx

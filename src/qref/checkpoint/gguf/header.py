@@ -110,19 +110,15 @@ class _Cursor:
 
     def strings(self, count: int) -> tuple[str, ...]:
         """`string`, with the calls written out: a vocabulary is most of the time of opening."""
-        file, last, position, length_at = (
-            self.file,
-            self.end - 8,
-            self.position,
-            _LENGTH.unpack_from,
-        )
-        found = []
+        file, position, length_at = self.file, self.position, _LENGTH.unpack_from
+        end, found = self.end, []
         for _ in range(count):
-            if position > last or (stop := position + length_at(file, position)[0]) > last:
+            start = position + 8
+            if start > end or (stop := start + length_at(file, position)[0]) > end:
                 self.position = position
-                self.string()  # which says what is wrong
-            found.append(file[position + 8 : stop + 8].decode("utf-8", "surrogateescape"))
-            position = stop + 8
+                self.string()  # which raises, and says what is wrong
+            found.append(file[start:stop].decode("utf-8", "surrogateescape"))
+            position = stop
         self.position = position
         return tuple(found)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qref.checkpoint.files import blame, some, visible_files
-from qref.checkpoint.gguf_header import Header, integer_key
+from qref.checkpoint.gguf.header import Header, integer_key
 from qref.errors import QrefError
 
 

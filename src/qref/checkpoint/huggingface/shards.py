@@ -1,25 +1,15 @@
-"""Which safetensors files make up a model, and the JSON files beside them."""
+"""Which safetensors files make up a model, and which arrays they hold."""
 
 import re
 from pathlib import Path
-from typing import Any
 
 from qref.checkpoint.files import blame, some, visible_files
-from qref.checkpoint.safetensors import MAX_JSON_BYTES, StoredArray, json_table, read_arrays
+from qref.checkpoint.huggingface.safetensors import StoredArray, read_arrays
+from qref.checkpoint.json_files import read_json
 from qref.errors import QrefError
 
 _INDEX = "model.safetensors.index.json"
 _SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5,6})\.safetensors")
-
-
-def read_json(path: Path) -> dict[str, Any] | None:
-    """The object in a file, or None if there is no such file."""
-    with blame(path):
-        if not path.is_file():
-            return None
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise QrefError(f"the file is past the limit of {MAX_JSON_BYTES} bytes for JSON")
-        return json_table(path.read_bytes(), "the file")
 
 
 def read_model(path: Path) -> tuple[list[Path], dict[str, StoredArray]]:

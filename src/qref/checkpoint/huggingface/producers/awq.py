@@ -1,6 +1,6 @@
 """AWQ checkpoints, as AutoAWQ and GPTQModel write them."""
 
-from qref.checkpoint.producer import Producer, StoredLayer
+from qref.checkpoint.huggingface.producer import Producer, StoredLayer
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.awq import Awq, AwqGemv, AwqGemvFast

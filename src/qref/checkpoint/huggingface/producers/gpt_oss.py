@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from qref.checkpoint.producer import Producer, StoredLayer
+from qref.checkpoint.huggingface.producer import Producer, StoredLayer
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.mx import BLOCK, Mxfp4

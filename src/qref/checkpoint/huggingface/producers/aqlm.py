@@ -1,6 +1,6 @@
 """AQLM checkpoints. Settings that the config leaves out come from the shapes."""
 
-from qref.checkpoint.producer import Producer, StoredLayer
+from qref.checkpoint.huggingface.producer import Producer, StoredLayer
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.aqlm import Aqlm

@@ -1,6 +1,6 @@
 """Building FP8, MX and NVFP4 tensors, whose parts each producer names and shapes its own way."""
 
-from qref.checkpoint.producer import StoredLayer
+from qref.checkpoint.huggingface.producer import StoredLayer
 from qref.errors import QrefError
 from qref.formats import LayerFormat, QTensor
 from qref.formats.fp8 import Fp8

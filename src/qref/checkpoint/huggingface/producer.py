@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, field
 from typing import Any, TypeVar
 
-from qref.checkpoint.safetensors import StoredArray
+from qref.checkpoint.huggingface.safetensors import StoredArray
 from qref.errors import QrefError
 from qref.formats import LayerFormat, QTensor
 from qref.formats.options import DTYPE_NAMES
@@ -49,7 +49,8 @@ class Settings:
                 raise QrefError(f"{where} must be {kind.__name__}, not {type(value).__name__}")
             if value != found[0][1]:
                 raise QrefError(f"{found[0][0]} is {found[0][1]!r}, but {where} is {value!r}")
-        return found[-1][1]  # config.json sorts the keys of a table, and a side file does not
+        # Equal tables may differ in order. config.json sorts their keys, and a side file does not.
+        return found[-1][1]
 
     def word(self, *spellings: str, default: Any = MISSING) -> str:
         """A string in lower case. Files differ in the case that they write it in."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qref.checkpoint.producer import Producer, Settings, StoredLayer
-from qref.checkpoint.safetensors import json_table
+from qref.checkpoint.huggingface.producer import Producer, Settings, StoredLayer
+from qref.checkpoint.json_files import json_table
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.bnb import NESTED_BLOCK, Bnb, BnbInt8

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qref.checkpoint.producer import Producer, StoredLayer
+from qref.checkpoint.huggingface.producer import Producer, StoredLayer
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.hqq import Hqq

@@ -1,0 +1,1 @@
+"""Reading GGUF files, whole or split. `spec/gguf.md` is the normative text."""
