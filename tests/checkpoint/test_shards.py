@@ -1,14 +1,17 @@
 """Split models, as the gguf package writes them and as downloads leave them."""
 
+import resource
 import shutil
 from pathlib import Path
 
 import gguf_files as files
 import pytest
 from gguf_files import entry, header, refusal, split_keys
-from helpers import assert_same_bytes, random_tensor
+from helpers import assert_same_bytes, random_tensor, weights
 
 import qref
+from qref.checkpoint.difference import diff
+from qref.checkpoint.inspection import inspect
 
 TENSORS = {f"blk.{n}.weight": random_tensor("q8_0", (3, 64), seed=n) for n in range(6)}
 
@@ -101,10 +104,11 @@ def test_a_folder_with_other_files(tmp_path):
     assert len(qref.load(first)) == 6
 
 
-def test_only_shards_in_use_hold_a_file_descriptor(tmp_path):
-    def descriptors():
-        return len(list(Path("/dev/fd").iterdir()))
+def descriptors():
+    return len(list(Path("/dev/fd").iterdir()))
 
+
+def test_only_shards_in_use_hold_a_file_descriptor(tmp_path):
     first, *_ = split(tmp_path)
     before = descriptors()
     model = qref.load(first)
@@ -113,3 +117,14 @@ def test_only_shards_in_use_hold_a_file_descriptor(tmp_path):
     assert descriptors() == before + 1
     in_use.clear()
     assert descriptors() == before
+
+
+def test_inspect_and_diff_take_more_shards_than_there_are_descriptors(tmp_path):
+    tensors = {f"blk.{n}.weight": weights("q8_0", (1, 32)) for n in range(40)}
+    first, *_ = split(tmp_path, tensors, per_shard=1)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (descriptors() + 20, limits[1]))
+    try:
+        assert inspect(first, values=True).ok and diff(first, first).ok
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)

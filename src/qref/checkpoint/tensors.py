@@ -1,6 +1,8 @@
 """A model's tensors by name, whatever container holds them."""
 
+import contextlib
 import difflib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -8,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from qref.errors import QrefError
-from qref.formats import QTensor
+from qref.formats import Format, QTensor
 
 _MOST_NAMES_TO_SEARCH = 4096  # for a hint; among more, the error would take seconds
 
@@ -96,3 +98,25 @@ class Checkpoint(Mapping[str, QTensor]):
     # A mapping compares its values, and tensors are equal only to themselves.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+
+class Outline(NamedTuple):
+    """A tensor without its bytes. Unlike the tensor, it does not keep its file open."""
+
+    format: Format
+    shape: tuple[int, ...]
+    nbytes: int
+
+    @property
+    def values(self) -> int:
+        return math.prod(self.shape)
+
+
+def outlines(checkpoint: Checkpoint) -> dict[str, Outline]:
+    """Of every tensor that is not refused."""
+    found = {}
+    for name in checkpoint:
+        with contextlib.suppress(QrefError):
+            w = checkpoint[name]
+            found[name] = Outline(w.format, w.shape, w.nbytes)
+    return found

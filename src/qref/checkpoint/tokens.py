@@ -50,7 +50,8 @@ class TokenRules:
     @property
     def beginning(self) -> str:
         token = self.spelled(self.start) if self.adds_start else "no start token"
-        return f"{token} ({self.basis}{', against add_bos_token' * self.is_disputed})"
+        dispute = ", against add_bos_token" if self.is_disputed else ""
+        return f"{token} ({self.basis}{dispute})"
 
 
 def token_rules(checkpoint: Checkpoint) -> TokenRules:
@@ -73,9 +74,9 @@ def _of_gguf(metadata: Mapping[str, Any]) -> TokenRules:
         basis = "llama.cpp's default for this tokenizer"
     start = get("bos_token_id", int)
     stops = _ids(*(get(f"{kind}_token_id", int) for kind in ("eos", "eot", "eom")))
-    is_text = isinstance(next(iter(tokens), None), str)
-    spelled = map(tokens.index, _STOPPING_TEXTS.intersection(tokens)) if is_text else ()
-    stops = tuple(sorted({*stops, *spelled}))
+    if tokens and isinstance(tokens[0], str):  # a damaged file may have arrays here
+        stops += tuple(map(tokens.index, _STOPPING_TEXTS.intersection(tokens)))
+    stops = tuple(sorted(set(stops)))
     texts = {n: str(tokens[n]) for n in _ids(start, *stops) if n < len(tokens)}
     return TokenRules(start, adds, basis, stops, texts)
 
@@ -92,15 +93,16 @@ def _of_folder(folder: Path, config: Mapping[str, Any]) -> TokenRules:
     adds, basis = asked, "add_bos_token in tokenizer_config.json"
     if (file := folder / "tokenizer.json").is_file():
         first = _first_token(file)
-        start, adds = start if first is None else first, first is not None
-        basis = "post_processor in tokenizer.json"
+        adds, basis = first is not None, "post_processor in tokenizer.json"
+        start = first if adds else start
     elif asked is None:
         basis = "no tokenizer"
 
     added = tokenizer.get("added_tokens_decoder")
     entries = {n: added.get(str(n)) for n in _ids(start, *stops)} if isinstance(added, dict) else {}
     texts = {n: str(entry.get("content")) for n, entry in entries.items() if type(entry) is dict}
-    return TokenRules(start, adds, basis, tuple(sorted({*stops})), texts, asked not in (None, adds))
+    is_disputed = asked is not None and asked != adds
+    return TokenRules(start, adds, basis, tuple(sorted(set(stops))), texts, is_disputed)
 
 
 def _ids(*values: object) -> tuple[int, ...]:

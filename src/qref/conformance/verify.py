@@ -11,6 +11,7 @@ import numpy as np
 
 from qref.backend import Backend
 from qref.checkpoint import Checkpoint, load
+from qref.checkpoint.tensors import outlines
 from qref.conformance.case import Call, Case, Remark
 from qref.conformance.cases.decoding import DEQUANTIZE
 from qref.conformance.catalogue import all_mistakes
@@ -65,13 +66,26 @@ class Verification:
         """Whether every backend gave the reference's bytes for every tensor in the file."""
         return not self.refused and not any(result.findings for result in self.backends.values())
 
+    def add(
+        self, w: QTensor, dtypes: Sequence[DType], findings: Mapping[str, TensorFinding]
+    ) -> None:
+        """Count a tensor that was compared. A backend without a finding was exact."""
+        for backend, result in self.backends.items():
+            if backend in findings:
+                result.findings.append(findings[backend])
+            else:
+                result.exact_tensors += 1
+        self.formats[w.format.name] = self.formats.get(w.format.name, 0) + 1
+        self.dtypes += [str(dtype) for dtype in dtypes if str(dtype) not in self.dtypes]
+        self.values += math.prod(w.shape)
+
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "ok": self.ok, **asdict(self)}
 
 
 def total_values(model: Checkpoint) -> int:
     """How many values `verify` will report to `advance`."""
-    return sum(math.prod(model[name].shape) for name in model if name not in model.refused)
+    return sum(w.values for w in outlines(model).values())
 
 
 def verify(
@@ -97,23 +111,14 @@ def verify(
     names = [name for name in model if name not in model.refused]
     kernels = {name: backend.dequantize for name, backend in backends.items()}
     if jobs == 1:
-        outcomes: Iterator[dict[str, TensorFinding]] = map(
-            partial(_verify_tensor, model, kernels, chosen, advance), names
-        )
+        work = partial(_verify_tensor, model, kernels, chosen, advance)
     else:
-        outcomes = ordered_map(partial(_in_worker, model.files[0], kernels, chosen), names, jobs)
-    for w, findings in zip(map(model.__getitem__, names), outcomes, strict=True):
-        dtypes = _dtypes(w, chosen)
-        if jobs > 1:
-            advance(w.name, math.prod(w.shape))
-        for name, result in results.items():
-            if name in findings:
-                result.findings.append(findings[name])
-            else:
-                result.exact_tensors += 1
-        report.formats[w.format.name] = report.formats.get(w.format.name, 0) + 1
-        report.dtypes += [str(dtype) for dtype in dtypes if str(dtype) not in report.dtypes]
-        report.values += math.prod(w.shape)
+        work = partial(_in_worker, model.files[0], kernels, chosen)
+    for name, findings in zip(names, ordered_map(work, names, jobs), strict=True):
+        w = model[name]
+        report.add(w, _dtypes(w, chosen), findings)
+        if jobs > 1:  # a worker cannot report its slices
+            advance(name, math.prod(w.shape))
     return report
 
 
@@ -157,7 +162,7 @@ def _verify_tensor(
 
 
 def _pieces(w: QTensor) -> Iterator[tuple[slice, slice]]:
-    """A layer goes whole, because a backend reads no window on one."""
+    """Rows and columns. A `LayerFormat` goes a matrix at a time: backends cannot decode less."""
     if isinstance(w.format, LayerFormat) and w.rows:
         height = w.shape[-2]
         return ((slice(row, row + height), slice(0, w.width)) for row in range(0, w.rows, height))

@@ -115,8 +115,9 @@ def parse(name: str, is_gguf: bool, layers: int = 0) -> Place:
     if not is_gguf and match["prediction"]:
         layer = layers + (layer or 0)
     stem = match["stem"].removesuffix(".weight")
-    expert = _EXPERT.search(stem)
-    return Place(layer, _EXPERT.sub("#", stem, 1), int(expert[0]) if expert else None)
+    if expert := _EXPERT.search(stem):
+        return Place(layer, _EXPERT.sub("#", stem, 1), int(expert[0]))
+    return Place(layer, stem)
 
 
 def roles_by_stem(
@@ -129,8 +130,9 @@ def roles_by_stem(
         if (role not in _OUTSIDE_LAYERS) == in_layer
     }
     fused = FUSED if in_layer else {}
+    entries = fused | single if is_delta else single | fused  # of two with one stem, the later wins
     table: dict[str, tuple[str, ...]] = {}
-    for roles, names in (fused | single if is_delta else single | fused).items():
+    for roles, names in entries.items():
         for stem in (names.gguf if is_gguf else names.huggingface).split():
             table[stem] = roles
             table[f"{stem}.bias"] = tuple(f"{role}_bias" for role in roles)

@@ -45,6 +45,10 @@ class Weights:
         claimed = {name for source in self.sources.values() for name in source.names}
         self.unclaimed = tuple(name for name in checkpoint if name not in claimed)
 
+    @property
+    def has_prediction_blocks(self) -> bool:
+        return any(slot.role == "prediction_input" for slot in self.sources)
+
     def get(self, role: str, layer: int | None = None) -> QTensor | None:
         """The tensor in its container's convention, or None if the model has none."""
         if role not in names.ROLES and role.removesuffix("_bias") not in names.ROLES:
@@ -84,8 +88,9 @@ class Weights:
 
     def rows_within(self, w: QTensor, source: Source, role: str) -> range:
         """Which rows of each matrix of `w` are the role's."""
-        total, sizes = w.shape[-2] if len(w.shape) > 1 else w.width, self.sizes
-        if len(source.roles) == 3:
+        total, sizes = (w.shape[-2] if len(w.shape) > 1 else w.width), self.sizes
+        # The rows of every role but the first, which has the rest.
+        if len(source.roles) == 3:  # Q, K and V
             later = [sizes.kv_heads * sizes.head] * 2
         elif source.roles[0] == "delta_qkv":
             later = [sizes.delta_value_heads * sizes.delta_value_head] * (len(source.roles) - 1)
@@ -137,10 +142,12 @@ def counted_prediction_blocks(checkpoint: Checkpoint) -> int:
     blocks, declared = (
         _integer(checkpoint.metadata, key) for key in ("block_count", "nextn_predict_layers")
     )
-    places = [names.parse(name, is_gguf=True) for name in checkpoint]
+    if not 0 < declared < blocks:
+        return 0
+    places = (names.parse(name, is_gguf=True) for name in checkpoint)
     last = [p.stem for p in places if p.layer is not None and blocks - declared <= p.layer < blocks]
     is_counted = not last or any(stem.startswith("nextn.") for stem in last)
-    return declared if is_counted and 0 < declared < blocks else 0
+    return declared if is_counted else 0
 
 
 def _integer(metadata: Mapping[str, object], key: str) -> int:
@@ -149,7 +156,7 @@ def _integer(metadata: Mapping[str, object], key: str) -> int:
 
 
 def as_declared(w: QTensor, role: str) -> QTensor:
-    """The containers disagree on two axes of size 1."""
+    """In the shape that `names.ROLES` gives. The containers disagree on two axes of size 1."""
     if role == "delta_convolution":
         return QTensor(w.format, (w.rows, w.width), w.parts, w.name)
     if role == "shared_router" and len(w.shape) == 1:

@@ -1,6 +1,5 @@
 """Which tensor of one checkpoint stands for which of the other."""
 
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +12,7 @@ from qref.checkpoint.conversion.weights import Slot, Source, Weights, as_declare
 from qref.checkpoint.difference.view import View
 from qref.checkpoint.files import blame
 from qref.checkpoint.loading import load
-from qref.checkpoint.tensors import Checkpoint
+from qref.checkpoint.tensors import Checkpoint, outlines
 from qref.errors import QrefError
 
 EMBEDDING, OUTPUT = Slot(None, "embedding"), Slot(None, "output")
@@ -25,6 +24,7 @@ class Side:
 
     def __init__(self, label: str, checkpoint: Checkpoint, weights: Weights | None) -> None:
         self.label, self.checkpoint, self.weights = label, checkpoint, weights
+        self.outlines = outlines(checkpoint)
         self.sources = dict(weights.sources) if weights else {}
         for name in weights.unclaimed if weights else checkpoint:
             layer = _LAYER.search(name)
@@ -50,8 +50,8 @@ class Side:
 
     def bytes(self, slot: Slot) -> int:
         names, roles, _ = self.sources[slot]
-        readable = (name for name in names if name not in self.checkpoint.refused)
-        return sum(self.checkpoint[name].nbytes for name in readable) // len(roles)
+        readable = (self.outlines[name] for name in names if name in self.outlines)
+        return sum(w.nbytes for w in readable) // len(roles)
 
 
 class Sides:
@@ -122,9 +122,8 @@ class Sides:
 
 
 def _originality(side: Side) -> tuple[bool, float, int]:
-    """Most models are trained in bfloat16, so that wins over float16."""
-    checkpoint = side.checkpoint
-    tensors = [checkpoint[name] for name in checkpoint if name not in checkpoint.refused]
-    bits = 8 * sum(w.nbytes for w in tensors) / max(sum(math.prod(w.shape) for w in tensors), 1)
+    """The greater is the source. Most models are trained in bfloat16, so that wins over float16."""
+    tensors = side.outlines.values()
+    bits = 8 * sum(w.nbytes for w in tensors) / max(sum(w.values for w in tensors), 1)
     has_bfloat16 = any(w.format.name == "bf16" for w in tensors)
-    return not checkpoint.is_gguf, round(bits, 1), has_bfloat16
+    return not side.checkpoint.is_gguf, round(bits, 1), has_bfloat16

@@ -1,19 +1,19 @@
 """What the table of tensors and the settings show, without a weight being read."""
 
-import math
 from collections.abc import Iterator, Mapping
 
 from qref.checkpoint.conversion import names
 from qref.checkpoint.conversion.weights import Slot, Weights, counted_prediction_blocks
 from qref.checkpoint.finding import Finding
 from qref.checkpoint.resolved import Resolved
-from qref.checkpoint.tensors import Checkpoint
+from qref.checkpoint.tensors import Checkpoint, Outline
 from qref.checkpoint.tokens import TokenRules
 from qref.config import Router
-from qref.formats import QTensor, RowFormat
+from qref.formats import RowFormat
 from qref.wording import counted, listed, spans
 
-GRID_LIMIT = 65535  # CUDA's, on a grid's y and z
+_GRID_LIMIT = 65535  # CUDA's, on a grid's y and z
+_MOST_LAYERS = 2**16  # that are looked for, whatever a damaged setting claims
 _SUPER_BLOCK = 256
 # The values of general.file_type that ask for blocks of 256, and what llama-quantize falls back to.
 _SUPER_BLOCK_FILES = {*range(10, 32), 36, 37} - {25}
@@ -28,7 +28,7 @@ _JOINED = (
     ("delta_beta", "delta_alpha"),
 )
 
-Tensors = Mapping[str, QTensor]
+Tensors = Mapping[str, Outline]
 
 
 def _note(name: str, message: str, consequence: str, *tensors: str) -> Finding:
@@ -51,7 +51,7 @@ def of_tensors(checkpoint: Checkpoint, tensors: Tensors, layers: int | None) -> 
     yield from _fallbacks(checkpoint, tensors)
     yield from _output(checkpoint)
     for name, w in tensors.items():
-        if math.prod(w.shape) >= 2**31:
+        if w.values >= 2**31:
             consequence = "a kernel that indexes it with a 32-bit integer reads the wrong place"
             yield _note("large-tensor", "2^31 elements or more in one tensor", consequence, name)
 
@@ -99,40 +99,43 @@ def _fallbacks(checkpoint: Checkpoint, tensors: Tensors) -> Iterator[Finding]:
     if not is_asked and not any(_block(w) == _SUPER_BLOCK for w in tensors.values()):
         return
     for name, w in tensors.items():
-        is_fallback = w.format.name in (_FALLBACKS if w.width % 32 == 0 else ("f16",))
-        if is_fallback and len(w.shape) > 1 and w.width % _SUPER_BLOCK:
-            message = f"rows of {w.width} are no multiple of {_SUPER_BLOCK}, and got {w.format}"
+        width = w.shape[-1]
+        is_fallback = w.format.name in (_FALLBACKS if width % 32 == 0 else ("f16",))
+        if is_fallback and len(w.shape) > 1 and width % _SUPER_BLOCK:
+            message = f"rows of {width} are no multiple of {_SUPER_BLOCK}, and got {w.format}"
             consequence = "the file is larger than its name says, and needs kernels for these types"
             yield _note("fallback-type", message, consequence, name)
 
 
-def _block(w: QTensor) -> int:
+def _block(w: Outline) -> int:
     return w.format.block_size if isinstance(w.format, RowFormat) else 0
 
 
 def _output(checkpoint: Checkpoint) -> Iterator[Finding]:
     table = names.roles_by_stem(checkpoint.is_gguf, {}, in_layer=False)
-    places = ((names.parse(name, checkpoint.is_gguf), name) for name in checkpoint)
-    found = {table.get(place.stem): name for place, name in places if place.layer is None}
-    output, is_tied = found.get(("output",)), checkpoint.metadata.get("tie_word_embeddings")
+    by_role = {}
+    for name in checkpoint:
+        layer, stem, _ = names.parse(name, checkpoint.is_gguf)
+        if layer is None and stem in table:
+            by_role[table[stem][0]] = name
+    output, is_tied = by_role.get("output"), checkpoint.metadata.get("tie_word_embeddings")
     needs_one = is_tied is False and "CausalLM" in str(checkpoint.metadata.get("architectures"))
     if output and not is_tied:
         message = "the output matrix is a tensor of its own, not the embedding"
         consequence = "a loader that assumes tied weights gets wrong logits, of the right shape"
         yield _note("untied-output", message, consequence, output)
-    elif needs_one and not output and ("embedding",) in found:
+    elif needs_one and not output and "embedding" in by_role:
         message = "tie_word_embeddings is false, and there is no output matrix"
         yield Finding("output-missing", message, "transformers fills it with random numbers")
 
 
 def of_roles(weights: Weights, tensors: Tensors) -> Iterator[Finding]:
     present = {slot.layer for slot in weights.sources}
-    if absent := [layer for layer in range(min(weights.layers, 2**16)) if layer not in present]:
+    if absent := sorted(set(range(min(weights.layers, _MOST_LAYERS))) - present):
         message = f"the settings give {weights.layers} layers, and {spans(absent)} have no tensors"
         yield Finding("layers-missing", message, "a loader refuses the file, or skips those layers")
-    predicts = any(slot.role == "prediction_input" for slot in weights.sources)
     past = sorted(layer for layer in present if layer is not None and layer >= weights.layers)
-    if past and not predicts:
+    if past and not weights.has_prediction_blocks:
         message = f"the settings give {weights.layers} layers, and {spans(past)} have tensors too"
         yield Finding("layers-extra", message, "transformers runs the model without those layers")
     yield from _head_counts(weights, tensors)
@@ -144,8 +147,8 @@ def of_roles(weights: Weights, tensors: Tensors) -> Iterator[Finding]:
 
 def _head_counts(weights: Weights, tensors: Tensors) -> Iterator[Finding]:
     """K's rows, and the columns of attention's output, say how many heads there really are."""
-    _, heads, kv_heads, head = weights.sizes[:4]
-    due = {"key": (0, kv_heads), "attention_output": (-1, heads)}
+    sizes, head = weights.sizes, weights.sizes.head
+    due = {"key": (0, sizes.kv_heads), "attention_output": (-1, sizes.heads)}  # an axis, its heads
     for slot, source in weights.sources.items():
         name = source.names[0]
         if slot.role in due and len(source.roles) == 1 and name in tensors:
@@ -166,8 +169,8 @@ def of_tokens(rules: TokenRules) -> Iterator[Finding]:
 def of_routers(resolved: Resolved) -> Iterator[Finding]:
     routers = (each for each in resolved.values.get("router", ()) if isinstance(each, Router))
     for top_k in sorted({router.top_k for router in routers}):
-        tokens = GRID_LIMIT // top_k + 1
-        message = f"with {top_k} experts a token, {tokens:,} tokens make over {GRID_LIMIT:,} pairs"
+        tokens = _GRID_LIMIT // top_k + 1
+        message = f"with {top_k} experts a token, {tokens:,} tokens make over {_GRID_LIMIT:,} pairs"
         consequence = (
             "a launch with a block for each pair on the grid's y or z is refused from there"
         )

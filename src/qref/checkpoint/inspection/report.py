@@ -1,9 +1,7 @@
 """Everything that `qref inspect` says of a checkpoint."""
 
-import contextlib
-import math
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,9 +11,9 @@ from qref.checkpoint.inspection import headers
 from qref.checkpoint.inspection.values import of_norms, of_values
 from qref.checkpoint.loading import load
 from qref.checkpoint.resolved import Resolved, resolve
+from qref.checkpoint.tensors import Checkpoint, Outline, outlines
 from qref.checkpoint.tokens import TokenRules, token_rules
 from qref.errors import QrefError
-from qref.formats import QTensor
 
 FORMAT_VERSION = 1
 
@@ -28,10 +26,9 @@ class Tally:
     bits_per_weight: float
 
     @staticmethod
-    def of(tensors: Iterable[QTensor]) -> "Tally":
-        sizes = [(math.prod(w.shape), w.nbytes) for w in tensors]
-        values, size = (sum(each[index] for each in sizes) for index in (0, 1))
-        return Tally(len(sizes), values, size, 8 * size / max(values, 1))
+    def of(tensors: Collection[Outline]) -> "Tally":
+        values, size = sum(w.values for w in tensors), sum(w.nbytes for w in tensors)
+        return Tally(len(tensors), values, size, 8 * size / max(values, 1))
 
 
 @dataclass(frozen=True)
@@ -81,19 +78,13 @@ def inspect(
 ) -> Inspection:
     """Without `values`, only headers and settings are read."""
     checkpoint = load(path)
-    tensors: dict[str, QTensor] = {}
-    for name in checkpoint:
-        with contextlib.suppress(QrefError):  # a finding says why
-            tensors[name] = checkpoint[name]
-    by_format: dict[str, list[QTensor]] = {}
-    for w in tensors.values():
-        by_format.setdefault(w.format.name, []).append(w)
-    tallies = {name: Tally.of(each) for name, each in by_format.items()}
-    total, resolved = Tally.of(tensors.values()), resolve(checkpoint)
-
-    findings = [*headers.of_tensors(checkpoint, tensors, resolved.layers)]
-    rules = token_rules(checkpoint)
-    findings += [*headers.of_routers(resolved), *headers.of_tokens(rules)]
+    tensors, resolved, rules = outlines(checkpoint), resolve(checkpoint), token_rules(checkpoint)
+    total = Tally.of(tensors.values())
+    findings = [
+        *headers.of_tensors(checkpoint, tensors, resolved.layers),
+        *headers.of_routers(resolved),
+        *headers.of_tokens(rules),
+    ]
     try:
         weights = Weights(checkpoint)
     except QrefError as error:
@@ -103,19 +94,35 @@ def inspect(
     findings += headers.of_roles(weights, tensors) if weights else ()
     if values:
         with progress(total.values) as advance:
-            findings += of_values(tensors, advance)
+            for name in tensors:
+                findings += of_values(checkpoint[name], advance)
         findings += of_norms(weights) if weights else ()
 
-    own = checkpoint.metadata.get("general.architecture" if checkpoint.is_gguf else "model_type")
-    sizes = {key: size for key, size in weights.sizes._asdict().items() if size} if weights else {}
+    sizes = weights.sizes._asdict() if weights else {}
     return Inspection(
-        architecture=own if isinstance(own, str) else weights.settings.name if weights else None,
+        architecture=_architecture(checkpoint, weights),
         files=[str(file) for file in checkpoint.files],
         total=total,
-        formats=dict(sorted(tallies.items(), key=lambda item: -item[1].bytes)),
-        sizes=sizes,
+        formats=_by_format(tensors.values()),
+        sizes={key: size for key, size in sizes.items() if size},
         settings=resolved,
         tokens=rules,
         values_read=values,
         findings=merged(findings),
     )
+
+
+def _architecture(checkpoint: Checkpoint, weights: Weights | None) -> str | None:
+    stated = checkpoint.metadata.get("general.architecture" if checkpoint.is_gguf else "model_type")
+    if isinstance(stated, str):
+        return stated
+    return weights.settings.name if weights else None
+
+
+def _by_format(tensors: Collection[Outline]) -> dict[str, Tally]:
+    """The format with the most bytes comes first."""
+    groups: dict[str, list[Outline]] = {}
+    for w in tensors:
+        groups.setdefault(w.format.name, []).append(w)
+    tallies = {name: Tally.of(group) for name, group in groups.items()}
+    return dict(sorted(tallies.items(), key=lambda item: -item[1].bytes))
