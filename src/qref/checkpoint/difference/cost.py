@@ -51,10 +51,10 @@ class Cost:
 
     def __init__(self, expected: View, actual: View) -> None:
         self._expected = expected
-        self._formats = [v.format for v in (expected, actual) if is_lossy(v)]
+        self._formats = [view.format for view in (expected, actual) if is_lossy(view)]
         count = max(_SAMPLED_VALUES // expected.shape[2], _LEAST_SAMPLED_ROWS)
         sample = _finite(expected.read(spread(np.arange(expected.rows), count)))
-        if not (sample := sample[lengths(sample) > 0]).size:  # rows of zeros say nothing
+        if not (sample := sample[lengths(sample) > 0]).size:  # all zeros, so any others will do
             sample = np.cos(np.arange(expected.shape[2], dtype=np.float32))[None]
         errors = self._errors(sample)
         sizes, squares = lengths(sample), self._squares(sample, errors)

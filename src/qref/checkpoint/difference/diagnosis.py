@@ -23,10 +23,13 @@ _MOST_SHIFT = 64  # values
 
 
 def _given(values: Array, rows: Array) -> Array:
+    """The reader of a suspect whose probed rows are at hand already."""
     return values
 
 
 class Diagnosis:
+    """`rows` are the probed ones. `expected` and `actual` are their values: [rows, width]."""
+
     def __init__(self, sides: Sides, slot: Slot, measure: Measure) -> None:
         self.sides, self.slot, self.measure = sides, slot, measure
         self.rows = spread(np.flatnonzero(measure.bad_rows), _PROBED_ROWS)
@@ -37,10 +40,7 @@ class Diagnosis:
         """A name, and what was done."""
         measure = self.measure
         if measure.factors:
-            return (
-                "constant-factor",
-                f"the values are about {measure.factors[0]:.3g} times the source's",
-            )
+            return "constant-factor", self._times(measure.factors[0])
         if not self.actual.any():
             return "zeros", "the values are all zero"
         if found := self._same_numbers():
@@ -91,7 +91,8 @@ class Diagnosis:
             passes = errors <= _ROUNDING * np.maximum(sizes, lengths(self.expected))
         else:
             passes = errors <= _ROUNDING * sizes
-        is_nearer = ~(errors >= 0.8 * lengths(self.actual - self.expected))  # than NaN, too
+        # Negated, so that any error counts as nearer than one of NaN.
+        is_nearer = ~(errors >= 0.8 * lengths(self.actual - self.expected))
         return bool(np.mean(passes & is_nearer) >= 0.8)
 
     def _suspects(self) -> Iterator[Suspect]:
@@ -104,15 +105,17 @@ class Diagnosis:
         factor = dots(self.expected, self.actual).sum() / dots(self.expected, self.expected).sum()
         if self.measure.is_lossy:
             factor /= self.measure.cost.slope
-        about = "about " * self.measure.is_lossy
-        message = f"the values are {about}{factor:.{3 if about else 5}g} times the source's"
-        yield Suspect("constant-factor", message, lambda rows: self.expected * factor)
+        yield Suspect("constant-factor", self._times(factor), lambda rows: self.expected * factor)
         if expected.shape[2] >= _LEAST_TO_FIT:
             message = "the matrix is stored transposed"
             yield Suspect("transposed", message, partial(transposed, expected))
             yield from self._shifted()
             yield self._moved_rows()
             yield from self._moved_columns()
+
+    def _times(self, factor: float) -> str:
+        shown = f"about {factor:.3g}" if self.measure.is_lossy else f"{factor:.5g}"
+        return f"the values are {shown} times the source's"
 
     def _narrowed(self) -> Iterator[Suspect]:
         for dtype in () if self.measure.is_lossy else (FLOAT16, BFLOAT16):
@@ -149,9 +152,8 @@ class Diagnosis:
             is_better = distances.min(axis=1) < best
             nearest[is_better] = rows[distances.argmin(axis=1)][is_better]
             best[is_better] = distances.min(axis=1)[is_better]
-        (expert, row), (its_expert, its_row) = (
-            np.divmod(r, view.shape[1]) for r in (self.rows, nearest)
-        )
+        expert, row = np.divmod(self.rows, view.shape[1])
+        its_expert, its_row = np.divmod(nearest, view.shape[1])
         if np.array_equal(row, its_row):
             name, message = "experts-swapped", f"expert {expert[0]} holds expert {its_expert[0]}"
         else:
@@ -167,6 +169,7 @@ class Diagnosis:
         assert isinstance(format, PlainFormat)
         # Half a unit in the last place, and what a second rounding to float16 may add to it.
         step = {"bf16": 2**-8 + 2**-11, "f16": 2**-11, "f32": 2**-24}.get(format.name, 0)
+        # Where the converter has added 1, it is the weight before that which was rounded.
         unfolded = -1 if measure.expected.transforms and width == 1 else 0
         for rows in measure.actual.chunks():
             expected, actual = measure.expected.read(rows), measure.actual.read(rows)

@@ -67,15 +67,16 @@ class Folding:
 
     def _is_comparable(self, role: str) -> bool:
         slot = Slot(self.layer, role)
+        if not self.sides.is_paired(slot):
+            return False
         try:
-            views = self.sides.views(slot) if self.sides.is_paired(slot) else None
-            return bool(
-                views and views[0].shape == views[1].shape and views[0].read(np.arange(1)).size
-            )
+            expected, actual = self.sides.views(slot)
+            return expected.shape == actual.shape and expected.read(np.arange(1)).size > 0
         except (QrefError, IndexError):
             return False
 
     def _gain_lacks_its_one(self, role: str) -> bool:
+        """A scale multiplies the gain 1 + w, and a Hugging Face model stores only w."""
         is_folded = FoldedOffset() in self.sides.convention(role)
         return is_folded and not self.sides.target.checkpoint.is_gguf
 

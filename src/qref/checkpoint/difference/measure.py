@@ -22,6 +22,26 @@ _LEAST_FOR_A_SLOPE = 256  # values; the slope of fewer is noise
 _LEAST_FLOAT16 = 2.0**-24
 
 
+class _Pool:
+    """Sums over the rows that pass. Each is taken at length 1, so that all count equally.
+
+    errors, values: [strips], squared. costs: of whole rows, squared.
+    """
+
+    def __init__(self, strips: int) -> None:
+        self.errors, self.values = np.zeros((2, strips))
+        self.rows, self.costs, self.slopes = 0, 0.0, 0.0
+
+    def add(self, values: Array, sizes: Array, errors: Array, costs: Array, slopes: Array) -> None:
+        """values [rows, width], squared errors [rows, strips], and the rest [rows]."""
+        weights = sizes**-2
+        self.errors += weights @ errors
+        self.values += weights @ strip_sums(np.square(values))
+        self.costs += weights @ costs**2
+        self.slopes += slopes.sum()
+        self.rows += len(values)
+
+
 class Measure:
     """Plain numbers must be equal once rounded to `actual`'s type, or else be within `tolerance`.
 
@@ -38,8 +58,9 @@ class Measure:
         self.factors: list[float] = []
         self.differing = 0  # values
         self._error = self._size = 0.0  # sums of squares
+        compare = self._compare_quantized if self.is_lossy else self._compare_plain
         for matrix in range(actual.shape[0]):
-            self._quantized(matrix) if self.is_lossy else self._plain(matrix)
+            compare(matrix)
 
     @cached_property
     def cost(self) -> Cost:
@@ -64,7 +85,7 @@ class Measure:
             "column": self.bad_columns,
         }
         return ", ".join(
-            f"{noun}{'s' * (int(mask.sum()) > 1)} {spans(np.flatnonzero(mask).tolist())}"
+            f"{noun}{'s' if mask.sum() > 1 else ''} {spans(np.flatnonzero(mask).tolist())}"
             for noun, mask in masks.items()
             if 0 < mask.mean() < 0.9
         )
@@ -76,10 +97,11 @@ class Measure:
         differs = expected != actual
         if differs.any() and np.isnan(actual).any():
             differs &= ~(np.isnan(expected) & np.isnan(actual))
-        self.differing += (count := int(np.count_nonzero(differs)))
+        count = int(np.count_nonzero(differs))
+        self.differing += count
         return expected, actual, differs if count else None
 
-    def _plain(self, matrix: int) -> None:
+    def _compare_plain(self, matrix: int) -> None:
         format = self.actual.format
         assert isinstance(format, PlainFormat)
         for rows in self.actual.chunks(matrix):
@@ -89,9 +111,8 @@ class Measure:
             error = actual - expected
             self._error += dots(error, error).sum()
             if format.dtype in FLOATS:  # rounding is in order, but overflowing is not
-                bad &= (cast(expected, format.dtype).astype(actual.dtype) != actual) | np.isinf(
-                    actual
-                )
+                rounded = cast(expected, format.dtype).astype(actual.dtype)
+                bad &= (rounded != actual) | np.isinf(actual)
             if self.expected.format.name == "f16":  # even a copy of bfloat16 loses such bits
                 bad &= ~(np.abs(error) <= _LEAST_FLOAT16 / 2)
             if self.tolerance:
@@ -99,12 +120,11 @@ class Measure:
             self.bad_rows[rows] = bad.any(axis=1)
             self.bad_columns |= bad.any(axis=0)
 
-    def _quantized(self, matrix: int) -> None:
+    def _compare_quantized(self, matrix: int) -> None:
+        """Each row on its own. If all pass, what is wrong with a little of each may still show."""
         _, height, width = self.actual.shape
-        widths = np.diff([*range(0, width, STRIP), width]) / width
-        # Sums over the rows that pass, each of which counts equally.
-        strip_errors, strip_values, strip_costs = np.zeros((3, len(widths)))
-        slope, counted = 0.0, 0
+        widths = np.diff([*range(0, width, STRIP), width]) / width  # each strip's share of a row
+        pool = _Pool(len(widths))
         for rows in self.actual.chunks(matrix):
             expected, actual, differs = self._read(rows)
             if differs is None:
@@ -117,26 +137,22 @@ class Measure:
             excess = ~(squares[bad] <= (SLACK * costs[bad, None]) ** 2 * widths)
             self._mark_strips(excess.sum(axis=0) > len(excess) / 2)
             self._error += squares.sum()
-
             good = ~bad & (costs < sizes)
-            weights = sizes[good] ** -2
-            strip_errors += weights @ squares[good]
-            strip_values += weights @ strip_sums(np.square(expected))[good]
-            strip_costs += weights @ costs[good] ** 2
-            slope, counted = slope + slopes[good].sum(), counted + int(good.sum())
+            pool.add(expected[good], sizes[good], squares[good], costs[good], slopes[good])
 
         own = self.bad_rows[matrix * height : (matrix + 1) * height]
-        if counted * width < _LEAST_FOR_A_SLOPE or own.any():
+        if pool.rows * width < _LEAST_FOR_A_SLOPE or own.any():
             return
-        strip_costs *= np.max([self.cost.shares, strip_values / counted, widths], axis=0)
-        bad_strips = ~strip_passes(*np.sqrt([strip_errors, strip_costs, strip_values]))
+        shares = np.max([self.cost.shares, pool.values / pool.rows, widths], axis=0)
+        bad_strips = ~strip_passes(*np.sqrt([pool.errors, pool.costs * shares, pool.values]))
+        slope = pool.slopes / pool.rows
         drift = abs(self.cost.slope - 1) + self.cost.relative / 2 + self.tolerance
         if bad_strips.any():
             own[:] = True
             self._mark_strips(bad_strips)
-        elif abs(slope / counted - 1) > drift:
+        elif abs(slope - 1) > drift:
             own[:] = True
-            self.factors.append(slope / counted / self.cost.slope)
+            self.factors.append(slope / self.cost.slope)
 
     def _mark_strips(self, strips: Array) -> None:
         self.bad_columns |= strips.repeat(STRIP)[: len(self.bad_columns)]
@@ -144,10 +160,10 @@ class Measure:
     def _costs(self, expected: Array, errors: Array, sizes: Array, slopes: Array) -> Array:
         """A row costs what a typical one does. One that would fail so is encoded, to be sure."""
         costs = max(self.cost.relative, self.tolerance / SLACK) * sizes
-        suspects, count = np.flatnonzero(~row_passes(errors, costs, sizes, slopes)), 4
-        suspects = suspects[np.argsort(errors[suspects] / costs[suspects])]
-        while len(suspects):
-            batch, suspects, count = suspects[:count], suspects[count:], 2 * count
+        failing, count = np.flatnonzero(~row_passes(errors, costs, sizes, slopes)), 4
+        failing = failing[np.argsort(errors[failing] / costs[failing])]  # the nearest miss first
+        while len(failing):
+            batch, failing, count = failing[:count], failing[count:], 2 * count
             costs[batch] = np.maximum(costs[batch], self.cost.of_rows(expected[batch]))
             if not row_passes(errors, costs, sizes, slopes)[batch].any():
                 break  # the rest look worse still, and encoding is slow

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from qref.checkpoint.conversion.weights import Slot
+from qref.checkpoint.difference.judge import Judge, Judgement, TensorResult
 from qref.checkpoint.difference.settings import compare_settings
 from qref.checkpoint.difference.sides import Sides
-from qref.checkpoint.difference.tensors import Judge, TensorResult, Verdict
 from qref.checkpoint.finding import Finding, Progress, merged, no_progress
 from qref.errors import QrefError
 from qref.parallel import ordered_map
@@ -46,7 +46,7 @@ def diff(
     if not sides.slots:
         raise QrefError("neither model holds a tensor, so nothing was compared")
     findings, results = list(compare_settings(sides)), []
-    work = Judge(sides).verdict if jobs == 1 else partial(_in_worker, paths)
+    work = Judge(sides).compare if jobs == 1 else partial(_in_worker, paths)
     owners = [sides.source if s in sides.source.sources else sides.target for s in sides.slots]
     sizes = [side.bytes(slot) for side, slot in zip(owners, sides.slots, strict=True)]
     with progress(sum(sizes)) as advance:
@@ -57,8 +57,8 @@ def diff(
     return Difference(sides.source.label, merged(findings), results)
 
 
-def _in_worker(paths: tuple[Path, Path], slot: Slot) -> Verdict:
-    return _judge(paths).verdict(slot)
+def _in_worker(paths: tuple[Path, Path], slot: Slot) -> Judgement:
+    return _judge(paths).compare(slot)
 
 
 @lru_cache(1)

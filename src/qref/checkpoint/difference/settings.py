@@ -50,32 +50,33 @@ def _structure(first: Side, second: Side) -> Iterator[Finding]:
             for w in (first.weights, second.weights)
         )
         for key in (key for key in a if a[key] != b[key]):
-            name = (
-                "prediction-block-miscounted" if _is_miscount(key, first, second) else "structure"
-            )
+            is_miscount = key == "layers" and _is_miscount(first, second)
+            name = "prediction-block-miscounted" if is_miscount else "structure"
             message = f"{key.replace('_', ' ')}: {a[key]} in A, {b[key]} in B"
             yield Finding(name, message, "a runtime builds another model from the same tensors")
 
 
-def _is_miscount(key: str, *sides: Side) -> bool:
-    """The same blocks on both sides, of which some predict, and yet other counts of layers."""
-    first, second = ({slot.layer for slot in side.sources} for side in sides)
-    predicts = any(slot.role == "prediction_input" for slot in sides[0].sources)
-    return key == "layers" and predicts and first == second
+def _is_miscount(first: Side, second: Side) -> bool:
+    """Whether both have the same blocks, of which some predict, whatever they count as layers."""
+    blocks_of_a, blocks_of_b = ({slot.layer for slot in side.sources} for side in (first, second))
+    predicts = first.weights is not None and first.weights.has_prediction_blocks
+    return predicts and blocks_of_a == blocks_of_b
 
 
 def _subject(subject: str, sides: Sides, first: Resolved, second: Resolved) -> Iterator[Finding]:
-    kind = subject.split()[-1]
+    kind = subject.split()[-1]  # a "query norm" is a norm
     for a, own in first.values[subject].items():
         for b, others in second.values.get(subject, {}).items():
             if not (layers := sorted({*own} & {*others})):
                 continue
-            x, y = _EFFECTS[kind](a, sides.first), _EFFECTS[kind](b, sides.second)
-            if differing := [key for key in x if not _same(x[key], y[key])]:
-                each = (
-                    f"{key} is {_shown(x[key])} in A, {_shown(y[key])} in B" for key in differing
-                )
-                what = f"A has {a!r}, B has {b!r}" if kind == "rope" else "; ".join(each)
+            in_a, in_b = _EFFECTS[kind](a, sides.first), _EFFECTS[kind](b, sides.second)
+            differences = [
+                f"{key} is {_shown(in_a[key])} in A, {_shown(in_b[key])} in B"
+                for key in in_a
+                if not _same(in_a[key], in_b[key])
+            ]
+            if differences:
+                what = f"A has {a!r}, B has {b!r}" if kind == "rope" else "; ".join(differences)
                 message = f"{subject} in layers {spans(layers)}: {what}"
                 yield Finding(kind, message, _CONSEQUENCES[kind])
 

@@ -1,7 +1,6 @@
 """Which tensor of one checkpoint stands for which of the other."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +18,13 @@ EMBEDDING, OUTPUT = Slot(None, "embedding"), Slot(None, "output")
 _LAYER = re.compile(r"(?<=\.)\d{1,9}(?=\.)")
 
 
+def is_known_role(role: str) -> bool:
+    """Whether it is one of `names.ROLES`, and not a name that `Side` put in a role's place."""
+    return not role.startswith("/")
+
+
 class Side:
-    """One checkpoint. A tensor without a role is known by its name, with "#" for its layer."""
+    """One checkpoint. A tensor without a role gets "/" and its name, with "#" for its layer."""
 
     def __init__(self, label: str, checkpoint: Checkpoint, weights: Weights | None) -> None:
         self.label, self.checkpoint, self.weights = label, checkpoint, weights
@@ -29,7 +33,8 @@ class Side:
         for name in weights.unclaimed if weights else checkpoint:
             layer = _LAYER.search(name)
             slot = Slot(int(layer[0]) if layer else None, "/" + _LAYER.sub("#", name, 1))
-            slot = Slot(None, f"//{name}") if slot in self.sources else slot
+            if slot in self.sources:  # as "blk.01.x" is after "blk.1.x"
+                slot = Slot(None, f"//{name}")
             self.sources[slot] = Source((name,), (slot.role,))
 
     def name(self, slot: Slot) -> str:
@@ -86,7 +91,7 @@ class Sides:
 
     def convention(self, role: str) -> tuple[Transform, ...]:
         """What the converter does to a tensor. The sizes are the source's, which is trusted."""
-        if not (self.source.weights and self.target.weights) or role.startswith("/"):
+        if not (self.source.weights and self.target.weights) or not is_known_role(role):
             return ()
         sizes = self.source.weights.sizes
         return converter_transforms(self.target.weights.architecture, sizes, role)
@@ -110,10 +115,10 @@ class Sides:
         own = (slot, EMBEDDING) if slot == OUTPUT else (slot,)
         return all(any(s in side.sources for s in own) for side in (self.source, self.target))
 
-    def neighbours(self, slot: Slot) -> Iterator[Slot]:
-        """The source's tensors that a converter might take for this one, the nearest first."""
+    def neighbours(self, slot: Slot) -> list[Slot]:
+        """The source's others of this layer or of this role, the nearest layer first."""
         near = (s for s in self.source.sources if (s.layer == slot.layer) != (s.role == slot.role))
-        return iter(sorted(near, key=lambda s: abs((s.layer or 0) - (slot.layer or 0))))
+        return sorted(near, key=lambda s: abs((s.layer or 0) - (slot.layer or 0)))
 
     @property
     def _may_trim(self) -> bool:

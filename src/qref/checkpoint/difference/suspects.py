@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +53,7 @@ _MISAPPLIED: dict[type, tuple[tuple[str, str], ...]] = {
 
 
 class Suspect(NamedTuple):
-    """If `expected` gives what `actual` does, this is the mistake. That defaults to the target."""
+    """This is the mistake if `expected` gives the rows of `actual`, or else of the target."""
 
     name: str
     message: str
@@ -65,8 +64,8 @@ class Suspect(NamedTuple):
 def suspects(sides: Sides, slot: Slot, expected: View, actual: View) -> Iterator[Suspect]:
     """The most specific come first."""
     convention = sides.convention(slot.role)
-    due = convention if sides.target.checkpoint.is_gguf else ()
-    original = replace(expected, transforms=())
+    due = convention if sides.target.checkpoint.is_gguf else ()  # what the target has been through
+    original = replace(expected, transforms=())  # as Hugging Face has it
     if sides.source.checkpoint.is_gguf:
         original = original.then(*map(Inverse, reversed(convention)))
     yield from _misapplied(original, due)
@@ -184,7 +183,7 @@ def _mistaken_identity(sides: Sides, slot: Slot, expected: View) -> Iterator[Sus
             raise QrefError("it has another shape")
         return view.read(rows)
 
-    for other in islice(sides.neighbours(slot), _MOST_NEIGHBOURS):
+    for other in sides.neighbours(slot)[:_MOST_NEIGHBOURS]:
         if other.role == slot.role:
             name, what = "layers-swapped", f"layer {other.layer}"
         else:

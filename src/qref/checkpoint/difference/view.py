@@ -92,14 +92,17 @@ class View:
     def _decoded(self, matrix: int, rows: Array) -> Array:
         w = self.stored[matrix if len(self.stored) > 1 else 0]
         first = 0 if len(self.stored) > 1 else matrix * w.shape[-2]
-        piece = select(w, first + self.within.start + self.within.step * rows)
+        piece = select(w, first + self.within.start + rows)
         if isinstance(w.format, PlainFormat) and w.format.dtype.name in _WIDE:
             return dequantize(piece, w.format.dtype).astype(np.float64)
         return dequantize(piece, FLOAT32)
 
 
 def _composed(first: Array | None, second: Array | None) -> Array | None:
-    return first if second is None else second if first is None else first[second]
+    """One order and then another. None leaves everything in its place."""
+    if first is None or second is None:
+        return first if second is None else second
+    return first[second]
 
 
 def _as_matrices(w: QTensor) -> QTensor:

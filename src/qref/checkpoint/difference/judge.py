@@ -8,11 +8,11 @@ import numpy as np
 from qref.checkpoint.conversion.names import why_beside
 from qref.checkpoint.conversion.transforms import FoldedOffset, NegativeExponential
 from qref.checkpoint.conversion.weights import Slot
-from qref.checkpoint.difference import folding
 from qref.checkpoint.difference.consequences import finding
 from qref.checkpoint.difference.diagnosis import Diagnosis
+from qref.checkpoint.difference.folding import TOLERANCE, Folding
 from qref.checkpoint.difference.measure import Measure
-from qref.checkpoint.difference.sides import EMBEDDING, Side, Sides
+from qref.checkpoint.difference.sides import EMBEDDING, Side, Sides, is_known_role
 from qref.checkpoint.difference.view import View
 from qref.checkpoint.finding import Finding
 from qref.errors import QrefError
@@ -33,16 +33,16 @@ class TensorResult:
     mistake: str | None = None
 
 
-Verdict = tuple[TensorResult, Finding | None]
+Judgement = tuple[TensorResult, Finding | None]
 
 
 class Judge:
     def __init__(self, sides: Sides) -> None:
         self.sides = sides
-        self._folding: folding.Folding | None = None  # of the layer at hand
+        self._folding: Folding | None = None  # of the layer at hand
 
     @np.errstate(all="ignore")  # a damaged tensor may hold any bit pattern
-    def verdict(self, slot: Slot) -> Verdict:
+    def compare(self, slot: Slot) -> Judgement:
         source, target = (
             side.name(slot) if slot in side.sources else None
             for side in (self.sides.source, self.sides.target)
@@ -58,53 +58,59 @@ class Judge:
         name = f"{target or source}: {result.remark}" if result.remark else str(target or source)
         return replace(result, mistake=found.name), replace(found, tensors=(name,))
 
-    def _paired(self, slot: Slot, result: TensorResult) -> Verdict:
+    def _paired(self, slot: Slot, result: TensorResult) -> Judgement:
         expected, actual = self.sides.views(slot)
         result = replace(result, formats=(expected.format.name, actual.format.name))
         if expected.shape != actual.shape:
             name = "transposed" if expected.shape[1:] == actual.shape[:0:-1] else "shape"
             message = f"it is {_shape(actual)}, and the source's is {_shape(expected)}"
             return result, finding(name, message)
-        measure, status = Measure(expected, actual, _tolerance(expected)), None
-        if not measure.ok and slot.layer is not None and not slot.role.startswith("/"):
-            if self._folding is None or self._folding.layer != slot.layer:
-                self._folding = folding.Folding(self.sides, slot.layer)
-            if self._folding.touches(slot.role):
-                measure = Measure(*self._folding.views(slot.role), self._folded_tolerance(slot))
-                status = "rescaled"
 
-        is_tied = None in (result.source, result.target)
+        measure = Measure(expected, actual, _tolerance(expected))
+        folding = None if measure.ok else self._folding_that_touches(slot)
+        if folding:
+            # A bias is held to scales that were measured through its matrix's quantization.
+            tolerance = TOLERANCE * (4 if slot.role.endswith("_bias") else 1)
+            measure = Measure(*folding.views(slot.role), tolerance)
         is_quantized = measure.is_lossy and bool(measure.differing)
-        shares = measure.error, measure.cost.relative if is_quantized else math.nan
-        error, cost = (share if math.isfinite(share) else None for share in shares)
-        result = replace(result, error=error, cost=cost)
+        cost = _if_finite(measure.cost.relative) if is_quantized else None
+        result = replace(result, error=_if_finite(measure.error), cost=cost)
         if not measure.ok:
-            name, message = Diagnosis(self.sides, slot, measure).mistake()
-            if is_tied and name in ("unexplained", "tensors-swapped"):
-                name, message = "output-not-tied", "only one side has it, and it is no embedding"
-            found = finding(name, message)
-            status = "differs" if found.is_error else "rounded"
-            return replace(result, status=status, remark=measure.where() * found.is_error), found
-        if (
-            status
-            and self._folding
-            and (fold := self._folding.folds.get(slot.role))
-            and fold.forgotten
-        ):
-            message = (
-                f"its scales were moved into {listed(fold.divided)}, not {listed(fold.forgotten)}"
-            )
-            return result, finding("scale-not-folded", message)
-        usual = "quantized" if is_quantized else "rounded" if measure.differing else "exact"
+            return self._diagnosed(slot, measure, result)
+        if folding and (fold := folding.folds.get(slot.role)) and fold.forgotten:
+            moved = f"{listed(fold.divided)}, not {listed(fold.forgotten)}"
+            return result, finding("scale-not-folded", f"its scales were moved into {moved}")
+
         if slot == EMBEDDING and (dropped := self.sides.source.view(slot).rows - actual.rows):
             result = replace(result, remark=f"without the last {dropped} rows, which pad it")
-        return replace(result, status="tied" if is_tied else status or usual), None
+        if _is_tied(result):
+            status = "tied"
+        elif folding:
+            status = "rescaled"
+        elif is_quantized:
+            status = "quantized"
+        else:
+            status = "rounded" if measure.differing else "exact"
+        return replace(result, status=status), None
 
-    def _folded_tolerance(self, slot: Slot) -> float:
-        """A bias is held to scales that were measured through its matrix's quantization."""
-        return folding.TOLERANCE * (4 if slot.role.endswith("_bias") else 1)
+    def _folding_that_touches(self, slot: Slot) -> Folding | None:
+        """The scales that were moved within the tensor's layer, if any was moved to or from it."""
+        if slot.layer is None or not is_known_role(slot.role):
+            return None
+        if self._folding is None or self._folding.layer != slot.layer:
+            self._folding = Folding(self.sides, slot.layer)
+        return self._folding if self._folding.touches(slot.role) else None
 
-    def _alone(self, slot: Slot, result: TensorResult) -> Verdict:
+    def _diagnosed(self, slot: Slot, measure: Measure, result: TensorResult) -> Judgement:
+        name, message = Diagnosis(self.sides, slot, measure).mistake()
+        if _is_tied(result) and name in ("unexplained", "tensors-swapped"):
+            name, message = "output-not-tied", "only one side has it, and it is no embedding"
+        found = finding(name, message)
+        if found.is_error:
+            return replace(result, remark=measure.where()), found
+        return replace(result, status="rounded"), found
+
+    def _alone(self, slot: Slot, result: TensorResult) -> Judgement:
         own, other = self.sides.source, self.sides.target
         own, other = (own, other) if result.source else (other, own)
         if reason := self._excuse(slot, own, other):
@@ -116,23 +122,29 @@ class Judge:
     def _excuse(self, slot: Slot, own: Side, other: Side) -> str | None:
         """Why the other side can do without a tensor, if it can."""
         name = own.sources[slot].names[0]
-        if own.weights and other.weights and slot.layer is not None and slot.role[0] != "/":
+        if own.weights and other.weights and slot.layer is not None and is_known_role(slot.role):
             is_past_the_layers = slot.layer >= max(own.weights.layers, other.weights.layers)
-            predicts = any(s.role == "prediction_input" for s in own.sources)
-            if (
-                is_past_the_layers
-                and predicts
-                and all(s.layer != slot.layer for s in other.sources)
-            ):
+            is_left_out_whole = all(each.layer != slot.layer for each in other.sources)
+            if own.weights.has_prediction_blocks and is_past_the_layers and is_left_out_whole:
                 return "a prediction block"
+        # RoPE's factors are settings in a Hugging Face model, but another GGUF file needs them.
         is_excusable = self.sides.converts or not name.startswith("rope_")
-        if slot.role[0] == "/" and is_excusable and (reason := why_beside(name)):
+        if not is_known_role(slot.role) and is_excusable and (reason := why_beside(name)):
             return reason
         if name.endswith(".bias"):
             view = own.view(slot)
             if not any(view.read(rows).any() for rows in view.chunks()):
                 return "a bias of zeros"
         return None
+
+
+def _is_tied(result: TensorResult) -> bool:
+    """Of a pair: one side has no output matrix, so its embedding stands in."""
+    return result.source is None or result.target is None
+
+
+def _if_finite(share: float) -> float | None:
+    return share if math.isfinite(share) else None
 
 
 def _tolerance(expected: View) -> float:
@@ -144,5 +156,6 @@ def _tolerance(expected: View) -> float:
 
 
 def _shape(view: View) -> list[int]:
+    """As it is stored: a matrix has no axis of experts, and a vector no axis of columns."""
     matrices, height, width = view.shape
     return [matrices] * (matrices > 1) + [height] + [width] * (width > 1)
