@@ -3,19 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from qref.conformance.case import Remark
 from qref.conformance.patterns import find_patterns
-from qref.conformance.replay import suspects
-from qref.conformance.replay.graph import Node, walk
 from qref.conformance.replay.outcome import Finding
 from qref.conformance.replay.precision import Precision
 from qref.conformance.replay.spans import Change, Comparison, Span
-from qref.conformance.replay.suspects import Cause, Suspect
-from qref.conformance.replay.values import call_of
+from qref.conformance.replay.suspects import Cause, Suspect, suspects_of
 from qref.conformance.wording import number
 from qref.errors import QrefError
 from qref.model import Model
@@ -23,12 +21,11 @@ from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array
 from qref.wording import listed, spans
 
 _TOKENS = 8  # on which suspects are tried
-_SHORT_SPAN = 5  # in a longer one, each suspect costs a layer, so the far-fetched are left out
-_MOST_PRODUCTS = 2**25  # for a mistaken kernel, which is as slow as the reference
 
 # A suspect must be this many times nearer to the dump than the right answer is: where the bound
 # has shown the step wrong, and where it is too wide to show anything.
 _NEARER, _FAR_NEARER = 2, 16
+_AS_NEAR = 1.25  # times the distance of the nearest suspect, within which the order decides
 
 
 class _Fit(NamedTuple):
@@ -46,15 +43,13 @@ def diagnose(whole: Span, seen: Comparison, model: Model) -> Finding | None:
     part = replace(whole, sample=whole.sample._replace(tokens=tokens))
     limit = part.compare().difference / (_NEARER if is_wrong else _FAR_NEARER)
     fits = [fit for fit in _fits(part, model) if fit.difference < limit]
-    # Suspects that give the same output come in the order of how much they tell.
     least = min((fit.difference for fit in fits), default=0)
-    fits = [fit for fit in fits if fit.difference <= 1.25 * least]
+    fits = [fit for fit in fits if fit.difference <= _AS_NEAR * least]
     if not fits and is_wrong:
-        fits = list(_lower_precisions(whole))[:1]
+        fits = list(islice(_lower_precisions(whole), 1))
     if not fits and not is_wrong:
         return None
 
-    steps = fits[0].steps if fits else (whole.last.name,)
     remarks = _told(fits) if fits else _patterns(whole, seen)
     if len(whole.nodes) > 1:
         names = listed([node.name for node in whole.nodes[:-1]], limit=4)
@@ -64,14 +59,15 @@ def diagnose(whole: Span, seen: Comparison, model: Model) -> Finding | None:
     else:
         text = f"The bound is too wide here, but the dump is {seen.difference:.2g} from the right "
         remarks += [Remark("Evidence", f"{text}answer, and {least:.2g} from this one.")]
-    kind, name = fits[0].cause[:2] if fits else ("pattern", "wrong-values")
-    return Finding(kind, name, steps, tuple(remarks))
+    if fits:
+        return Finding(fits[0].cause.kind, fits[0].cause.name, fits[0].steps, tuple(remarks))
+    return Finding("pattern", "wrong-values", (whole.last.name,), tuple(remarks))
 
 
 def _fits(part: Span, model: Model) -> Iterator[_Fit]:
     """Each suspect in each step, and in all that it may be in: both RoPEs share one bug."""
     places: dict[tuple[str, str], dict[str, Suspect]] = defaultdict(dict)
-    for node, suspect in _suspects(part, model):
+    for node, suspect in suspects_of(part, model):
         places[suspect.cause.name, suspect.cause.text].setdefault(node.name, suspect)
     for own in places.values():
         trials = [{name: each.change} for name, each in own.items()]
@@ -87,48 +83,6 @@ def _fits(part: Span, model: Model) -> Iterator[_Fit]:
                 yield _Fit(next(iter(own.values())).cause, tuple(changes), seen.difference)
 
 
-def _suspects(part: Span, model: Model) -> Iterator[tuple[Node, Suspect]]:
-    replayer, tokens = part.replayer, part.sample.tokens
-    is_short = len(part.nodes) <= _SHORT_SPAN
-    calls = {node: call_of(node, replayer.known, replayer.ids, tokens)[0] for node in part.nodes}
-    for node, call in calls.items():
-        rows = part.sample.columns if node is part.last else np.arange(node.width)
-        rows = np.array(replayer.ids) if node.operation == "gather" else rows
-        replayed = tokens if node is part.last else np.arange(tokens[-1] + 1)
-        may_run_kernels = is_short and _products(node, replayed) <= _MOST_PRODUCTS
-        for suspect in suspects.catalogued(node, call, model, rows):
-            if may_run_kernels or not suspect.change.kernel:
-                yield node, suspect
-    for node in part.nodes:
-        yield from ((node, each) for each in suspects.slips(node, model, int(tokens[0])))
-
-    found: list[tuple[Node, Suspect]] = []
-
-    def compare_with(other: Node) -> None:
-        for node in part.nodes:
-            # A bank may be a copy, and a long span is slow, so those try only their neighbours'.
-            is_near = other.role == node.role and abs((node.layer or 0) - (other.layer or 0)) <= 1
-            is_cheap = is_short and node.operation != "experts"
-            if is_cheap or is_near or node.operation in ("rope", "attention"):
-                found.extend((node, each) for each in suspects.borrowed(node, other))
-
-    walk(model, compare_with)
-    yield from found
-    for node, call in calls.items():
-        yield from ((node, each) for each in suspects.other_conventions(node, call))
-        if is_short:
-            yield from ((node, each) for each in suspects.short_sums(node))
-            yield from (
-                (node, each) for each in suspects.other_inputs(node, replayer.known, tokens)
-            )
-
-
-def _products(node: Node, tokens: Array) -> int:
-    if node.operation == "attention":
-        return node.width * int(tokens[-1]) ** 2
-    return node.width * len(tokens) * (node.links["x"].columns.size if "x" in node.links else 1)
-
-
 def _lower_precisions(whole: Span) -> Iterator[_Fit]:
     """One declaration at a time, from the mildest."""
     own = whole.replayer.precision
@@ -139,10 +93,9 @@ def _lower_precisions(whole: Span) -> Iterator[_Fit]:
     others += [replace(own, operands="int8")]
     everywhere = {node.name: Change() for node in whole.nodes}
     for other in others:
+        replayer = replace(whole.replayer, precision=other)
         try:
-            seen = replace(whole, replayer=replace(whole.replayer, precision=other)).compare(
-                everywhere
-            )
+            seen = replace(whole, replayer=replayer).compare(everywhere)
         except QrefError:  # ggml has no such format
             continue
         if not seen.wrong.any() and np.isfinite(seen.due.radius).any():

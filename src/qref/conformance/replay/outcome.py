@@ -67,14 +67,17 @@ class Outcome:
     def _names(self, verdict: str) -> list[str]:
         return [step.name for step in self.steps or () if step.verdict == verdict]
 
+    def _verdict(self) -> str:
+        if self.ok:
+            return "ok as far as checked" if self._names(NOT_CHECKED) else "ok"
+        return "FAIL" if self.findings else "NO LAYER JUDGED"
+
     def __str__(self) -> str:
-        verdict = "ok" if self.ok else "FAIL" if self.findings else "NO LAYER JUDGED"
-        verdict += " as far as checked" * bool(self.ok and self._names(NOT_CHECKED))
         counts = {each: len(self._names(each)) for each in (WRONG, WITHIN_BOUND, NOT_CHECKED)}
         tally = ", ".join(f"{count:,} {each}" for each, count in counts.items() if count)
         extent = counted(len(self.ids), "token")
         extent += f"; {counted(len(self.steps), 'step')}: {tally}" if self.steps else ""
-        lines = [f"{self.declared.get('runtime', 'the dump')}: {verdict} ({extent})"]
+        lines = [f"{self.declared.get('runtime', 'the dump')}: {self._verdict()} ({extent})"]
         lines += [line for remark in self._summary() for line in labelled(*remark)]
         for title, findings in (("Finding", self.findings), ("Warning", self.warnings)):
             lines += [line for finding in findings for line in finding.lines(title)]
@@ -103,10 +106,10 @@ class Outcome:
         if loose := [step for step in self.steps if step.verdict == NOT_CHECKED and step.dumped]:
             ranked = sorted(loose, key=lambda step: -(step.difference or 0))
             told = [f"{step.name} by {step.difference:.2g}" for step in ranked if step.difference]
-            text = f" Those that differ most from their replay are {listed(told[:3])}." * bool(told)
-            yield Remark(
-                "Dump more", f"Too few steps are dumped to bound the error of these.{text}"
-            )
+            text = "Too few steps are dumped to bound the error of these."
+            if told:
+                text += f" Those that differ most from their replay are {listed(told[:3])}."
+            yield Remark("Dump more", text)
 
     def to_json(self) -> dict[str, Any]:
         def finite(value: object) -> object:
@@ -138,6 +141,6 @@ def by_role(names: Sequence[str]) -> str:
             layers[name] = []
     roles: dict[str, list[str]] = {}
     for role, own in layers.items():
-        where = f" in layer{'s' * (len(own) > 1)} {spans(sorted(own))}" if own else ""
+        where = f" in layer{'s' if len(own) > 1 else ''} {spans(sorted(own))}" if own else ""
         roles.setdefault(where, []).append(role)
     return "; ".join(listed(own, limit=20) + where for where, own in roles.items())

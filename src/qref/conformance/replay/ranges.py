@@ -60,6 +60,9 @@ class Ranges:
                 products = queries @ k[: token + 1].transpose(1, 2, 0)
                 self._note("scores-near-float16-limit", step.name, products)
 
+    def findings(self) -> list[Finding]:
+        return [self.non_finite] if self.non_finite else []
+
     def _note(self, quantity: str, name: str, values: Array) -> None:
         if (peak := float(np.abs(values).max())) >= _NEAR:
             own = self.peaks.setdefault(quantity, {})
@@ -68,10 +71,8 @@ class Ranges:
     def warnings(self) -> list[Finding]:
         found = []
         for quantity, peaks in self.peaks.items():
-            (what, consequence), highest = (
-                _CONSEQUENCES[quantity],
-                max(peaks, key=peaks.__getitem__),
-            )
+            what, consequence = _CONSEQUENCES[quantity]
+            highest = max(peaks, key=peaks.__getitem__)
             text = f"{what} reaches {peaks[highest]:,.0f} in {highest}, of float16's {_LIMIT:,}."
             remarks = (
                 Remark("Peak", text),

@@ -45,6 +45,4 @@ def record(
             return output
 
         keep(LOGITS, model.logits(ids, [-1], observer=observer))
-    return Outcome(
-        ids, declared, [ranges.non_finite] if ranges.non_finite else [], ranges.warnings()
-    )
+    return Outcome(ids, declared, ranges.findings(), ranges.warnings())

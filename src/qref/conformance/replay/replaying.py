@@ -29,6 +29,10 @@ from qref.model import Model
 _KEPT = 32  # steps. No input lies further back, and no span of one layer is longer
 _HEAD_TOKENS = 8  # for which undumped logits are worked out
 _FINEST, _COARSEST = 2**-8, 0.3  # what quantizing a weight, to 8 bits or to 2, does to a product
+_OTHER_WEIGHTS = (
+    "most products are off by as much as quantizing a weight costs: "
+    "replay against the very file that the runtime loaded"
+)
 
 
 def replay(
@@ -60,16 +64,18 @@ class _Run:
     """One pass over the steps. It holds the outputs of the latest few, and nothing older."""
 
     def __init__(self, model: Model, dump: Dump, dumped_steps: int) -> None:
-        self.model, self.dump, self.left = model, dump, dumped_steps
+        self.model, self.dump = model, dump
+        self.left = dumped_steps  # after the last of them, nothing needs evaluating
         self.known: dict[str, Rows] = {}
         self.nodes: dict[str, Node] = {}
-        # For an undumped step: itself and those before it whose error is still worth carrying.
+        # For each undumped step: those that pass with it, if a dumped step that reads it passes.
+        # They are itself and the undumped ones before it, as far back as the bounds are sharp.
         self.sharp: dict[str, set[str]] = {}
         self.replayer = Replayer(dump.ids, Precision.of(dump, container_of(model)), self.known)
         self.ranges = Ranges()
         self.judged: dict[str, Judged] = {}
-        self.products: list[str] = []
-        self.first: Finding | None = None
+        self.products: list[str] = []  # the matmuls that were judged
+        self.first: Finding | None = None  # of the first wrong span, the only one diagnosed
         self.furthest: tuple[Span, Comparison] | None = None  # of the spans that are too loose
 
     def visit(self, node: Node) -> None:
@@ -77,9 +83,9 @@ class _Run:
         if not self.left:
             return
         self.nodes[node.name] = node
-        sharp = {node.name}.union(
-            *(self.sharp.get(link.source, ()) for link in node.links.values())
-        )
+        sharp = {node.name}
+        for link in node.links.values():
+            sharp |= self.sharp.get(link.source, set())
         if node.name in self.dump.entries:
             self.left -= 1
             rows = self.known[node.name] = dumped_rows(self.dump, node, self.model)
@@ -115,7 +121,8 @@ class _Run:
         is_open = any(self.judged[each.name].verdict == NOT_CHECKED for each in span.nodes[:-1])
         if is_open and not (self.furthest and self.furthest[1].difference >= seen.difference):
             self.furthest = span, seen
-        self.products += [node.name] * (node.operation == "matmul")
+        if node.operation == "matmul":
+            self.products.append(node.name)
         share = seen.actual.size / rows.values.size
         self.judged[node.name] = Judged(node.name, verdict, True, seen.difference, loose, share)
 
@@ -151,19 +158,13 @@ class _Run:
                 raise QrefError(f"{_OTHER_WEIGHTS} (the dump's container is not the model's)")
             remarks = Remark("Mistake", f"{_OTHER_WEIGHTS.capitalize()}."), *first.remarks[1:]
             first = Finding("model", "other-weights", first.steps, remarks)
-        return [finding for finding in (first, self.ranges.non_finite) if finding]
+        return ([first] if first else []) + self.ranges.findings()
 
     def _has_other_weights(self, first: Finding) -> bool:
-        """Whether most products are wrong by more than a rounding, and by less than all."""
+        """Whether most products are wrong by more than a rounding, but are not wholly wrong."""
         # Activations in 8 bits cost what weights in 8 bits do.
         finest = _FINEST * (4 if first.kind == "precision" else 1)
         steps = [self.judged[name] for name in self.products]
         wrong = [step.difference or 0 for step in steps if step.verdict == WRONG]
         near = [difference for difference in wrong if finest < difference < _COARSEST]
         return 2 * len(near) > len(steps) > 1
-
-
-_OTHER_WEIGHTS = (
-    "most products are off by as much as quantizing a weight costs: "
-    "replay against the very file that the runtime loaded"
-)

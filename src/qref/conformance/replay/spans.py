@@ -30,6 +30,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Replayer:
+    """It evaluates steps from `known`: the outputs of earlier ones, by name."""
+
     ids: Sequence[int]
     precision: Precision
     known: Mapping[str, Rows]
@@ -37,13 +39,13 @@ class Replayer:
     def output(
         self, node: Node, sample: Sample, change: Change | None = None, claimed: Array | None = None
     ) -> Estimate:
+        """[tokens, columns] of the sample. `claimed` is the runtime's, if it dumped the step."""
         change = change or Change()
         node = replace(node, links={**node.links, **change.links})
         given = np.arange(len(self.ids)) if change.looks_ahead else sample.tokens
         call, radii = call_of(node, self.known, self.ids, given)
-        result = estimate(
-            node.operation, Task(change.call(call), radii, self.precision, sample, claimed)
-        )
+        task = Task(change.call(call), radii, self.precision, sample, claimed)
+        result = estimate(node.operation, task)
         if change.kernel is None:
             return result
 

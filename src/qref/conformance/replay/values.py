@@ -63,27 +63,34 @@ def dumped_rows(dump: Dump, node: Node, model: Model) -> Rows:
     if array.size % node.width or array.size > tokens * node.width:
         due = [tokens, *node.shape]
         raise QrefError(f"{said}, and this model's is {due}: is it a dump of another model?")
-    heads_first = (node.shape[0], tokens, *node.shape[1:])
-    if array.shape[-3:] == heads_first and len(node.shape) == 2 and 1 < node.shape[0] != tokens > 1:
+    if _has_heads_first(array, node, tokens):
         raise QrefError(f"{said}: the tokens go before the heads")
     values = array.reshape(-1, node.width)
     return Rows(tokens - len(values), values, order=_order(dump, node, model))
 
 
+def _has_heads_first(array: Array, node: Node, tokens: int) -> bool:
+    """With one head or one token the order is no matter, and with as many of each it is unseen."""
+    if len(node.shape) != 2:
+        return False
+    heads, head = node.shape
+    return array.shape[-3:] == (heads, tokens, head) and heads != tokens and min(heads, tokens) > 1
+
+
 def _order(dump: Dump, node: Node, model: Model) -> Array | None:
+    """Where the model's columns are in a dump from the other container. None if none moves."""
     own, weights = container_of(model), model.weights
     if dump.declared.get("container", own) == own or node.role not in _ORDERED_AS:
         return None
-    for transform in converter_transforms(
-        weights.architecture, weights.sizes, _ORDERED_AS[node.role]
-    ):
+    role = _ORDERED_AS[node.role]
+    for transform in converter_transforms(weights.architecture, weights.sizes, role):
         if (order := transform.rows(node.width)) is not None:
             return order if weights.is_gguf else np.argsort(order)
     return None
 
 
 def first_known(node: Node, known: Mapping[str, Rows], tokens: int) -> int:
-    """The first token for which the node has all its inputs."""
+    """The first token for which the node has all its inputs. `tokens` if there is none."""
     first = max((known[link.source].first for link in node.links.values()), default=0)
     return tokens if first and node.mixes_tokens else first
 
