@@ -160,6 +160,20 @@ def test_spans_too_long_to_bound_are_no_pass(tmp_path):
     assert "NO LAYER JUDGED" in str(outcome)
 
 
+@pytest.mark.slow
+def test_a_span_of_two_layers_is_tried_with_more_tokens_than_a_diagnosis_takes(tmp_path):
+    ends = ("embedding", "layers.1.attention.mix")
+    dump = from_the_reference(tmp_path, keep=ends.__contains__, ids=(*IDS, 5))
+    assert "NO LAYER JUDGED" in str(replayed(dump))
+
+
+def test_a_wrong_step_of_which_only_the_last_token_is_dumped(tmp_path):
+    name = "layers.0.attention.k"
+    dump = from_the_reference(tmp_path, {name: lambda step: step.run() * 1.5}, name.__eq__)
+    last = copied(dump, tmp_path / "last", change={name: lambda rows: rows[-1:]})
+    assert first_finding(replayed(last))[:2] == ("wrong-values", (name,))
+
+
 def test_what_a_dump_does_not_reach_is_said(tmp_path):
     outcome = replayed(copied(FROZEN, tmp_path, lambda name: name.startswith("layers.0")))
     assert "ok as far as checked" in str(outcome)

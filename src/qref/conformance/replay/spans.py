@@ -27,6 +27,9 @@ class Change:
     kernel: Kernel | None = None
     looks_ahead: bool = False  # the call needs the tokens after those that are judged
 
+    def relinked(self, node: Node) -> Node:
+        return replace(node, links={**node.links, **self.links})
+
 
 @dataclass(frozen=True)
 class Replayer:
@@ -41,7 +44,7 @@ class Replayer:
     ) -> Estimate:
         """[tokens, columns] of the sample. `claimed` is the runtime's, if it dumped the step."""
         change = change or Change()
-        node = replace(node, links={**node.links, **change.links})
+        node = change.relinked(node)
         given = np.arange(len(self.ids)) if change.looks_ahead else sample.tokens
         call, radii = call_of(node, self.known, self.ids, given)
         task = Task(change.call(call), radii, self.precision, sample, claimed)
@@ -61,6 +64,7 @@ class Replayer:
 
     def carried(self, node: Node, tokens: range, change: Change | None = None) -> Rows:
         """A step that was not dumped, for those of the tokens whose inputs are known."""
+        node = change.relinked(node) if change else node
         first = max(first_known(node, self.known, len(self.ids)), tokens.start)
         if first >= tokens.stop:
             return Rows(len(self.ids), np.empty((0, node.width), np.float32))
@@ -90,9 +94,11 @@ class Span:
         changed: dict[str, Rows] = {}
         known = ChainMap(changed, dict(self.replayer.known))
         replayer = replace(self.replayer, known=known)
+        looks_ahead = any(change.looks_ahead for change in steps.values())
+        end = len(replayer.ids) if looks_ahead else self.sample.tokens[-1] + 1
         for node in self.nodes[:-1]:
             if node.name in steps or any(link.source in changed for link in node.links.values()):
-                tokens = range(known[node.name].first, self.sample.tokens[-1] + 1)
+                tokens = range(known[node.name].first, end)
                 changed[node.name] = replayer.carried(node, tokens, steps.get(node.name))
         own = steps.get(self.last.name)
         return Comparison(self.actual, replayer.output(self.last, self.sample, own, self.actual))

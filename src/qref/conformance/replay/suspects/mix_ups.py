@@ -8,7 +8,6 @@ from qref.conformance.replay.spans import Change
 from qref.conformance.replay.suspects.suspect import Suspect, slip, slip_by
 from qref.conformance.replay.values import Rows
 from qref.formats import QTensor
-from qref.numerics import Array
 
 
 def borrowed(node: Node, other: Node) -> Iterator[Suspect]:
@@ -32,9 +31,11 @@ def _are_alike_weights(argument: str, own: Any, theirs: Any) -> bool:
     return argument in ("w", "weight", "bias", "taps") and own.shape == theirs.shape
 
 
-def other_inputs(node: Node, known: Mapping[str, Rows], tokens: Array) -> Iterator[Suspect]:
-    """An earlier output of the same size, in the place of an input: a stale or a wrong buffer."""
-    first = 0 if node.mixes_tokens else tokens[0]
+def other_inputs(node: Node, known: Mapping[str, Rows], first: int) -> Iterator[Suspect]:
+    """An earlier output of the same size, in the place of an input: a stale or a wrong buffer.
+
+    It must hold every token from `first` on.
+    """
     for argument, link in node.links.items():
         own = known[link.source].values
         for name, rows in reversed(list(known.items())):

@@ -33,12 +33,18 @@ def suspects_of(span: Span, model: Model) -> Iterator[tuple[Node, Suspect]]:
     for node, call in calls.items():
         found = list(other_conventions(node, call))
         if _is_short(span):
-            found += [*short_sums(node), *other_inputs(node, known, tokens)]
+            found += [*short_sums(node), *other_inputs(node, known, _first_needed(span, node))]
         yield from ((node, suspect) for suspect in found)
 
 
 def _is_short(span: Span) -> bool:
     return len(span.nodes) <= _SHORT_SPAN
+
+
+def _first_needed(span: Span, node: Node) -> int:
+    """The first token for which the sample depends on the node's inputs."""
+    onwards = span.nodes[span.nodes.index(node) :]
+    return 0 if any(each.mixes_tokens for each in onwards) else int(span.sample.tokens[0])
 
 
 def _rows_read(span: Span, node: Node) -> Array:
