@@ -8,9 +8,9 @@ from qref.config import fields
 from qref.config.frequencies import softmax_factor
 from qref.config.reading.layers import common_to_layers
 from qref.config.reading.rope import read_rope
-from qref.config.reading.rope.huggingface import parameters_of
-from qref.config.reading.rope.parameters import original_context
-from qref.config.reading.rope.rotating import rotates
+from qref.config.reading.rope_huggingface import parameters_of
+from qref.config.reading.rope_parameters import original_context
+from qref.config.reading.rope_rotating import rotates
 from qref.config.reading.settings import Settings, whole
 from qref.config.reading.sources import read_settings
 from qref.config.scalings import Scale, Scalings

@@ -6,7 +6,7 @@ import numpy as np
 
 from qref.config import fields
 from qref.config.reading.layers import SLIDING
-from qref.config.reading.rope.rotating import NO_ROTATION, rotates
+from qref.config.reading.rope_rotating import NO_ROTATION, rotates
 from qref.config.reading.settings import Settings, agreed, whole
 from qref.config.rope import Rope
 from qref.errors import QrefError

@@ -2,7 +2,7 @@
 
 from qref.config import fields
 from qref.config.reading.layers import WITHOUT_ATTENTION
-from qref.config.reading.rope.parameters import CONTAINER
+from qref.config.reading.rope_parameters import CONTAINER
 from qref.config.reading.settings import Settings, table, whole
 from qref.config.rope import Rope
 

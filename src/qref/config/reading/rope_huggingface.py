@@ -6,14 +6,14 @@ from typing import Any
 from qref.config import fields
 from qref.config.axes import pair_axes
 from qref.config.reading.layers import FULL
-from qref.config.reading.rope.parameters import (
+from qref.config.reading.rope_parameters import (
     CONTAINER,
     CONTAINERS,
     Parameters,
     layer_parameters,
     schedule_fields,
 )
-from qref.config.reading.rope.rotating import NO_ROTATION, rotates
+from qref.config.reading.rope_rotating import NO_ROTATION, rotates
 from qref.config.reading.settings import Named, Settings, agreed, whole
 from qref.config.rope import MAX_WIDTH, Rope
 from qref.errors import QrefError

@@ -1,7 +1,7 @@
 """What `Rope.from_config` does."""
 
+from qref.config.reading import rope_gguf, rope_huggingface
 from qref.config.reading.layers import common_to_layers
-from qref.config.reading.rope import gguf, huggingface
 from qref.config.reading.settings import Settings
 from qref.config.reading.sources import read_settings
 from qref.config.rope import Rope
@@ -15,4 +15,6 @@ def rope_from(config: object, layer_type: object, layer: object) -> Rope:
 
 def read_rope(settings: Settings) -> Rope:
     """One layer's."""
-    return gguf.read_rope(settings) if settings.is_gguf else huggingface.read_rope(settings)
+    if settings.is_gguf:
+        return rope_gguf.read_rope(settings)
+    return rope_huggingface.read_rope(settings)
