@@ -7,10 +7,11 @@ import pytest
 from helpers import BLOCK_FORMATS, FORMATS
 
 import qref
-from qref.conformance import manifest, numbers, select_cases
+from qref.conformance import Verdict, manifest, numbers, select_cases
 from qref.conformance.blocks import scales_of
 from qref.conformance.catalogue import all_cases
 from qref.conformance.generator import Generator
+from qref.conformance.misreadings import with_parts
 from qref.formats import codebooks, find_format
 from qref.numerics import FLOAT16, FLOATS, bits_of
 
@@ -136,6 +137,17 @@ def test_near_ties_straddle_the_overflow_of_float16():
         values = numbers.near_ties(find_format(name).dtype)
         assert 65520 in values
         assert ((values >= 65519) & (values < 65520)).any()
+
+
+def test_high_positions_alone_show_a_signed_16_bit_permutation():
+    def kernel(w, dtype):
+        positions = w.parts["q_invperm"]
+        as_stored = qref.dequantize(with_parts(w, q_invperm=np.sort(positions)), dtype)
+        return np.take_along_axis(as_stored, positions.astype(np.int16)[..., None, :], axis=-1)
+
+    report = qref.check(kernel, "dequantize/exl2-4b128/float16")
+    failing = [each.case.name for each in report.results if each.verdict != Verdict.EXACT]
+    assert failing == ["high-positions"]
 
 
 def test_strided_cases_are_strided():

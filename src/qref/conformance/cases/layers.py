@@ -123,6 +123,9 @@ def _decodings(format: LayerFormat) -> Iterator[_Recipe]:
     yield _Recipe("three-axes", "A stack of matrices.", (3, 8, 256))
     yield _Recipe("ragged", "Sizes that fill no tile, and a short last group.", (133, 333))
     yield _Recipe("long-row", "Rows longer than any tile.", (1, 8_300))
+    if any(part.holds == "positions" for part in parts):
+        purpose = "Inputs are stored at positions past 32,767, which a signed 16-bit index loses."
+        yield _Recipe("high-positions", purpose, (2, 33_000))
     yield _Recipe("no-rows", "An empty tensor.", (0, 128))
     yield _Recipe("many-rows", "More than 65,535 rows.", (MANY, 32), large=True)
 
