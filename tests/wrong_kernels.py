@@ -1,8 +1,7 @@
 """Decoders with mistakes that no catalogue holds."""
 
-from dataclasses import replace
-
 import qref
+from qref.conformance.mistakes.decoding import decoding_kernels
 
 
 def spoiling_output(spoil):
@@ -18,10 +17,4 @@ def spoiling_output(spoil):
 
 def spoiling_blocks(spoil):
     """A decoder that takes `spoil(blocks, right ScaledCodes)` for its scaled codes."""
-
-    def kernel(w, dtype):
-        right = w.format
-        wrong = replace(right, decode=lambda blocks: spoil(blocks, right.decode(blocks)))
-        return qref.dequantize(qref.QTensor(wrong, w.shape, w.parts), dtype)
-
-    return kernel
+    return decoding_kernels(spoil)["dequantize"]

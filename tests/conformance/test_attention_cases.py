@@ -105,7 +105,7 @@ def test_the_reference_and_torch_are_within_the_bound(pattern):
         (expected,), (bound,) = trial.expected, trial.bounds
         finite = np.isfinite(expected)
         assert finite.all() != case.name.startswith(("non-f", "awkward", "sums-over")), case.id
-        assert bound is None or inside(expected, bound)[finite].all(), case.id
+        assert inside(expected, bound)[finite].all(), case.id
 
 
 @pytest.mark.parametrize(

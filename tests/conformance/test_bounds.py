@@ -42,7 +42,7 @@ def test_torch_and_the_reference_are_within_the_bound(operation):
         assert overflows_on_the_way(case) or not outside.any(), case.id
         if case.name == "ordinary":
             assert np.isfinite(radius).all(), case.id
-        if case.subject not in ("layer", "sparse") and "layer" not in case.subject:
+        if case.subject != "sparse" and "layer" not in case.subject:
             assert not np.isinf(radius).any(), case.id
 
 

@@ -1,6 +1,7 @@
 """The cases of RoPE, norms and activations reach what they claim, and name what is wrong."""
 
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 import numpy as np
 import pytest
@@ -108,10 +109,8 @@ def test_strided_cases_are_strided():
 def telling_cases(mistake, operation):
     """A few cases of each subject, among them those that tell every mistake."""
     names = ("ordinary", "tiny", "large*", "*-overflow*", "no-*", "width-1")
-    cases = select_cases(operation, large=False)
-    patterns = [f"*/*/*/{name}" for name in names]
-    chosen = {case.id for case in select_cases(*patterns)}
-    return [case for case in cases if case.id in chosen and mistake.applies_to(case)]
+    cases = filter(mistake.applies_to, select_cases(operation, large=False))
+    return [case for case in cases if any(fnmatchcase(case.name, name) for name in names)]
 
 
 @pytest.mark.slow

@@ -50,6 +50,11 @@ def test_every_surveyed_mistake_is_there_and_all_are_told_in_full():
         assert all(text.endswith(".") for text in (mistake.wrong, mistake.symptom, mistake.fix))
 
 
+def test_names_are_unique_and_sources_public():
+    assert len({mistake.name for mistake in all_mistakes()}) == len(all_mistakes())
+    assert all(mistake.source.startswith("https://") for mistake in all_mistakes())
+
+
 def test_these_families_of_formats_have_mistakes_of_their_own():
     families = {format.name: format.family for format in layer_formats()}
     own = [each for each in MISTAKES.values() if set(families).issuperset(each.subjects)]
@@ -160,14 +165,6 @@ def test_distant_pages_keep_their_distance_in_torch_and_in_an_export(tmp_path):
     ):
         assert copy.strides == k.strides
         assert_same_bytes(copy, k)
-
-
-def test_a_transpose_takes_scales_from_the_other_row():
-    blocks = np.ones(2, qref.formats.find_format("q8_0").layout)
-    blocks["d"][1] = 16
-    w = qref.QTensor("q8_0", (2, 32), {"data": blocks})
-    wrong = MISTAKES["transpose-leaves-block-scales"].kernels["dequantize"](w, np.float32)
-    assert wrong.tolist() == [[1] * 16 + [16] * 16] * 2
 
 
 @pytest.mark.slow

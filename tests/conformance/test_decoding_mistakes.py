@@ -1,11 +1,10 @@
-"""Each catalogued mistake is what its source describes, fails the suite, and is named."""
+"""Each mistake in decoding a GGML format does what it says, fails the suite, and is named."""
 
 import numpy as np
 import pytest
 
 import qref
 from qref.conformance import Verdict
-from qref.conformance.catalogue import all_mistakes
 from qref.conformance.mistakes import decoding
 from qref.conformance.runtimes import load_runtime
 from qref.formats import find_format
@@ -25,11 +24,6 @@ def test_a_mistake_fails_in_each_subject_and_is_the_only_finding(name, operation
     assert finding.lead.mistake is mistake
     assert {failure.case.subject for failure in finding.failures} == set(mistake.subjects)
     assert name in str(report) and mistake.source in str(report)
-
-
-def test_names_are_unique_and_sources_public():
-    assert len({mistake.name for mistake in all_mistakes()}) == len(all_mistakes())
-    assert all(mistake.source.startswith("https://") for mistake in all_mistakes())
 
 
 def block(name, **fields):
@@ -60,6 +54,14 @@ def block(name, **fields):
 def test_a_mistake_does_what_it_says(name, w, position, right, wrong):
     assert qref.dequantize(w)[position] == right
     assert MISTAKES[name].kernels["dequantize"](w, np.float32)[position] == wrong
+
+
+def test_a_transpose_takes_scales_from_the_other_row():
+    blocks = np.ones(2, find_format("q8_0").layout)
+    blocks["d"][1] = 16
+    w = qref.QTensor("q8_0", (2, 32), {"data": blocks})
+    wrong = MISTAKES["transpose-leaves-block-scales"].kernels["dequantize"](w, np.float32)
+    assert wrong.tolist() == [[1] * 16 + [16] * 16] * 2
 
 
 def test_two_bugs_are_two_findings():
