@@ -9,7 +9,7 @@ from oracles.layer_vectors import BNB, RECORDED, decoded_digests, digest, hard_w
 from safetensors.numpy import load_file, save_file
 
 import qref
-from qref.encoders.layers.bitsandbytes import encode_nested
+from qref.encoders.layers.bnb import encode_nested
 from qref.formats import pack, unpack
 from qref.formats.bnb import Bnb
 from qref.numerics import FLOATS

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qref.encoders.declaration import Blocks, Fields
+from qref.encoders.declaration import Blocks, Encoder, Fields
 from qref.encoders.ggml.arithmetic import grouped
 from qref.encoders.ggml.packing import as_bytes, pack
 from qref.formats.codebooks import codebook
@@ -51,3 +51,9 @@ def _nearest_e2m1(x: Array, halved_scales: Array) -> Array:
         codes = np.maximum(codes, (distance < least) * np.uint8(code))
         least = np.minimum(least, distance)
     return as_bytes(codes + np.uint8(8) * ((x < 0) & (codes > 0)))
+
+
+ENCODERS = {
+    "ggml.mxfp4": Encoder(encode_mxfp4),
+    "ggml.nvfp4": Encoder(encode_nvfp4),
+}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qref.encoders.declaration import Blocks, Fields, half
+from qref.encoders.declaration import Blocks, Encoder, Fields, half
 from qref.encoders.ggml.arithmetic import (
     ZERO,
     error_weights,
@@ -148,3 +148,9 @@ def _cuts_with_two_shifts(wx: Array, w: Array, order: Array) -> Iterator[tuple[_
         for first, second in product(range(2), repeat=2):
             sums = Sums(cross[first, 0] + cross[second, 1], square[first, 0] + square[second, 1])
             yield (middle, high, first, second), sums
+
+
+ENCODERS = {
+    "iq1_m": Encoder(encode_iq1_m, "optional"),
+    "iq1_s": Encoder(encode_iq1_s, "required"),
+}

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from qref.encoders.declaration import Blocks, Fields, half
+from qref.encoders.declaration import Blocks, Encoder, Fields, half
 from qref.encoders.ggml.arithmetic import (
     NEGLIGIBLE,
     ZERO,
@@ -200,3 +200,12 @@ def _closed_up(field: Array, empty_groups: Array) -> Array:
     order = empty_groups.argsort(axis=1, kind="stable")[:, :, None]
     groups = field.reshape(*empty_groups.shape, -1)
     return np.take_along_axis(groups, order, axis=1).reshape(field.shape)
+
+
+ENCODERS = {
+    "iq3_s": Encoder(encode_iq3_s, "optional"),
+    "iq3_xxs": Encoder(encode_iq3_xxs, "optional"),
+    "iq2_s": Encoder(encode_iq2_s, "optional"),
+    "iq2_xs": Encoder(encode_iq2_xs, "required"),
+    "iq2_xxs": Encoder(encode_iq2_xxs, "required"),
+}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qref.encoders.declaration import Blocks, Fields, half
+from qref.encoders.declaration import Blocks, Encoder, Fields, half
 from qref.encoders.ggml.arithmetic import (
     NEGLIGIBLE,
     ZERO,
@@ -76,3 +76,9 @@ def _nearest_level(values: Array) -> Array:
 
 def _packed_levels(x: Array, scales: Array) -> Array:
     return pack(as_bytes(_nearest_level(ratio(1, scales) * x)), 4, run=16)
+
+
+ENCODERS = {
+    "iq4_nl": Encoder(encode_iq4_nl, "optional"),
+    "iq4_xs": Encoder(encode_iq4_xs, "optional"),
+}

@@ -7,7 +7,7 @@
 
 import numpy as np
 
-from qref.encoders.declaration import Blocks, Fields, half
+from qref.encoders.declaration import Blocks, Encoder, Fields, half
 from qref.encoders.ggml.arithmetic import (
     NEGLIGIBLE,
     ZERO,
@@ -155,3 +155,12 @@ def _round_again(x: Array, scales: Array, searched: Array, low: int, high: int) 
     vanished = scales == 0
     codes[:, vanished] = searched[:, vanished]
     return as_bytes(codes, zero=-low)
+
+
+ENCODERS = {
+    "q2_k": Encoder(encode_q2_k, "optional"),
+    "q3_k": Encoder(encode_q3_k, "optional"),
+    "q4_k": Encoder(encode_q4_k, "optional"),
+    "q5_k": Encoder(encode_q5_k, "optional"),
+    "q6_k": Encoder(encode_q6_k, "optional"),
+}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qref.encoders.declaration import Blocks, Fields, half
+from qref.encoders.declaration import Blocks, Encoder, Fields, half
 from qref.encoders.ggml.arithmetic import ZERO, extreme, ratio, row_totals
 from qref.encoders.ggml.packing import pack
 from qref.numerics import Array
@@ -68,3 +68,14 @@ def _ternary_bytes(digits: Array, count: int) -> Array:
     places = np.split(digits, count, axis=1)
     in_243rds = sum(digit * 3 ** (4 - place) for place, digit in enumerate(places))
     return np.asarray((in_243rds * 256 + 242) // 243)
+
+
+ENCODERS = {
+    "q8_0": Encoder(encode_q8_0),
+    "q8_1": Encoder(encode_q8_1),
+    "q8_k": Encoder(encode_q8_k),
+    "q1_0": Encoder(encode_q1_0),
+    "q2_0": Encoder(encode_q2_0),
+    "tq1_0": Encoder(encode_tq1_0),
+    "tq2_0": Encoder(encode_tq2_0),
+}

@@ -1,8 +1,10 @@
 """Q4_0, Q4_1, Q5_0 and Q5_1: one pass, or a search if there is an importance matrix."""
 
+from functools import partial
+
 import numpy as np
 
-from qref.encoders.declaration import Blocks, Fields, half
+from qref.encoders.declaration import Blocks, Encoder, Fields, half
 from qref.encoders.ggml.arithmetic import ZERO, error_weights, extreme, first_at, grouped, ratio
 from qref.encoders.ggml.packing import as_bytes, pack
 from qref.encoders.ggml.searches import search_signed, search_with_importance
@@ -43,3 +45,11 @@ def _code_fields(codes: Array, bits: int) -> Fields:
     codes = as_bytes(codes)
     low = {"qs": pack(codes, 4, run=16)}
     return low if bits == 4 else {**low, "qh": pack(codes >> 4, 1)}
+
+
+ENCODERS = {
+    "q4_0": Encoder(partial(encode_centred, bits=4), "optional", reads_rows=True),
+    "q5_0": Encoder(partial(encode_centred, bits=5), "optional", reads_rows=True),
+    "q4_1": Encoder(partial(encode_with_minimum, bits=4), "optional", reads_rows=True),
+    "q5_1": Encoder(partial(encode_with_minimum, bits=5), "optional", reads_rows=True),
+}

@@ -2,21 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from qref.errors import QrefError
 from qref.formats.minifloats import ELEMENTS
 from qref.numerics import FLOAT32, Array, bits_of, cast
-from qref.numerics.dtypes import float_info
-
-# What `qref.formats.pack` takes.
-Numbers: TypeAlias = dict[str, Array]
-Rounding: TypeAlias = Callable[[Array], Array]
+from qref.numerics.dtypes import DType, float_info
 
 
-def rounding_to(dtype: object) -> Rounding:
+def rounding_to(dtype: object) -> Callable[[Array], Array]:
     """What torch does after each step in a 16-bit type: it computes in float32, and rounds."""
     return lambda values: cast(cast(values, dtype), FLOAT32)
 
@@ -28,6 +23,12 @@ def extremes(values: Array, tile: tuple[int, int]) -> tuple[Array, Array]:
         starts = np.arange(0, values.shape[axis], tile[axis])
         low, high = np.minimum.reduceat(low, starts, axis), np.maximum.reduceat(high, starts, axis)
     return low, high
+
+
+def first_extremes(groups: Array, axis: int = -1) -> tuple[Array, Array]:
+    """The least and the largest of each group, with `axis` kept. Of two zeros, the first wins."""
+    least, largest = (find(groups, axis, keepdims=True) for find in (np.argmin, np.argmax))
+    return np.take_along_axis(groups, least, axis), np.take_along_axis(groups, largest, axis)
 
 
 def largest(values: Array, tile: tuple[int, int]) -> Array:
@@ -46,21 +47,29 @@ def in_groups(values: Array, size: int) -> Array:
     return np.concatenate([values, padding], axis=-1).reshape(*values.shape[:-1], -1, size)
 
 
+def epsilon_for_zero(scales: Array, dtype: DType) -> Array:
+    """How compressed-tensors avoids dividing by a scale of 0."""
+    return np.where(scales == 0, np.float32(float_info(dtype).eps), scales)
+
+
 def top(element: str) -> np.float32:
+    """The largest value of an element such as "e2m1"."""
     return np.float32(float_info(np.dtype(ELEMENTS[element])).max)
 
 
 def top_exponent(element: str) -> int:
+    """floor(log2) of `top`."""
     return math.frexp(top(element))[1] - 1
 
 
 def nearest(values: Array, element: str) -> Array:
     """Saturate, and round to nearest even. FP8 comes back as itself, and FP4 and FP6 as codes."""
-    rounded = np.clip(numbers_only(values), -top(element), top(element)).astype(ELEMENTS[element])
+    rounded = np.clip(refusing_nan(values), -top(element), top(element)).astype(ELEMENTS[element])
     return rounded if ELEMENTS[element].startswith("float8") else bits_of(rounded)
 
 
-def numbers_only(scaled: Array) -> Array:
+def refusing_nan(scaled: Array) -> Array:
+    """`scaled` itself, unless a scale of 0 or infinity has put a NaN in it."""
     if np.isnan(scaled).any():
         at = np.argwhere(np.isnan(scaled))[0].tolist()
         raise QrefError(f"the scale at {at} of a matrix vanishes or overflows, which gives NaN")
@@ -74,7 +83,7 @@ def exponent_of(values: Array) -> Array:
 
 def exponent_when_rounded(values: Array, mantissa_bits: int) -> Array:
     """`exponent_of` magnitudes that are first rounded to `mantissa_bits`, halves upwards."""
-    return exponent_of((bits_of(values) + (1 << 22 - mantissa_bits)).view(np.float32))
+    return exponent_of((bits_of(values) + 2 ** (22 - mantissa_bits)).view(np.float32))
 
 
 def ceil_log2(values: Array) -> Array:
@@ -83,8 +92,8 @@ def ceil_log2(values: Array) -> Array:
     Just above a power of two, the logarithm rounds to a whole number and is not raised. That
     close, log2(1 + d) is d * log2(e).
     """
-    half, exponent = np.frexp(np.maximum(values, np.float32(2.0**-127)).astype(np.float64))
-    logarithm = cast(exponent - 1 + (2 * half - 1) * 1.4426950408889634, FLOAT32)
+    fraction, exponent = np.frexp(np.maximum(values, np.float32(2.0**-127)).astype(np.float64))
+    logarithm = cast(exponent - 1 + (2 * fraction - 1) * 1.4426950408889634, FLOAT32)
     return np.asarray(exponent - 1 + (logarithm > exponent - 1), np.int32)
 
 
@@ -93,4 +102,5 @@ def power_of_two(exponents: Array) -> Array:
 
 
 def e8m0(exponents: Array) -> Array:
+    """uint8: the stored form of the scales 2^exponents."""
     return (exponents + 127).astype(np.uint8)

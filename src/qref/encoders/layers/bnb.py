@@ -2,13 +2,24 @@
 
 import numpy as np
 
-from qref.encoders.layers.arithmetic import Numbers, in_groups
+from qref.encoders.layers.arithmetic import in_groups
+from qref.encoders.layers.declaration import Numbers, Rules, declared_rules
 from qref.errors import QrefError
 from qref.formats.bnb import NESTED_BLOCK, Bnb, BnbInt8
 from qref.formats.codebooks import float_codebook
 from qref.numerics import FLOAT16, FLOAT32, Array, cast, pairwise_sum
 
 _LEAST_ABSMAX = np.float32(1e-38)
+
+
+@declared_rules.register
+def _(format: Bnb) -> Rules:
+    return {"bitsandbytes": four_bit}
+
+
+@declared_rules.register
+def _(format: BnbInt8) -> Rules:
+    return {"bitsandbytes": int8}
 
 
 def four_bit(format: Bnb, x: Array) -> Numbers:

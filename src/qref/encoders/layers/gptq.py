@@ -1,16 +1,27 @@
-"""GPTQ's and AWQ's grids, without calibration: each weight goes to its nearest code."""
+"""GPTQ's and Marlin's grid, without calibration: each weight goes to its nearest code."""
+
+from functools import partial
 
 import numpy as np
 
-from qref.encoders.layers.arithmetic import Numbers, extremes, numbers_only, rounding_to, spread
+from qref.encoders.layers.arithmetic import extremes, refusing_nan, rounding_to, spread
+from qref.encoders.layers.declaration import Numbers, Rules, declared_rules
 from qref.formats import pack, repack, unpack
-from qref.formats.awq import Awq
-from qref.formats.gptq import Gptq, GroupedFormat
+from qref.formats.gptq import Gptq
+from qref.formats.marlin import Marlin
 from qref.formats.options import DTYPE_NAMES
-from qref.numerics import FLOAT16, Array, cast
+from qref.numerics import Array, cast
 
 
-def autogptq(format: GroupedFormat, x: Array, symmetric: bool) -> Numbers:
+@declared_rules.register
+def _(format: Gptq | Marlin) -> Rules:
+    rules: Rules = {"autogptq": partial(autogptq, symmetric=True)}
+    if isinstance(format, Gptq) or format.has_zeros:
+        rules["autogptq-asymmetric"] = partial(autogptq, symmetric=False)
+    return rules
+
+
+def autogptq(format: Gptq | Marlin, x: Array, symmetric: bool) -> Numbers:
     """AutoGPTQ's `Quantizer`, in float32, and then its `pack`."""
     dtype, greatest = DTYPE_NAMES[format.scale_type], 2**format.bits - 1
     rounded, tile = rounding_to(dtype), (1, format.group_size or x.shape[1])
@@ -28,24 +39,11 @@ def autogptq(format: GroupedFormat, x: Array, symmetric: bool) -> Numbers:
     codes = np.clip(np.rint(values / scale) + zero, 0, greatest)
     # The weight goes back into the model, and `pack` finds the codes again with the rounded scale.
     found = np.rint((rounded(scale * (codes - zero)) + zero * scale) / rounded(scale))
-    codes = numbers_only(np.where(rounded(scale) == 0, codes, np.clip(found, 0, greatest)))
+    codes = refusing_nan(np.where(rounded(scale) == 0, codes, np.clip(found, 0, greatest)))
 
+    # Version 2 stores these numbers as they are, and `repack` knows every other layout.
     plain = Gptq(
         bits=format.bits, group_size=format.group_size, scale_type=format.scale_type, version="v2"
     )
     numbers = {"codes": codes.astype(np.uint8), "zeros": zeros.astype(np.uint8)}
     return unpack(repack(pack(plain, x.shape, {**numbers, "scales": cast(scales, dtype)}), format))
-
-
-def autoawq(format: Awq, x: Array) -> Numbers:
-    """AutoAWQ's `pseudo_quantize_tensor`, with every step rounded to the type of the scales."""
-    dtype = DTYPE_NAMES[format.scale_type]
-    rounded, tile = rounding_to(dtype), (1, format.group_size or x.shape[1])
-    values = rounded(x)
-    low, high = extremes(values, tile)  # need not straddle 0
-    scales = rounded(rounded(np.maximum(rounded(high - low), np.float32(1e-5))) / 15)
-    zeros = np.clip(-np.rint(rounded(low / scales)), 0, 15).astype(np.uint8)
-    steps = np.rint(rounded(values / spread(scales, tile, x.shape)))
-    codes = np.clip(numbers_only(steps) + spread(zeros, tile, x.shape), 0, 15).astype(np.uint8)
-    offsets = cast(-(scales * zeros), FLOAT16)  # what the fast GEMV layout stores for a zero
-    return {"codes": codes, "zeros": zeros, "scales": cast(scales, dtype), "offsets": offsets}
