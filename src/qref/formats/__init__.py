@@ -1,4 +1,17 @@
-"""Every format, each declared once. Read `ggml/q4_k.py` first, and then `gptq.py`."""
+"""Every format, each declared once. Read `ggml/q4_k.py` first, and then `gptq.py`.
+
+There are three kinds:
+
+    row formats      one array of blocks, as in GGUF: `ggml/`, `ik/` and `plain.py`.
+                     They are written with `declaration.py`, `bits.py` and `codebooks/`.
+    layer formats    several arrays for a matrix: `gptq.py`, `mx.py` and each other module that
+                     ends with `LISTED`. They are written with `layers.py`, `options.py`,
+                     `parts.py`, `terms.py` and, for small floats, `minifloats.py`.
+    cache formats    `caches.py`.
+
+`registry.py` finds a format by name. `tensor.py` and `bank.py` hold stored values, and
+`packing.py` and `repacking.py` take a layer apart and put it together.
+"""
 
 from qref.formats.caches import CACHE_FORMATS, CacheFormat
 from qref.formats.declaration import BlockFormat, Field, Format, PlainFormat, RowFormat, ScaledCodes

@@ -7,7 +7,7 @@ import numpy as np
 from qref.formats.gptq import GroupedFormat
 from qref.formats.layers import Layer
 from qref.formats.options import DTYPE_NAMES, option
-from qref.formats.parts import Index, Part, transposed
+from qref.formats.parts import Index, Part, round_up, transposed
 from qref.formats.terms import Terms
 from qref.numerics import Array
 from qref.numerics.dtypes import DType
@@ -35,8 +35,8 @@ class Awq(GroupedFormat):
         return 8, 1
 
     def parts(self, outputs: int, inputs: int) -> tuple[Part, ...]:
-        def place(n: Array, row: Array) -> Index:
-            return row, evens_first(n)
+        def place(n: Array, input_or_group: Array) -> Index:
+            return input_or_group, evens_first(n)
 
         groups = self.group_count(inputs)
         codes = Part(
@@ -63,7 +63,7 @@ class AwqGemv(Awq):
     def padded_groups(self, inputs: int) -> int:
         """Whole words of 8 zeros, and with small groups enough words for 1024 inputs."""
         multiple = {32: 32, 64: 16}.get(self.group_size or 0, 8)
-        return -(-self.group_count(inputs) // multiple) * multiple
+        return round_up(self.group_count(inputs), multiple)
 
     def parts(self, outputs: int, inputs: int) -> tuple[Part, ...]:
         extent, padded = (outputs, self.group_count(inputs)), self.padded_groups(inputs)

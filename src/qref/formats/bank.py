@@ -54,12 +54,14 @@ class ExpertBank:
             _check_shape(f"{name}_bias", bias, (*stack, height), down)
 
     def __repr__(self) -> str:
-        parts = [
-            f"{name} {_kind(weight)} {list(weight.shape)}{'' if bias is None else ' with bias'}"
-            for name in self.names
-            for weight, bias in [self.projection(name)]
-        ]
-        return f"<ExpertBank {', '.join(parts + ['interleaved'] * bool(self.interleaved))}>"
+        words = []
+        for name in self.names:
+            weight, bias = self.projection(name)
+            suffix = "" if bias is None else " with bias"
+            words.append(f"{name} {_kind(weight)} {list(weight.shape)}{suffix}")
+        if self.interleaved:
+            words.append("interleaved")
+        return f"<ExpertBank {', '.join(words)}>"
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -73,15 +75,19 @@ class ExpertBank:
 
     def arrays(self) -> list[Any]:
         """Everything that it stores: plain weights, the parts of packed ones, and biases."""
-        stored = [each for name in self.names for each in self.projection(name) if each is not None]
-        parts = (each.parts.values() if isinstance(each, QTensor) else [each] for each in stored)
-        return [array for each in parts for array in each]
+        arrays: list[Any] = []
+        for value in self._present().values():
+            arrays += value.parts.values() if isinstance(value, QTensor) else [value]
+        return arrays
 
     def map(self, function: Callable[[Any], Any]) -> Self:
         """The bank with `function` applied to each weight and bias that it has."""
+        return replace(self, **{name: function(value) for name, value in self._present().items()})
+
+    def _present(self) -> dict[str, Any]:
+        """The weights and biases that it has, by name."""
         names = (each for name in self.names for each in (name, f"{name}_bias"))
-        present = {name: value for name in names if (value := getattr(self, name)) is not None}
-        return replace(self, **{name: function(value) for name, value in present.items()})
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def fused(self, *, interleaved: bool = False) -> "ExpertBank":
         """The same bank with gate and up joined within each expert. Rows are copied as bytes."""

@@ -23,7 +23,7 @@ def unpack(words: Array, width: int, run: int = 1) -> Array:
     pieces_per_word = 8 * words.itemsize // width
     pieces = np.empty((blocks, count // run, pieces_per_word, run), np.uint8)
     for piece in range(pieces_per_word):
-        pieces[:, :, piece] = (runs >> piece * width) & (2**width - 1)
+        pieces[:, :, piece] = (runs >> (piece * width)) & (2**width - 1)
     return pieces.reshape(blocks, count * pieces_per_word)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from qref.formats.codebooks import float_codebook
 from qref.formats.layers import Layer, LayerFormat
 from qref.formats.options import option
-from qref.formats.parts import Index, Part
+from qref.formats.parts import Index, Part, ceil_div
 from qref.formats.terms import Terms
 from qref.numerics import Array
 from qref.numerics.dtypes import DType
@@ -39,12 +39,12 @@ class Bnb(LayerFormat):
 
     def parts(self, outputs: int, inputs: int) -> tuple[Part, ...]:
         def place(n: Array, k: Array) -> Index:
-            return (n * inputs + k) ^ 1, 0
+            return (n * inputs + k) ^ 1, 0  # the two codes of a byte change places
 
         count = outputs * inputs
-        blocks = -(-count // self.group_size)
+        blocks = ceil_div(count, self.group_size)
         codes = Part(
-            "weight", "uint8", (-(-count // 2), 1), "two codes, the first in the high nibble",
+            "weight", "uint8", (ceil_div(count, 2), 1), "two codes, the first in the high nibble",
             holds="codes", bits=4, axis=0, extent=(outputs, inputs), place=place,
             padding=7 if self.kind == "nf4" else 0,  # the code of zero
         )  # fmt: skip
@@ -70,7 +70,7 @@ def _nested_parts(blocks: int) -> tuple[Part, ...]:
 
     return (
         Part("weight.absmax", "uint8", (blocks,), "a code for each block", holds="scale_codes"),
-        floats("absmax", (-(-blocks // NESTED_BLOCK),), "one for 256 blocks", "nested_scales"),
+        floats("absmax", (ceil_div(blocks, NESTED_BLOCK),), "one for 256 blocks", "nested_scales"),
         floats("quant_map", (256,), "the value of each such code", "nested_table"),
         floats("offset", (), "the mean of the blocks' scales", "nested_offset"),
     )
@@ -104,6 +104,7 @@ class BnbInt8(LayerFormat):
         return Terms(w.read("codes", n, k), w.read("scales", n) * _ONE_127TH)
 
     def values(self, w: Layer, n: Array, k: Array, dtype: DType) -> Array:
+        """bitsandbytes multiplies the code by `SCB` first, which rounds otherwise than `decode`."""
         return np.asarray(w.read("codes", n, k) * w.read("scales", n) * _ONE_127TH)
 
 

@@ -109,8 +109,9 @@ def decode_exl3(parts: Parts, bits: int, compander: int) -> Array:
     float32, and rounds to float16 at the end.
     """
     words, codes = parts["codes"].view(np.uint32), np.zeros((1, GROUP), np.uint16)
-    for width in planes(bits):  # a plane is as many words as it is wide
-        codes, words = codes << width | unpack(words[:, :width], width), words[:, width:]
+    for width in planes(bits):
+        plane, words = words[:, :width], words[:, width:]  # 32 pieces of `width` bits each
+        codes = codes << width | unpack(plane, width)
     reach = 2 ** (bits - 1)
     levels = (widen(codes) - reach + 0.5) / reach  # exact, and never 0
     if compander:

@@ -13,7 +13,7 @@ from qref.formats.gptq import GroupedFormat
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.minifloats import TiledFormat, scale_values
 from qref.formats.options import DTYPE_NAMES, option
-from qref.formats.parts import Index, Part
+from qref.formats.parts import Index, Part, ceil_div
 from qref.formats.terms import Terms
 from qref.numerics import Array
 
@@ -33,7 +33,7 @@ class CtPacked(GroupedFormat):
     def parts(self, outputs: int, inputs: int) -> tuple[Part, ...]:
         bits, groups = self.bits, self.group_count(inputs)
         codes = Part(
-            "weight_packed", "int32", (outputs, -(-inputs * bits // 32)),
+            "weight_packed", "int32", (outputs, ceil_div(inputs * bits, 32)),
             "a stream of codes for each output", holds="codes", bits=bits, extent=(outputs, inputs),
         )  # fmt: skip
         scales = Part(
@@ -41,28 +41,12 @@ class CtPacked(GroupedFormat):
             holds="scales", is_scale=True,
         )  # fmt: skip
         zeros = Part(
-            "weight_zero_point", "int32", (-(-outputs * bits // 32), groups),
+            "weight_zero_point", "int32", (ceil_div(outputs * bits, 32), groups),
             "a stream of zeros for each group",
             holds="zeros", bits=bits, axis=0, extent=(outputs, groups),
         )  # fmt: skip
-        group_ids = Part(
-            "weight_g_idx", "int32", (inputs,), "the group of each input",
-            holds="groups", example=lambda random: self.group_of(random.permutations(inputs)),
-        )  # fmt: skip
-        return codes, scales, *[zeros] * self.has_zeros, *[group_ids] * self.act_order
-
-    def zero(self, w: Layer, n: Array, group: Array) -> Array | int:
-        return w.read("zeros", n, group) if self.has_zeros else 1 << self.bits - 1
-
-    def decode(self, w: Layer, n: Array, k: Array) -> Terms:
-        return self.in_group(w, n, k, w.read("groups", k) if self.act_order else self.group_of(k))
-
-    def order(self, w: Layer) -> Array | None:
-        return np.argsort(w.parts["weight_g_idx"], kind="stable") if self.act_order else None
-
-    def check(self, w: Layer) -> None:
-        if self.act_order:
-            self.check_groups(w, "weight_g_idx")
+        parts = (codes, scales, zeros) if self.has_zeros else (codes, scales)
+        return (*parts, self.group_ids("weight_g_idx", inputs)) if self.act_order else parts
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -77,7 +61,8 @@ class CtInt8(TiledFormat):
 
     @property
     def int8_group(self) -> int | None:
-        return int8_group_of(self.tile_shape(1, 32)[1])
+        _, columns = self.tile_shape(1, 32)  # a tile that spans the row counts as 32 wide
+        return int8_group_of(columns)
 
     def parts(self, outputs: int, inputs: int) -> tuple[Part, ...]:
         grid, scale_type = self.grid(outputs, inputs), DTYPE_NAMES[self.scale_type]

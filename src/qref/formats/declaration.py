@@ -86,7 +86,12 @@ class Format(ABC):
 
 @dataclass(frozen=True, repr=False)
 class RowFormat(Format):
-    """One array, in which a row is its `header` and then blocks of `fields`."""
+    """One array, in which a row is its `header` and then blocks of `fields`.
+
+    ggml_type: its id in a GGUF file. block_size: how many values a block holds.
+    codebook: the table in `codebooks/` that it indexes, if any.
+    shared_page: its page in spec/formats, if it has none under its own name.
+    """
 
     name: str
     ggml_type: int
@@ -146,7 +151,10 @@ class RowFormat(Format):
 
 @dataclass(frozen=True, repr=False)
 class BlockFormat(RowFormat):
-    """A format whose values are integers times scales. They are defined in float32."""
+    """A format whose values are integers times scales. They are defined in float32.
+
+    `decode` takes the records that `parse` gives, in which each field is [blocks, count].
+    """
 
     decode: Callable[[Array], ScaledCodes]
 
@@ -159,13 +167,14 @@ class BlockFormat(RowFormat):
             return unify_nans(self.scaled_codes(data).values())
 
     @cached_property
-    def _empty_block(self) -> ScaledCodes:
+    def _block_of_zeros(self) -> ScaledCodes:
+        """Any block would do: only the shapes that the decoder gives are read."""
         return self.scaled_codes(np.zeros((1, self.row_bytes(self.block_size)), np.uint8))
 
     @property
     def group_size(self) -> int:
         """How many consecutive values share a scale."""
-        return self.block_size // int(self._empty_block.scales.shape[1])
+        return self.block_size // int(self._block_of_zeros.scales.shape[1])
 
     @property
     def int8_group(self) -> int | None:
@@ -173,7 +182,7 @@ class BlockFormat(RowFormat):
 
     @property
     def has_offsets(self) -> bool:
-        return self._empty_block.offsets is not None
+        return self._block_of_zeros.offsets is not None
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,7 +17,7 @@ import numpy as np
 from qref.errors import QrefError
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import option
-from qref.formats.parts import Part, transposed
+from qref.formats.parts import Part, ceil_div, round_up, transposed
 from qref.formats.terms import Terms
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of, cast
 
@@ -70,17 +70,18 @@ class Exl2(LayerFormat):
     @classmethod
     def from_setting(cls, setting: str, inputs: int) -> "Exl2":
         """What ExLlamaV2 makes of "0.05:3b_64g/0.95:2b_64g s4": shares of the inputs, in turn."""
-        share = r"([0-9]*\.?[0-9]+):([234568])b_([1-9][0-9]{0,5})g"
-        if not isinstance(setting, str) or not re.fullmatch(f"{share}(/{share})*( s4)?", setting):
+        word = r"([0-9]*\.?[0-9]+):([234568])b_([1-9][0-9]{0,5})g"
+        if not isinstance(setting, str) or not re.fullmatch(f"{word}(/{word})*( s4)?", setting):
             raise QrefError(f"an EXL2 setting is like '0.1:3b_64g/0.9:2b_64g s4', not {setting!r}")
-        shares = [(float(p), int(bits), int(size)) for p, bits, size in re.findall(share, setting)]
-        if not math.isclose(sum(p for p, _, _ in shares), 1):
+        found = re.findall(word, setting)
+        shares = [(float(share), int(bits), int(size)) for share, bits, size in found]
+        if not math.isclose(sum(share for share, _, _ in shares), 1):
             raise QrefError(f"the shares of {setting!r} do not add up to 1")
         if not isinstance(inputs, int) or not 0 < inputs < 2**31:
             raise QrefError(f"an EXL2 setting needs from 1 to 2^31 - 1 inputs, not {inputs!r}")
         runs, left = [], inputs
-        for p, bits, size in shares:
-            if (groups := math.ceil(min(inputs * p, left) / size)) > 0:
+        for share, bits, size in shares:
+            if (groups := math.ceil(min(inputs * share, left) / size)) > 0:
                 runs.append(Run(bits, size, groups))
                 left -= groups * size
         return cls.from_runs(runs)
@@ -109,6 +110,13 @@ class Exl2(LayerFormat):
         group = groups_before[run] + within // sizes[run]
         return Place(group, bits[run], bits_before[run] + within * bits[run])
 
+    def group_count(self, inputs: int) -> int:
+        return int(self.place(inputs - 1).group) + 1 if inputs else 0
+
+    def stream_bits(self, inputs: int) -> int:
+        """The length of each output's stream of codes."""
+        return int(self.place(inputs).first_bit)
+
     def group_starts(self, inputs: int) -> Array:
         """The stored position at which each group begins."""
         return np.flatnonzero(np.diff(self.place(np.arange(inputs)).group, prepend=-1))
@@ -119,9 +127,8 @@ class Exl2(LayerFormat):
         return np.stack([widths, first_bits // 32], axis=1).reshape(-1).astype(np.int16)
 
     def parts(self, outputs: int, inputs: int) -> tuple[Part, ...]:
-        outputs += -outputs % OUTPUT_PADDING
-        groups = int(self.place(inputs - 1).group) + 1 if inputs else 0
-        words = -(-int(self.place(inputs).first_bit) // 32)
+        outputs, groups = round_up(outputs, OUTPUT_PADDING), self.group_count(inputs)
+        words = ceil_div(self.stream_bits(inputs), 32)
         codes = _MixedStream(
             "q_weight", "int32", (words, outputs), "a stream of codes for each output",
             holds="codes", axis=0, extent=(outputs, inputs), format=self,
@@ -176,9 +183,9 @@ def bits_per_weight(setting: str, outputs: int, inputs: int) -> float:
     format = Exl2.from_setting(setting, inputs)
     if not isinstance(outputs, int) or outputs < 1:
         raise QrefError(f"an EXL2 setting needs a positive number of outputs, not {outputs!r}")
-    code_bits, groups = int(format.place(inputs).first_bit), int(format.place(inputs - 1).group) + 1
-    total = outputs * code_bits + groups * (4 * outputs + 16 + 32) + 32 * inputs
-    return total / (outputs * inputs)
+    q_weight, q_invperm = outputs * format.stream_bits(inputs), 32 * inputs
+    per_group = 4 * outputs + 16 + 32  # q_scale, q_scale_max and q_groups
+    return (q_weight + q_invperm + format.group_count(inputs) * per_group) / (outputs * inputs)
 
 
 @dataclass(frozen=True)
@@ -202,9 +209,8 @@ class _MixedStream(Part):
         self._check_fit(numbers)
         _, widths, first_bits = self.format.place(np.arange(numbers.shape[1]))
         stored = np.zeros(self.shape, np.int32)
-        for codes, width, first in zip(
-            numbers.T, widths.tolist(), first_bits.tolist(), strict=True
-        ):
+        for position, codes in enumerate(numbers.T):
+            width, first = int(widths[position]), int(first_bits[position])
             if np.any(codes.astype(np.int32) >> width):
                 raise QrefError(f"codes of {width} bits must lie between 0 and {2**width - 1}")
             word, shift = divmod(first, 32)

@@ -15,7 +15,7 @@ from qref.errors import QrefError
 from qref.formats.exl3_trellis import MULTIPLIERS, RATES, Trellis
 from qref.formats.layers import Layer, LayerFormat, Rotation
 from qref.formats.options import option
-from qref.formats.parts import Part
+from qref.formats.parts import Part, round_up
 from qref.formats.terms import Terms
 from qref.numerics import FLOAT16, FLOAT32, Array, cast, dot
 from qref.numerics.hadamard import butterflies
@@ -58,11 +58,8 @@ class Exl3(LayerFormat):
             self.codebook, "int32", (), "the codebook's multiplier",
             holds="marker", example=lambda random: self.marker,
         )  # fmt: skip
-        return (
-            *self.trellis.parts(outputs, inputs),
-            *scales,
-            *[marker] * (self.codebook != "3inst"),
-        )
+        parts = (*self.trellis.parts(outputs, inputs), *scales)
+        return parts if self.codebook == "3inst" else (*parts, marker)
 
     def _scales(self, name: str, side: str, count: int) -> Part:
         if self.signs:
@@ -119,7 +116,7 @@ class Exl3(LayerFormat):
 
 
 def padded(size: int) -> int:
-    return size + -size % BLOCK
+    return round_up(size, BLOCK)
 
 
 def rotated(x: Array) -> Array:

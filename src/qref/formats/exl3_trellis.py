@@ -34,7 +34,7 @@ def codebook_values(codebook: str) -> Array:
         values = cast((1024 + byte_sums) * (887 / 2**17) - 10.3828125, FLOAT16)  # exact until cast
     else:
         # Each half keeps its sign, its fraction and two bits of its exponent.
-        halves = (hashed & 0x8FFF8FFF ^ 0x3B603B60).view(np.float16)
+        halves = ((hashed & 0x8FFF8FFF) ^ 0x3B603B60).view(np.float16)
         values = halves[0::2] + halves[1::2]
     values.flags.writeable = False
     return values
@@ -96,12 +96,13 @@ class Trellis(LayerFormat):
     def decode(self, w: Layer, n: Array, k: Array) -> Terms:
         def half_word(index: Array) -> Array:
             """The ring runs down each 32-bit word from the top, so the high half comes first."""
-            stored = w.read("codes", k // TILE, n // TILE, index % int(16 * self.bits) ^ 1)
+            stored = w.read("codes", k // TILE, n // TILE, (index % int(16 * self.bits)) ^ 1)
             return bits_of(stored).astype(np.uint32)
 
-        # The window ends `used` bits into one half-word, and starts in the one before.
-        last, used = np.divmod(bits_through(position_in_tile(n, k), self.bits) - 1, 16)
-        state = (half_word(last - 1) << 16 | half_word(last)) >> (15 - used) & 0xFFFF
+        # The window ends in the half-word `last`, `end` bits below its top one. It starts in the
+        # one before, or at the top of the same.
+        last, end = np.divmod(bits_through(position_in_tile(n, k), self.bits) - 1, 16)
+        state = ((half_word(last - 1) << 16 | half_word(last)) >> (15 - end)) & 0xFFFF
         return Terms(codebook_values(self.codebook)[state], np.ones((), np.float32))
 
 

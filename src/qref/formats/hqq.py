@@ -14,8 +14,8 @@ import numpy as np
 from qref.errors import QrefError
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import DTYPE_NAMES, option
-from qref.formats.parts import Index, Part
-from qref.formats.terms import Terms
+from qref.formats.parts import Index, Part, ceil_div, round_up
+from qref.formats.terms import Terms, centre_for
 from qref.numerics import FLOAT32, Array
 from qref.numerics.dtypes import DType
 
@@ -42,6 +42,7 @@ class Hqq(LayerFormat):
 
     @property
     def slabs(self) -> int:
+        """The codes in a word, which is an int32 at 3 bits and otherwise a byte."""
         return 10 if self.bits == 3 else 8 // self.bits
 
     @property
@@ -55,9 +56,9 @@ class Hqq(LayerFormat):
         return super().checked_parts(shape)
 
     def fitted(self, outputs: int, inputs: int) -> tuple[int, int]:
-        inputs += -inputs % 8
+        inputs = round_up(inputs, 8)
         step = self.count_multiple // math.gcd(self.count_multiple, inputs)
-        return outputs + -outputs % step, inputs
+        return round_up(outputs, step), inputs
 
     def grouped_shape(self, outputs: int, inputs: int) -> tuple[int, int]:
         groups = outputs * inputs // self.group_size
@@ -65,7 +66,7 @@ class Hqq(LayerFormat):
 
     def parts(self, outputs: int, inputs: int) -> tuple[Part, ...]:
         rows, columns = self.grouped_shape(outputs, inputs)
-        slab_rows = -(-rows // self.slabs)
+        slab_rows = ceil_div(rows, self.slabs)
 
         def place(n: Array, k: Array) -> Index:
             row, column = np.divmod(n * inputs + k, columns)
@@ -88,7 +89,7 @@ class Hqq(LayerFormat):
         row, column = np.divmod(n * w.shape[1] + k, self.grouped_shape(*w.shape)[1])
         group = (row, 0) if self.axis else (0, column)
         scales, zeros = (w.read(name, *group) for name in ("scales", "zeros"))
-        return Terms(w.read("codes", n, k), scales, zeros, centre=128 * (self.bits == 8))
+        return Terms(w.read("codes", n, k), scales, zeros, centre=centre_for(self.bits))
 
     def working_dtype(self, dtype: DType) -> DType:
         return dtype if dtype == DTYPE_NAMES[self.scale_type] else FLOAT32

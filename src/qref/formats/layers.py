@@ -15,7 +15,7 @@ import numpy as np
 from qref.errors import QrefError
 from qref.formats.declaration import Format
 from qref.formats.options import spelled
-from qref.formats.parts import Index, Part
+from qref.formats.parts import Index, Part, round_up
 from qref.formats.terms import Terms
 from qref.numerics import FLOAT32, Array, cast, unify_nans
 from qref.numerics.dtypes import DType
@@ -37,7 +37,7 @@ class Layer:
     def read(self, holds: str, *index: Any) -> Array:
         """The numbers at `index`, as in `w.read("scales", n, group)`."""
         part = self.declared[holds]
-        if [np.ndim(axis) for axis in index] == [2, 2] and index[0].shape[1] == len(index[1]) == 1:
+        if _is_column_by_row(index):
             # Many inputs share a group, and it is faster to read each group's number once.
             distinct, spread = np.unique(index[1][0], return_inverse=True)
             if len(distinct) < len(spread):
@@ -57,8 +57,13 @@ class Layer:
 
     @np.errstate(all="ignore")
     def terms(self) -> Terms:
-        """Those of every element."""
+        """What every element is made of: `codes` is [N, K]."""
         return self.format.decode(self, *np.ix_(*map(np.arange, self.shape)))
+
+
+def _is_column_by_row(index: Index) -> bool:
+    """Whether it is two arrays, [rows, 1] and [1, columns]."""
+    return list(map(np.ndim, index)) == [2, 2] and index[0].shape[1] == len(index[1]) == 1
 
 
 class Rotation(NamedTuple):
@@ -122,9 +127,10 @@ class LayerFormat(Format):
         """The parts of each matrix of a tensor [..., N, K]."""
         if len(shape) < 2:
             raise QrefError(f"{self} holds matrices [out, in], not shape {list(shape)}")
-        for what, size, multiple in zip(("out", "in"), shape[-2:], self.multiples, strict=True):
+        axes = zip(("outputs", "inputs"), shape[-2:], self.multiples, strict=True)
+        for what, size, multiple in axes:
             if size % multiple:
-                raise QrefError(f"{self} needs a multiple of {multiple} {what}puts, not {size}")
+                raise QrefError(f"{self} needs a multiple of {multiple} {what}, not {size}")
         return self.parts(*shape[-2:])
 
     @property
@@ -135,12 +141,14 @@ class LayerFormat(Format):
 
     def fitted(self, outputs: int, inputs: int) -> tuple[int, int]:
         """The least shape that it can hold and that is at least [outputs, inputs]."""
-        return outputs + -outputs % self.multiples[0], inputs + -inputs % self.multiples[1]
+        return round_up(outputs, self.multiples[0]), round_up(inputs, self.multiples[1])
 
 
 def int8_group_of(group_size: int | None) -> int | None:
     """`Format.int8_group` where `group_size` inputs share a scale. None is the whole row."""
-    return next((run for run in (32, 16) if (group_size or 32) % run == 0), None)
+    if group_size is None or group_size % 32 == 0:
+        return 32
+    return 16 if group_size % 16 == 0 else None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

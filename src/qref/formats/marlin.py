@@ -71,13 +71,13 @@ class Marlin(GroupedFormat):
             _ORDER, "int32", (inputs,), "the input that each stored position holds",
             holds="order", example=lambda random: random.permutations(inputs),
         )  # fmt: skip
-        return codes, scales, *[zeros] * self.has_zeros, *[order] * self.act_order
+        parts = (codes, scales, zeros) if self.has_zeros else (codes, scales)
+        return (*parts, order) if self.act_order else parts
 
     def decode(self, w: Layer, n: Array, k: Array) -> Terms:
-        return super().decode(w, n, np.argsort(w.parts[_ORDER])[k] if self.act_order else k)
-
-    def zero(self, w: Layer, n: Array, group: Array) -> Array | int:
-        return w.read("zeros", n, group) if self.has_zeros else 1 << self.bits - 1
+        """With act-order the inputs are stored sorted by group, so k's position is looked up."""
+        position = np.argsort(w.parts[_ORDER])[k] if self.act_order else k
+        return super().decode(w, n, position)
 
     def order(self, w: Layer) -> Array | None:
         return w.parts.get(_ORDER)

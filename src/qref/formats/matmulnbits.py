@@ -9,8 +9,8 @@ import numpy as np
 
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import DTYPE_NAMES, option
-from qref.formats.parts import Index, Part
-from qref.formats.terms import Terms
+from qref.formats.parts import Index, Part, ceil_div
+from qref.formats.terms import Terms, centre_for
 from qref.numerics import FLOAT32, Array, cast
 
 
@@ -31,14 +31,15 @@ class MatMulNBits(LayerFormat):
 
     @property
     def middle(self) -> int:
-        return 1 << self.bits - 1
+        return 1 << (self.bits - 1)
 
     def parts(self, outputs: int, inputs: int) -> tuple[Part, ...]:
+        size, floats = self.group_size, DTYPE_NAMES[self.scale_type]
+
         def place(n: Array, k: Array) -> Index:
             return n, k // size, k % size
 
-        size, floats = self.group_size, DTYPE_NAMES[self.scale_type]
-        groups = -(-inputs // size)
+        groups = ceil_div(inputs, size)
         codes = Part(
             "B", "uint8", (outputs, groups, size * self.bits // 8),
             "a stream of codes for each group. The last is padded",
@@ -49,7 +50,7 @@ class MatMulNBits(LayerFormat):
             holds="scales", is_scale=True,
         )  # fmt: skip
         packed_zeros = Part(
-            "zero_points", "uint8", (outputs, -(-groups * self.bits // 8)),
+            "zero_points", "uint8", (outputs, ceil_div(groups * self.bits, 8)),
             "a stream of zeros for each output, padded to a byte", holds="zeros", bits=self.bits,
         )  # fmt: skip
         float_zeros = Part(
@@ -64,7 +65,7 @@ class MatMulNBits(LayerFormat):
         group = k // self.group_size
         codes, scales = w.read("codes", n, k), cast(w.read("scales", n, group), FLOAT32)
         zeros = w.read("zeros", n, group) if self.zeros else self.middle
-        centre = 128 * (self.bits == 8 and self.zeros is not None)
+        centre = centre_for(self.bits) if self.zeros else 0  # any code less the middle fits a byte
         if self.zeros == "fzp":  # its CPU kernel scales the code and the zero apart
             offsets = -scales * cast(np.asarray(zeros), FLOAT32)
             return Terms(codes, scales, offsets=offsets, centre=centre)

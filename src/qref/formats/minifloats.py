@@ -7,7 +7,7 @@ import numpy as np
 
 from qref.formats.layers import Layer, LayerFormat
 from qref.formats.options import option
-from qref.formats.parts import Index, Part
+from qref.formats.parts import Index, Part, ceil_div
 from qref.numerics import FLOAT32, Array, cast
 
 # By their bits of exponent and of mantissa. Only e5m2 has infinities, and no narrower type has NaN.
@@ -44,7 +44,8 @@ def swizzled(scales: Part) -> Part:
         return n // 128, block // 4, n % 32 * 16 + n % 128 // 32 * 4 + block % 4
 
     outputs, blocks = scales.shape
-    shape, meaning = (-(-outputs // 128), -(-blocks // 4), 512), "tiles of 128 outputs × 4 blocks"
+    shape = (ceil_div(outputs, 128), ceil_div(blocks, 4), 512)
+    meaning = "tiles of 128 outputs × 4 blocks"
     return replace(scales, shape=shape, meaning=meaning, extent=scales.shape, place=place)
 
 
@@ -58,15 +59,18 @@ class TiledFormat(LayerFormat):
     )  # fmt: skip
 
     def tile_shape(self, outputs: int, inputs: int) -> tuple[int, int]:
-        if self.tile in ("tensor", "channel"):
-            return max(outputs, 1) if self.tile == "tensor" else 1, max(inputs, 1)
+        """The outputs and inputs of a tile. Neither is 0, even in an empty matrix."""
+        if self.tile == "tensor":
+            return max(outputs, 1), max(inputs, 1)
+        if self.tile == "channel":
+            return 1, max(inputs, 1)
         rows, columns = self.tile.split("x")
         return int(rows), int(columns)
 
     def grid(self, outputs: int, inputs: int) -> tuple[int, int]:
-        """The tiles at the lower and the right edge may be short."""
+        """How many tiles there are down and across. Those at the far edges may be short."""
         rows, columns = self.tile_shape(outputs, inputs)
-        return -(-outputs // rows), -(-inputs // columns)
+        return ceil_div(outputs, rows), ceil_div(inputs, columns)
 
     def tile_of(self, w: Layer, n: Array, k: Array) -> Index:
         rows, columns = self.tile_shape(*w.shape)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from qref.formats.layers import Layer, LayerFormat
 from qref.formats.options import DTYPE_NAMES, option
 from qref.formats.parts import Part
-from qref.formats.terms import Terms
+from qref.formats.terms import Terms, centre_for
 from qref.numerics import FLOAT32, Array
 from qref.numerics.dtypes import DType
 
@@ -44,7 +44,7 @@ class Mlx(LayerFormat):
 
     def decode(self, w: Layer, n: Array, k: Array) -> Terms:
         scales, biases = (w.read(name, n, k // self.group_size) for name in ("scales", "offsets"))
-        return Terms(w.read("codes", n, k), scales, offsets=biases, centre=128 * (self.bits == 8))
+        return Terms(w.read("codes", n, k), scales, offsets=biases, centre=centre_for(self.bits))
 
     def working_dtype(self, dtype: DType) -> DType:
         return dtype if dtype == DTYPE_NAMES[self.scale_type] else FLOAT32

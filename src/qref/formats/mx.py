@@ -77,12 +77,13 @@ class Mxfp6(Mx):
 
     @property
     def int8_group(self) -> int | None:
-        """E2M3 reaches 60 of its least step, and E3M2 448."""
+        """Counted in its least step, E2M3 reaches 60 and fits a byte. E3M2 reaches 448."""
         return BLOCK if self.element == "e2m3" else None
 
     def decode(self, w: Layer, n: Array, k: Array) -> Terms:
         table = levels(self.element, 6)
-        return Terms(table.take(w.read("codes", n, k)), self.scales(w, n, k), unit=float(table[1]))
+        least_step = float(table[1])
+        return Terms(table.take(w.read("codes", n, k)), self.scales(w, n, k), unit=least_step)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -33,9 +33,12 @@ class Option:
         before, _, after = map(re.escape, self.template.partition("{}"))
         pattern = self.choices if isinstance(self.choices, str) else "[1-9][0-9]*"
         match = re.fullmatch(f"{before}({pattern}){after}", word)
-        return MISSING if match is None else int(match[1]) if self.choices is int else match[1]
+        if match is None:
+            return MISSING
+        return int(match[1]) if self.choices is int else match[1]
 
     def allows(self, value: object) -> bool:
+        """Whether it is the default, or has a word that reads back as itself."""
         return value in (self.default, self.value(self.word(value)))
 
     def __str__(self) -> str:
@@ -54,15 +57,16 @@ def option(
 ) -> Any:
     """Declare a parameter. `choices` lists them, or is `int`, or is a regular expression.
 
-    An expression is `described` for messages and the spec. A name leaves out the default. A
-    `convention` is a matter on which producers read the same bytes differently, so a diagnosis
-    tries the other choices.
+    Without `choices` it is a flag, which is true if a name has its word. An expression is
+    `described` for messages and the spec. A name leaves out the default. A `convention` is a matter
+    on which producers read the same bytes differently, so a diagnosis tries the other choices.
     """
     declared = Option(template, choices, default, convention, described)
     return dataclasses.field(default=default, metadata={"option": declared})
 
 
 def options_of(family: Any) -> dict[str, Option]:
+    """Those of a family or of one of its formats, in the order that names have them."""
     fields = dataclasses.fields(family)
     return {field.name: field.metadata["option"] for field in fields if field.metadata}
 

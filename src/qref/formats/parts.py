@@ -12,6 +12,7 @@ import numpy as np
 
 from qref.errors import QrefError
 from qref.numerics import Array, bits_of
+from qref.numerics.dtypes import DType
 
 # One integer or integer array for each axis. They broadcast together, as in NumPy's indexing.
 Index: TypeAlias = tuple[Any, ...]
@@ -35,6 +36,10 @@ class Part:
     With `bits`, the words along `axis` are one stream of unsigned numbers of that width, lowest
     bit first, which may cross from one word into the next. With `per_word` too, each word holds
     that many and its top bits are unused. A *slot* is an element, or one number of a stream.
+
+    So a number is found in up to three steps. For a code of GPTQ at 4 bits:
+
+        index (n, k)  --place-->  slot (k, n)  --bits, axis-->  bit 4 * k of column n
 
     extent: the shape of the numbers as a decoder indexes them, if not that of the slots.
     place: from an index into the numbers to the index of its slot, if they differ.
@@ -70,15 +75,21 @@ class Part:
 
     @property
     def slots(self) -> tuple[int, ...]:
+        """`shape`, but counting numbers and not words along a stream."""
         if not self.bits:
             return self.shape
         words = self.shape[self.axis]
-        count = words * self.per_word or words * self.word_bits // self.bits
+        count = words * self.per_word if self.per_word else words * self.word_bits // self.bits
         return self.along_axis(self.shape, count)
 
     @property
     def numbers_shape(self) -> tuple[int, ...]:
         return self.slots if self.extent is None else self.extent
+
+    @property
+    def _numbers_dtype(self) -> DType:
+        """For a stream, the least unsigned type that holds its numbers."""
+        return np.min_scalar_type(2**self.bits - 1) if self.bits else np.dtype(self.dtype)
 
     def along_axis(self, index: Index, value: Any) -> Index:
         """`index` with `value` on the axis of the stream."""
@@ -107,18 +118,18 @@ class Part:
     def read_bits(self, stored: Array, start: Index, width: Any) -> Array:
         """int32: `width` bits, at most a word's, from bit `start[axis]` of a stream upwards."""
         words = bits_of(stored).reshape(-1)
-        word, shift = start[self.axis] // self.word_bits, start[self.axis] & self.word_bits - 1
-        at, shift = self._flat(self.along_axis(start, word)), np.asarray(shift, np.uint32)
+        bit = start[self.axis]
+        at = self._flat(self.along_axis(start, bit // self.word_bits))
+        shift = np.asarray(bit & (self.word_bits - 1), np.uint32)
         found = words.take(at) >> shift
         if np.any(shift + width > self.word_bits):  # the rest is at the bottom of the next word
-            following = words.take(at + math.prod(self.shape[self.axis :][1:]), mode="clip")
-            found |= following << (self.word_bits - shift)
+            stride = math.prod(self.shape[self.axis :][1:])
+            found |= words.take(at + stride, mode="clip") << (self.word_bits - shift)
         return np.asarray(found & np.asarray(2 ** np.int64(width) - 1, np.uint32), np.int32)
 
     def unpack(self, stored: Array) -> Array:
-        """All its numbers. Those of a stream are of the least unsigned type that holds them."""
-        dtype = np.min_scalar_type(2**self.bits - 1) if self.bits else stored.dtype
-        numbers = np.empty(self.numbers_shape, dtype)
+        """All its numbers, in `numbers_shape`."""
+        numbers = np.empty(self.numbers_shape, self._numbers_dtype)
         for span, index in _sweep(numbers.shape):
             numbers[span] = self.read(stored, index)
         return numbers
@@ -126,8 +137,7 @@ class Part:
     def pack(self, numbers: Array) -> Array:
         """The inverse of `unpack`. Bits outside every slot are zero."""
         self._check_fit(numbers)
-        dtype = np.min_scalar_type(2**self.bits - 1) if self.bits else np.dtype(self.dtype)
-        slots = np.zeros(self.slots, dtype)
+        slots = np.zeros(self.slots, self._numbers_dtype)
         if self.padding:
             slots[...] = self.padding
         for span, index in _sweep(numbers.shape):
@@ -138,10 +148,10 @@ class Part:
         """Slots -> words, a `period` at a time: the fewest slots that end with a word."""
         size, length = self.word_bits, self.shape[self.axis]
         period = self.per_word or size // math.gcd(size, self.bits)
-        step = -(-period * self.bits // size)
+        step = ceil_div(period * self.bits, size)  # the words of a period
         stored = np.zeros(self.shape, self.dtype)
         words, slots = (np.moveaxis(a, self.axis, -1) for a in (bits_of(stored), slots))
-        for slot in range(period):
+        for slot in range(period):  # this slot of every period at once
             word, shift = divmod(slot * self.bits, size)
             numbers = slots[..., slot::period].astype(words.dtype)
             stop = min(numbers.shape[-1] * step, length)
@@ -159,15 +169,26 @@ class Part:
         if numbers.dtype.kind not in "iu" or not (self.bits or dtype.kind in "iu"):
             wanted = "integers" if self.bits else dtype
             raise QrefError(f"{self.holds} must be {wanted}, not {numbers.dtype}")
-        low, high = (
-            (0, 2**self.bits - 1) if self.bits else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        )
+        low, high = 0, 2**self.bits - 1
+        if not self.bits:
+            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         if numbers.size and not low <= int(numbers.min()) <= int(numbers.max()) <= high:
             raise QrefError(f"{self.holds} must lie between {low} and {high}")
 
     def _flat(self, index: Index) -> Any:
+        """int64: where `index` is in the stored array, once that is flattened."""
         offsets = (i * math.prod(self.shape[axis + 1 :]) for axis, i in enumerate(index))
         return sum(offsets, np.int64(0))
+
+
+def ceil_div(count: int, step: int) -> int:
+    """The quotient, rounded up."""
+    return -(-count // step)
+
+
+def round_up(count: int, step: int) -> int:
+    """The least multiple of `step` that is `count` or more."""
+    return ceil_div(count, step) * step
 
 
 def transposed(row: Array, column: Array) -> Index:

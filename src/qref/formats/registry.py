@@ -40,6 +40,7 @@ def all_formats() -> tuple[Format, ...]:
 
 @cache
 def row_formats() -> tuple[RowFormat, ...]:
+    """Each that a module of this package declares, in the order of their ggml ids."""
     values = (value for module in _modules() for value in vars(module).values())
     declared = {value for value in values if isinstance(value, RowFormat)}
     return tuple(sorted(declared, key=lambda format: format.ggml_type))
@@ -64,7 +65,9 @@ def find_format(name: str | Format) -> Format:
     if not isinstance(name, str):
         raise QrefError(f"a format is a name such as 'q4_k', not {type(name).__name__}")
     if len(name) > _LONGEST_NAME:
-        raise QrefError(f"a format's name of {len(name)} characters is past the limit of 1024")
+        raise QrefError(
+            f"a format's name of {len(name)} characters is past the limit of {_LONGEST_NAME}"
+        )
     formats, wanted = _formats_by_name(), name.lower()
     if wanted in formats:
         return formats[wanted]
@@ -75,11 +78,14 @@ def find_format(name: str | Format) -> Format:
     first, *words = wanted.split("-")
     if family := _families_by_name().get(first):
         return family(**parsed(family, words))
+    raise QrefError(f"unknown format {name!r}: {_hint(wanted)}")
+
+
+def _hint(wanted: str) -> str:
     listed = [format.name for format in layer_formats()]
     nearest = [each for each in listed if wanted in each.split("-")]  # as "nf4" is in "bnb-nf4"
-    nearest = nearest or difflib.get_close_matches(wanted, [*formats, *listed], n=1)
-    hint = f"did you mean {nearest[0]}?" if nearest else "`qref list` shows them all"
-    raise QrefError(f"unknown format {name!r}: {hint}")
+    nearest = nearest or difflib.get_close_matches(wanted, [*_formats_by_name(), *listed], n=1)
+    return f"did you mean {nearest[0]}?" if nearest else "`qref list` shows them all"
 
 
 def find_row_format(name: str | Format) -> RowFormat:
@@ -104,6 +110,7 @@ def find_ggml_type(type_id: int) -> RowFormat:
 def _formats_by_name() -> dict[str, Format]:
     formats: dict[str, Format] = _with_bare_names({format.name: format for format in row_formats()})
     formats |= {format.name: format for format in CACHE_FORMATS}
+    # A bare name that is ggml's stays ggml's, even if another producer's format comes to share it.
     of_ggml = (format for format in row_formats() if format.name.startswith("ggml."))
     return formats | {format.name.removeprefix("ggml."): format for format in of_ggml}
 

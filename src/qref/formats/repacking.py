@@ -1,4 +1,4 @@
-"""Moving a matrix among the layouts of GPTQ, AWQ and Marlin without changing any weight."""
+"""Moving a matrix among the layouts of a `GroupedFormat` without changing any weight."""
 
 from typing import NamedTuple
 
@@ -49,11 +49,12 @@ def repack(w: QTensor, format: str | Format) -> QTensor:
 
 def _layout(format: Format) -> GroupedFormat:
     if not isinstance(format, GroupedFormat) or isinstance(format, AwqGemvFast):
-        raise QrefError(f"repack is for gptq, awq, awq_gemv and marlin, not {format}")
+        raise QrefError(f"repack is for gptq, awq, awq_gemv, marlin and ct.packed, not {format}")
     return format
 
 
 def _zeros(w: QTensor) -> Array:
+    """[N, G], as its decoder reads them."""
     format = _layout(w.format)
     shape = (w.rows, format.group_count(w.width))
     return np.broadcast_to(format.zero(layer_of(w), *np.ix_(*map(np.arange, shape))), shape)
@@ -61,17 +62,16 @@ def _zeros(w: QTensor) -> Array:
 
 def _numbers(w: QTensor) -> _Numbers:
     stored = unpack(w)
-    codes, groups = (
-        stored["codes"],
-        stored.get("groups", _layout(w.format).group_of(np.arange(w.width))),
-    )
-    if "order" in stored:
+    codes = stored["codes"]
+    groups = stored.get("groups", _layout(w.format).group_of(np.arange(w.width)))
+    if "order" in stored:  # Marlin's codes are sorted by group
         position = np.argsort(stored["order"])
         codes, groups = codes[:, position], groups[position]
     return _Numbers(codes, _zeros(w), stored["scales"], groups)
 
 
 def _stored(format: GroupedFormat, numbers: _Numbers) -> dict[str, Array]:
+    """What `pack` takes. A zero that does not fit wraps around, and `repack` then notices."""
     stored = numbers._asdict()
     if isinstance(format, Gptq) and format.version != "v2":
         stored["zeros"] = numbers.zeros - _borrowed(format, numbers.zeros) - 1

@@ -93,11 +93,10 @@ class QTensor:
             }
         else:
             return {"data": self._checked_data(parts)}
-        names = list(declared)
-        if not isinstance(parts, Mapping) or set(parts) != set(names):
+        if not isinstance(parts, Mapping) or set(parts) != set(declared):
             given = ", ".join(map(repr, parts)) if isinstance(parts, Mapping) else "no mapping"
-            raise QrefError(f"the parts of {self.format} are {', '.join(names)}, not {given}")
-        return {name: self._checked_part(name, parts[name], *declared[name]) for name in names}
+            raise QrefError(f"the parts of {self.format} are {', '.join(declared)}, not {given}")
+        return {name: self._checked_part(name, parts[name], *declared[name]) for name in declared}
 
     def _checked_part(self, name: str, array: Any, dtype: DType, shape: tuple[int, ...]) -> Any:
         if not (hasattr(array, "shape") and hasattr(array, "dtype")):
@@ -159,7 +158,7 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
 
 def host_bytes(w: QTensor) -> Array:
     """uint8 [rows, row bytes] of a tensor on the host, in a `RowFormat`."""
-    find_row_format(w.format)
+    find_row_format(w.format)  # refuses any other
     return _on_host(w, "data")
 
 
@@ -172,6 +171,7 @@ def layer_of(w: QTensor, matrix: int = 0) -> Layer:
 
 
 def tensor_of(layer: Layer, name: str = "") -> QTensor:
+    """The inverse of `layer_of`."""
     return QTensor(layer.format, layer.shape, layer.parts, name)
 
 
@@ -219,7 +219,8 @@ def _window(w: QTensor, rows: Array, columns: Array) -> QTensor:
     if (matrices != matrices[:1]).any():
         raise w.error(f"the rows of {w.format} can be selected from one matrix at a time")
     layer = layer_of(w, int(matrices[0]) if len(rows) else 0)
-    if all(map(np.array_equal, (rows, columns), map(np.arange, layer.shape))):
+    outputs, inputs = layer.shape
+    if np.array_equal(rows, np.arange(outputs)) and np.array_equal(columns, np.arange(inputs)):
         return w if len(w.shape) == 2 else tensor_of(layer, w.name)
     window = Window(whole=layer, rows=rows, columns=columns)
     return QTensor(window, (len(rows), len(columns)), {}, w.name)
@@ -229,10 +230,11 @@ def slices(w: QTensor, limit: int) -> Iterator[tuple[slice, slice]]:
     """(rows, columns) that cover `w`, each of at most `limit` values or one block or tile."""
     if w.width == 0 or w.rows == 0:
         return
+    # A slice is whole pieces of `tall` × `wide` values, from one matrix of `height` rows.
     if isinstance(w.format, RowFormat | CacheFormat):
-        height, (tall, wide) = w.rows, (1, w.format.block_size)
+        height, tall, wide = w.rows, 1, w.format.block_size
     else:
-        height, (tall, wide) = w.shape[-2], (_TILE, _TILE)
+        height, tall, wide = w.shape[-2], _TILE, _TILE
     column_step = min(w.width, max(limit // min(tall, height) // wide, 1) * wide)
     row_step = max(limit // w.width // tall, 1) * tall
     for first in range(0, w.rows, height):

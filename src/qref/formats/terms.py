@@ -73,6 +73,11 @@ class Terms:
         return np.asarray(np.maximum(*apart) * np.abs(scales) + np.abs(offsets))
 
 
+def centre_for(bits: int) -> int:
+    """`Terms.centre` for unsigned codes of `bits`. Only those of 8 do not fit a signed byte."""
+    return 128 if bits == 8 else 0
+
+
 def _widened(values: Array | int, dtype: DType) -> Array:
     array = np.asanyarray(values)  # `qref explain` watches the arithmetic through a subclass
     return (array if array.dtype.kind in "iu" else cast(array, FLOAT32)).astype(dtype, copy=False)

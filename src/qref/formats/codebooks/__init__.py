@@ -11,15 +11,17 @@ from qref.numerics import Array
 @cache
 def codebook(name: str) -> Array:
     """int8 [entries, values per entry], read-only."""
-    table = np.loadtxt(Path(__file__).with_name(f"{name}.txt"), dtype=np.int8, ndmin=2)
-    table.flags.writeable = False
-    return table
+    return _load(name, np.int8)
 
 
 @cache
 def float_codebook(name: str) -> Array:
     """The same for a table of floats: float32 [entries, values per entry], read-only."""
-    table = np.loadtxt(Path(__file__).with_name(f"{name}.txt"), dtype=np.float32, ndmin=2)
+    return _load(name, np.float32)
+
+
+def _load(name: str, dtype: type[np.generic]) -> Array:
+    table: Array = np.loadtxt(Path(__file__).with_name(f"{name}.txt"), dtype=dtype, ndmin=2)
     table.flags.writeable = False
     return table
 

@@ -24,14 +24,14 @@ def _eighths(indices: Array, shift_is_down: Array) -> Array:
     return codes
 
 
-def _first_four(words: Array) -> Array:
+def _three_bit_numbers(words: Array) -> Array:
     """The four 3-bit numbers in the low 12 bits of each word: [blocks, n] -> [blocks, 4 * n]."""
-    return np.delete(unpack(words, 3), np.s_[4::5], axis=1)
+    return np.delete(unpack(words, 3), np.s_[4::5], axis=1)  # 16 bits would hold a fifth
 
 
 def decode_iq1_s(blocks: Array) -> ScaledCodes:
     words = blocks["qh"]
-    codes = _eighths(join_index(blocks["qs"], _first_four(words)), words >> 15)
+    codes = _eighths(join_index(blocks["qs"], _three_bit_numbers(words)), words >> 15)
     return ScaledCodes(codes, odd_scales(blocks["d"], words >> 12 & 7, divisor=8))
 
 
@@ -41,7 +41,7 @@ def decode_iq1_m(blocks: Array) -> ScaledCodes:
     # There is no field for d. Its four nibbles ride on top of the four words of scales.
     top = words >> 12
     d = (top[:, 0] | top[:, 1] << 4 | top[:, 2] << 8 | top[:, 3] << 12).view(np.float16)
-    return ScaledCodes(codes, odd_scales(d[:, None], _first_four(words), divisor=8))
+    return ScaledCodes(codes, odd_scales(d[:, None], _three_bit_numbers(words), divisor=8))
 
 
 IQ1_S = BlockFormat(

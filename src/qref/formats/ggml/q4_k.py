@@ -12,7 +12,7 @@ from qref.formats.bits import unpack, widen
 from qref.formats.declaration import BlockFormat, Field, ScaledCodes
 from qref.numerics import Array
 
-HEADER = (
+SCALES = (
     Field("d", "float16", 1, "scale of the group scales"),
     Field("dmin", "float16", 1, "scale of the group minimums"),
     Field("scales", "uint8", 12, "a 6-bit scale and a 6-bit minimum for each group of 32"),
@@ -31,8 +31,8 @@ def scales_and_minimums(packed: Array) -> tuple[Array, Array]:
     The last four of each are split: their top two bits fill the room left by the first four.
     """
     first, second, third = packed[:, 0:4], packed[:, 4:8], packed[:, 8:12]
-    scales = np.hstack([first & 63, (first >> 6) << 4 | third & 15])
-    minimums = np.hstack([second & 63, (second >> 6) << 4 | third >> 4])
+    scales = np.hstack([first & 63, (first >> 6) << 4 | (third & 15)])
+    minimums = np.hstack([second & 63, (second >> 6) << 4 | (third >> 4)])
     return scales, minimums
 
 
@@ -60,7 +60,7 @@ Q4_K = BlockFormat(
     "q4_k",
     ggml_type=12,
     block_size=256,
-    fields=(*HEADER, Field("qs", "uint8", 128, "4-bit codes")),
+    fields=(*SCALES, Field("qs", "uint8", 128, "4-bit codes")),
     decode=decode_q4_k,
 )
 
@@ -69,7 +69,7 @@ Q5_K = BlockFormat(
     ggml_type=13,
     block_size=256,
     fields=(
-        *HEADER,
+        *SCALES,
         Field("qh", "uint8", 32, "bit 4 of each code"),
         Field("qs", "uint8", 128, "bits 0 to 3 of each code"),
     ),
