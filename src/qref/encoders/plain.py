@@ -11,9 +11,8 @@ _LARGEST_E4M3 = 448
 def encode_plain(values: Array, dtype: DType) -> tuple[Array, Array]:
     """Finite `values` as `dtype`, rounded to nearest even, and the mask of those that fit it."""
     if dtype.kind == "i":
-        return values.astype(dtype), (values >= np.iinfo(dtype).min) & (
-            values <= np.iinfo(dtype).max
-        )
+        limits = np.iinfo(dtype)
+        return values.astype(dtype), (values >= limits.min) & (values <= limits.max)
     if dtype in FLOATS:
         stored = cast(values, dtype)
     elif dtype.itemsize == 1:  # ggml saturates its 8-bit float, which has no infinity

@@ -45,7 +45,7 @@ def exp2(x: Array) -> Array:
 
 @np.errstate(all="ignore")
 def exp(x: Array) -> Array:
-    """e^x. It is 0 below -87.68 and infinite above 88.37."""
+    """e^x. It is 0 below -87.69 and infinite from 88.38."""
     power, fraction = _split(widened(x))
     return unify_nans(horner(fraction, (1.0, *EXP2_TERMS)) * power)
 

@@ -7,7 +7,8 @@ from qref.numerics.casts import cast
 from qref.numerics.dtypes import FLOAT16, FLOAT32, FLOATS, Array, bits_of
 from qref.numerics.special import unify_nans
 
-_PRODUCTS = 2**16  # so many at a time stay in the cache
+# Working on this many products at a time keeps them in the cache.
+_PRODUCTS = 2**16
 
 
 def fma(a: Array, b: Array, c: Array) -> Array:
@@ -49,12 +50,17 @@ def _add_products(products: Array, sums: Array, chains: Array) -> None:
     """Set chains[k + 1] to `_add_product(products[k], chains[k])`, at a fraction of the cost.
 
     Rounding a sum to float64 and then to float32 can be wrong only if the first rounding lands
-    halfway between two float32. So the chain runs that way, and just those sums are checked.
+    halfway between two float32. So the chain runs that way, and just those sums are checked. If
+    one is wrong, the steps are all taken again with care.
+
+    products, sums: float64 [steps, M, N], the second only scratch. chains: [steps + 1, M, N].
     """
     for k, product in enumerate(products):
         chains[k + 1] = np.add(product, chains[k], out=sums[k])
-    is_halfway = np.left_shift(bits_of(sums), 35, out=bits_of(sums)) == 2**63  # 29 bits are lost
-    is_subnormal = (chains[1:] <= 2**-126) & (chains[1:] >= -(2**-126))  # and here even more
+    # A float64 has 29 bits more than a float32, and halfway they are a one and then zeros.
+    is_halfway = np.left_shift(bits_of(sums), 64 - 29, out=bits_of(sums)) == 2**63
+    # A subnormal float32 keeps fewer bits, so that test would miss its halfway points.
+    is_subnormal = (chains[1:] <= 2**-126) & (chains[1:] >= -(2**-126))
     doubtful = np.flatnonzero(is_halfway | is_subnormal)
     if len(doubtful):
         right = _add_product(products.take(doubtful), chains.take(doubtful))

@@ -30,7 +30,7 @@ def sincos(angle: Array) -> tuple[Array, Array]:
     sine, cosine = rest * horner(square, SIN_TERMS), horner(square, COS_TERMS)
 
     quadrant = shifted.view(np.int64)
-    quarter_turn, half_turn = quadrant & 1 != 0, quadrant & 2 != 0
+    quarter_turn, half_turn = (quadrant & 1) != 0, (quadrant & 2) != 0
     sine, cosine = np.where(quarter_turn, cosine, sine), np.where(quarter_turn, -sine, cosine)
     sine, cosine = np.where(half_turn, -sine, sine), np.where(half_turn, -cosine, cosine)
     return unify_nans(sine), unify_nans(cosine)

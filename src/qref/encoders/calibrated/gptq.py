@@ -42,7 +42,7 @@ def _grid(group: Array, format: Gptq, symmetric: bool) -> tuple[Array, Array]:
         scales = stored_scales(2 * np.maximum(-low, high) / top, dtype)
         return scales, np.full(len(scales), (top + 1) // 2)
     least_zero = 0 if format.version == "v2" else 1  # version 1 stores zero - 1
-    if least_zero:
+    if least_zero:  # where the zero would round to 0, the grid is given one step below it
         low = np.where(-low * 2 * top <= high - low, -high / (top - 1), low)
     scales = stored_scales((high - low) / top, dtype)
     zeros = np.clip(np.rint(-low / scales.astype(np.float64)), least_zero, top)

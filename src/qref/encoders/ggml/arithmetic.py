@@ -3,7 +3,7 @@
 A search works on many groups of values at once. The values of one group lie along the first axis,
 as in [size, groups, blocks], so whatever belongs to a group broadcasts against them, and a sum in
 element order is a few additions of long arrays. Nothing is fused: `a * b * c` rounds twice, left
-product first, and the bytes depend on that order.
+product first, and the bytes depend on that order. `+ ZERO` turns -0 into +0.
 """
 
 import numpy as np
@@ -44,10 +44,15 @@ def row_totals(terms: Array, start: Array | np.float32 = ZERO) -> Array:
     return np.add.accumulate(terms, axis=1)[:, -1]
 
 
-def first_at(values: Array, places: Array) -> Array:
+def _at(values: Array, places: Array) -> Array:
     """One value of each group: [size, ...] and the places [...] that argmin or argmax found."""
     chosen: Array = np.take_along_axis(values, places[None], axis=0)[0]
     return chosen
+
+
+def least(values: Array) -> Array:
+    """The least value of each group. Of two zeros, the first gives its sign."""
+    return _at(values, values.argmin(axis=0))
 
 
 def extreme(values: Array) -> Array:
@@ -55,7 +60,7 @@ def extreme(values: Array) -> Array:
     largest, smallest = values.max(axis=0), values.min(axis=0)
     found: Array = np.where(largest > -smallest, largest, smallest)
     tied = largest == -smallest  # seldom, and only then does the order matter
-    found[tied] = first_at(values[:, tied], np.abs(values[:, tied]).argmax(axis=0)) + ZERO
+    found[tied] = _at(values[:, tied], np.abs(values[:, tied]).argmax(axis=0)) + ZERO
     return found
 
 

@@ -13,15 +13,17 @@ def descend(x: Array, weights: Array, codes: Array, sums: Sums, low: int | None,
     """Go five times through each group. Offer each value the code that suits the scale of the
     others, and take it if that gains. Without a `low`, codes are kept `as_byte`.
 
-    Few offers are taken. So all of a group's are made at once, and it skips to the next that is.
+    That is a loop over values, and few of its offers are taken. So each round here makes all of a
+    group's offers at once, and jumps ahead to the first that gains. A group with none is done.
     """
     size, shape = len(x), x.shape
     x, weights, codes = (each.reshape(size, -1) for each in (x, weights, codes))
     cross, square = (each.ravel() for each in sums)
-    moving, visits = np.arange(len(cross)), np.zeros(len(cross), np.intp)
-    state = left = [x, weights, codes, cross, square]
+    moving = np.arange(len(cross))  # the groups that are not done
+    visits = np.zeros(len(cross), np.intp)  # how many values each group has gone through
+    state = of_moving = [x, weights, codes, cross, square]
     while len(moving):
-        places, groups, new, after = _gains(low, high, *left)
+        places, groups, new, after = _gains(low, high, *of_moving)
         groups = moving[groups]
         # Each group takes the gain that it would come to first, counting the values visited.
         turns = visits[groups] + (places - visits[groups]) % size
@@ -33,7 +35,7 @@ def descend(x: Array, weights: Array, codes: Array, sums: Sums, low: int | None,
         codes[places[taken], moving] = as_byte(new[taken]) if low is None else new[taken]
         cross[moving], square[moving] = after.cross[taken], after.square[taken]
         visits[moving] += 1
-        left = [each.take(moving, axis=-1) for each in state]
+        of_moving = [each.take(moving, axis=-1) for each in state]
     return Fit(np.where(square > 0, cross / square, ZERO).reshape(shape[1:]), codes.reshape(shape))
 
 

@@ -74,7 +74,7 @@ def encode_iq1_m(blocks: Blocks) -> Fields:
 
 
 def _search(x: Array, weights: Array, cuts: _Cuts, negligible: float) -> Found:
-    scales, levels, down, cut = _best_cut(x, weights, cuts)
+    scales, levels, down, was_cut = _best_cut(x, weights, cuts)
     mirrored = scales < 0
     scales, levels, down = np.abs(scales), np.where(mirrored, 2 - levels, levels), down ^ mirrored
 
@@ -91,7 +91,7 @@ def _search(x: Array, weights: Array, cuts: _Cuts, negligible: float) -> Found:
     sums = Sums.codes_first(x, weights, _points(indices, down))
     refitted = grid.is_stray(patterns).any(axis=0) & (sums.cross > 0) & (sums.square > 0)
     scales = np.where(refitted, sums.scale(), scales)
-    empty = ~cut | (np.abs(x).max(axis=0) < negligible)
+    empty = ~was_cut | (np.abs(x).max(axis=0) < negligible)
     scales[empty], indices[:, empty] = 0, 0
     return Found(scales, indices, down & ~empty & scales.any(axis=0))
 

@@ -28,12 +28,12 @@ def encode_iq4_nl(blocks: Blocks) -> Fields:
 
 def encode_iq4_nl_for_cache(blocks: Blocks) -> Fields:
     """No search: the extreme value gets the level -127, and the scale is fitted to the codes."""
-    x, levels = grouped(blocks.values, 32), widen(codebook("iq4")[:, 0])
+    x = grouped(blocks.values, 32)
     peak = extreme(x)
+    negligible = np.abs(peak) < NEGLIGIBLE
     # For a negligible block ggml keeps the codes that its buffer held. They decode to zeros too.
-    codes = _nearest_level(np.where(np.abs(peak) < NEGLIGIBLE, ZERO, 1 / (peak / -127)) * x)
-    fit = BestFit.starting_at(Sums.codes_first(x, x * x, levels.take(codes)))
-    d = np.where(np.abs(peak) < NEGLIGIBLE, ZERO, fit.scale)
+    codes = _nearest_level(np.where(negligible, ZERO, 1 / (peak / -127)) * x)
+    d = np.where(negligible, ZERO, Sums.codes_first(x, x * x, _levels().take(codes)).scale())
     return {"d": half(d), "qs": pack(as_bytes(codes), 4, run=16)}
 
 
@@ -53,7 +53,7 @@ def encode_iq4_xs(blocks: Blocks) -> Fields:
 
 def _search(blocks: Blocks, x: Array) -> Array:
     """The scales [groups, blocks]. The extreme value aims at 127, then at -134 to -120."""
-    levels, peak = widen(codebook("iq4")[:, 0]), extreme(x)
+    levels, peak = _levels(), extreme(x)
     weights = error_weights(blocks, x, mean_squares(blocks, times=2))
 
     def sums_at(factor: Array) -> Sums:
@@ -65,9 +65,14 @@ def _search(blocks: Blocks, x: Array) -> Array:
     return np.where(np.abs(peak) < NEGLIGIBLE, ZERO, best.scale)
 
 
+def _levels() -> Array:
+    """float32 [16], rising."""
+    return widen(codebook("iq4")[:, 0])
+
+
 def _nearest_level(values: Array) -> Array:
     """The index of the nearest level. A tie takes the higher, and NaN the highest."""
-    levels = widen(codebook("iq4")[:, 0])
+    levels = _levels()
     indices = np.full(values.shape, 15, np.uint8)
     for midpoint in (levels[:-1] + levels[1:]) / 2:
         indices -= (values < midpoint).view(np.uint8)

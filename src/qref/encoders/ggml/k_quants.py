@@ -77,13 +77,13 @@ def encode_q3_k(blocks: Blocks) -> Fields:
 
 
 def encode_q4_k(blocks: Blocks) -> Fields:
-    header, codes = _groups_of_32(blocks, _Q4_K_SEARCH, top=15)
-    return {**header, "qs": pack(codes, 4, run=32)}
+    fields, codes = _groups_of_32(blocks, _Q4_K_SEARCH, top=15)
+    return {**fields, "qs": pack(codes, 4, run=32)}
 
 
 def encode_q5_k(blocks: Blocks) -> Fields:
-    header, codes = _groups_of_32(blocks, _Q5_K_SEARCH, top=31)
-    return {**header, "qs": pack(codes, 4, run=32), "qh": pack(codes >> 4, 1, run=32)}
+    fields, codes = _groups_of_32(blocks, _Q5_K_SEARCH, top=31)
+    return {**fields, "qs": pack(codes, 4, run=32), "qh": pack(codes >> 4, 1, run=32)}
 
 
 def encode_q6_k(blocks: Blocks) -> Fields:
@@ -105,7 +105,7 @@ def encode_q6_k(blocks: Blocks) -> Fields:
 
 
 def _groups_of_32(blocks: Blocks, search: OffsetSearch, top: int) -> tuple[Fields, Array]:
-    """The header of Q4_K or Q5_K, and the codes [blocks, 256]."""
+    """The fields that hold Q4_K's or Q5_K's scales, and the codes [blocks, 256]."""
     x = grouped(blocks.values, 32)
     if blocks.importance is None:
         fit = search(x, np.sqrt(total(x * x) / 32) + np.abs(x), top)
@@ -129,7 +129,7 @@ def _groups_of_32(blocks: Blocks, search: OffsetSearch, top: int) -> tuple[Field
 def _pack_six_bits(scales: Array, minimums: Array) -> Array:
     """The inverse of `scales_and_minimums`: two of uint8 [blocks, 8] -> [blocks, 12]."""
     first, second = (each[:, :4] | (each[:, 4:] >> 4) << 6 for each in (scales, minimums))
-    return np.hstack([first, second, scales[:, 4:] & 15 | minimums[:, 4:] << 4])
+    return np.hstack([first, second, (scales[:, 4:] & 15) | (minimums[:, 4:] << 4)])
 
 
 def _by_largest(scales: Array, top: int) -> Fit:

@@ -12,7 +12,7 @@ def pack(pieces: Array, width: int, run: int = 1, word: type[np.integer] = np.ui
     runs = (pieces.astype(word) & (2**width - 1)).reshape(len(pieces), -1, pieces_per_word, run)
     words: Array = runs[:, :, 0].copy(order="K")
     for piece in range(1, pieces_per_word):
-        words |= runs[:, :, piece] << piece * width
+        words |= runs[:, :, piece] << (piece * width)
     return words.reshape(len(pieces), -1)
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from qref.encoders.declaration import Blocks, Encoder, Fields, half
-from qref.encoders.ggml.arithmetic import ZERO, error_weights, extreme, first_at, grouped, ratio
+from qref.encoders.ggml.arithmetic import ZERO, error_weights, extreme, grouped, least, ratio
 from qref.encoders.ggml.packing import as_bytes, pack
 from qref.encoders.ggml.searches import search_signed, search_with_importance
 from qref.numerics import Array
@@ -27,7 +27,7 @@ def encode_with_minimum(blocks: Blocks, bits: int) -> Fields:
     """Q4_1 and Q5_1."""
     x, top = grouped(blocks.values, 32), 2**bits - 1
     if blocks.row_mean_squares is None:
-        m = first_at(x, x.argmin(axis=0))
+        m = least(x)
         d = (x.max(axis=0) - m + ZERO) / top
         codes = _cut((x - m) * ratio(1, d) + 0.5, top)
     else:

@@ -14,7 +14,7 @@ from qref.encoders.ggml.arithmetic import (
     NEGLIGIBLE,
     ZERO,
     extreme,
-    first_at,
+    least,
     multiples,
     nearest_code,
     total,
@@ -41,7 +41,7 @@ def search_signed(x: Array, weights: Array, reach: int) -> Fit:
 
     chosen = -reach / peak
     best = BestFit.starting_at(Sums.values_first(weighted, weights, codes_at(chosen)))
-    for nudge in filter(None, multiples(0.1, -9, 9)):
+    for nudge in _nudges(9):
         factor = -(reach + nudge) / peak
         better = best.consider(Sums.values_first(weighted, weights, codes_at(factor)))
         chosen = np.where(better, factor, chosen)
@@ -73,17 +73,25 @@ def search_unsigned(x: Array, weights: Array, top: int) -> Fit:
         return total(weights * difference * difference)
 
     chosen = top / peak
-    least = error(chosen, as_byte(rounded(chosen * x)))
-    for nudge in filter(None, multiples(0.1, -4, 4)):
+    least_error = error(chosen, as_byte(rounded(chosen * x)))
+    for nudge in _nudges(4):
         factor = (top + nudge) / peak
-        cost = error(factor, rounded(factor * x))
-        chosen, least = np.where(cost < least, (factor, cost), (chosen, least))
+        tried = error(factor, rounded(factor * x))
+        chosen, least_error = np.where(tried < least_error, (factor, tried), (chosen, least_error))
     codes = rounded(chosen * x)
     sums = Sums.values_first(weights * x, weights, codes)
-    return _unless_negligible(peak, descend(x, weights, as_byte(codes), sums, None, top), code=0)
+    fit = descend(x, weights, as_byte(codes), sums, low=None, high=top)
+    return _unless_negligible(peak, fit, code=0)
+
+
+def _nudges(count: int) -> Array:
+    """`count` tenths to each side of 0, in rising order."""
+    tenths = multiples(0.1, -count, count)
+    return np.asarray(tenths[tenths != 0])
 
 
 def _unless_negligible(size: Array, fit: Fit, code: int) -> Fit:
+    """`fit`, in which a group of negligible `size` gets the scale 0 and `code` throughout."""
     negligible = size < NEGLIGIBLE
     fit.scale[negligible], fit.codes[:, negligible] = 0, code
     return fit
@@ -114,7 +122,7 @@ class OffsetSearch:
                 quotients = quotients.clip(ZERO, np.float32(top))
             return nearest_code(quotients, 0, top)
 
-        high, low = x.max(axis=0), first_at(x, x.argmin(axis=0))  # the first, if zeros tie
+        high, low = x.max(axis=0), least(x)
         low = np.where(low > 0, ZERO, low)
         # The factor of a flat group is +infinity, which makes its scale and its codes 0.
         factor = top / (high - low + ZERO)
@@ -124,10 +132,10 @@ class OffsetSearch:
         best = np.stack([error(plain), plain.scale, low, np.zeros_like(low), low])
         regress = _Regression(x, weights)
         for spread in np.float32(self.first) + multiples(self.step, 0, self.steps) + top:
-            least, _, start, *_ = best
+            least_error, _, start, *_ = best  # the next range starts at the best offset
             fit, solvable = regress(codes_at(spread, start))
             tried = np.broadcast_arrays(error(fit), fit.scale, fit.offset, spread, start)
-            best = np.where(solvable & (tried[0] < least), tried, best)
+            best = np.where(solvable & (tried[0] < least_error), tried, best)
         _, scale, offset, spread, start = best
         return OffsetFit(scale, np.where(spread > 0, codes_at(spread, start), plain.codes), offset)
 
@@ -142,11 +150,8 @@ class _Regression:
     def __call__(self, codes: Array) -> tuple[OffsetFit, Array]:
         """The line, and the mask of the groups that have one."""
         weighted = self.weights * codes
-        sum_wq, sum_wqq, sum_wqx = (
-            total(weighted),
-            total(weighted * codes),
-            total(weighted * self.x),
-        )
+        sum_wq = total(weighted)
+        sum_wqq, sum_wqx = total(weighted * codes), total(weighted * self.x)
         determinant = self.sum_w * sum_wqq - sum_wq * sum_wq
         scale = (self.sum_w * sum_wqx - self.sum_wx * sum_wq) / determinant
         offset = (sum_wqq * self.sum_wx - sum_wq * sum_wqx) / determinant
