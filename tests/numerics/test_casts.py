@@ -6,7 +6,7 @@ from helpers import assert_same_bytes
 from oracles.rational import as_array, rounded
 
 import qref
-from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, bits_of, cast, maximum
+from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, bits_of, cast, maximum, quiet_nan
 
 
 def around_ties(target, source):
@@ -75,3 +75,14 @@ def test_maximum_orders_the_zeros_and_lets_nan_win(dtype):
     values, ranks = np.array(ascending).astype(dtype), np.arange(len(ascending))
     expected = as_array(ascending, dtype)[np.maximum(ranks[:, None], ranks)]
     assert_same_bytes(maximum(values[:, None], values), expected)
+
+
+def test_maximum_refuses_two_types_whose_bits_it_would_mix():
+    with pytest.raises(qref.QrefError, match="float32 and float16"):
+        maximum(np.float32([1]), np.float16([1]))
+
+
+def test_the_quiet_nan_takes_a_type_as_cast_does():
+    assert [int(bits_of(quiet_nan(each))) for each in (np.float16, "bfloat16")] == [0x7E00, 0x7FC0]
+    with pytest.raises(qref.QrefError, match="int32 has no quiet NaN"):
+        quiet_nan(np.int32)

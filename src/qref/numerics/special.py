@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from qref.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, DType, bits_of
+from qref.errors import QrefError
+from qref.numerics.dtypes import BFLOAT16, FLOAT16, FLOAT32, Array, as_dtype, bits_of
 
 _QUIET_NAN_BITS = {
     np.dtype(np.float64): 0x7FF8_0000_0000_0000,
@@ -12,9 +13,12 @@ _QUIET_NAN_BITS = {
 }
 
 
-def quiet_nan(dtype: DType) -> Array:
+def quiet_nan(dtype: object) -> Array:
     """The one NaN that a computation in `dtype` may produce: positive, quiet, no payload."""
-    return np.array(_QUIET_NAN_BITS[dtype], f"u{dtype.itemsize}").view(dtype)
+    target = as_dtype(dtype)
+    if target not in _QUIET_NAN_BITS:
+        raise QrefError(f"{target} has no quiet NaN: only floats of 16 bits or more have one")
+    return np.array(_QUIET_NAN_BITS[target], f"u{target.itemsize}").view(target)
 
 
 def unify_nans(values: Array) -> Array:
@@ -26,6 +30,8 @@ def unify_nans(values: Array) -> Array:
 
 def maximum(left: Array, right: Array) -> Array:
     """The larger of each pair, of one dtype. -0 is below +0, and a NaN on either side wins."""
+    if left.dtype != right.dtype:
+        raise QrefError(f"maximum takes arrays of one dtype, not {left.dtype} and {right.dtype}")
     with np.errstate(invalid="ignore"):
         larger = np.where((left > right) | np.isnan(left), left, right)
         # Equal values differ at most in the sign of zero, which AND clears unless both have it.
