@@ -87,7 +87,7 @@ def test_exl3_at_3_bits_beats_gptq_at_3_bits_and_more():
 
 @pytest.mark.parametrize("size", [0, 1e-12, 1])
 def test_exl3_pads_and_keeps_an_output_of_zeros(size, monkeypatch):
-    """The search is left out, since it is slow and tested above."""
+    """The search is left out, since it is slow and has its own test."""
     monkeypatch.setattr(exl3, "nearest_states", lambda tile, *_: np.zeros(256, np.int64))
     weight = WEIGHT * np.float32(size)
     weight[3] = weight[:, 5] = 0
