@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 import qref
 from qref.cli import main
 from qref.formats import all_formats
-from qref.teach.comparison import compare
+from qref.teach.compare.comparison import compare
 
 DOWN, UP = "blk.0.ffn_down.weight", "blk.0.ffn_up.weight"
 
@@ -168,7 +168,7 @@ def test_values_that_cannot_be_encoded(tmp_path):
 
 
 def test_a_plot_without_matplotlib_names_the_extra(model, run, monkeypatch):
-    monkeypatch.setattr("qref.teach.plots.find_spec", lambda name: None)
+    monkeypatch.setattr("qref.teach.compare.plots.find_spec", lambda name: None)
     done = run(model, "--plot", "plot.svg")
     assert (done.status, done.out) == (2, "") and "qref-llm[plots]" in done.err
 

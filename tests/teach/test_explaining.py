@@ -5,7 +5,6 @@ import operator
 import re
 import shlex
 from pathlib import Path
-from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -13,7 +12,6 @@ import pytest
 from helpers import random_tensor, weights
 
 import qref
-from qref.cli import main
 from qref.conformance import conventions
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import layer_tensor
@@ -27,7 +25,7 @@ from qref.formats import (
 )
 from qref.formats.bits import unpack, widen
 from qref.numerics import bits_of
-from qref.teach.format_topic import explain_format, subject_of
+from qref.teach.explain.formats import explain_format, subject_of
 
 MANUAL = Path(__file__).parents[2] / "docs" / "explaining.md"
 QUICK = ["q4_k", "iq3_s", "f64", "gptq-3bit-g128-act", "bnb_int8", "kv.exl3_q3", "mlx-6bit-g32"]
@@ -37,18 +35,6 @@ NAMES = QUICK + [
     if format.name not in QUICK
 ]
 OPERATORS = {"+": operator.add, "−": operator.sub, "×": operator.mul, "/": operator.truediv}
-
-
-@pytest.fixture
-def explain(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(["explain", *arguments])
-        return SimpleNamespace(status=exit.value.code, **capsys.readouterr()._asdict())
-
-    return run
 
 
 @pytest.fixture
@@ -117,7 +103,7 @@ def stored_part(w, element, name):
 
 def element_of(source, at):
     subject = subject_of(source, at)
-    return subject.w, explain_format(subject).facts["element"]
+    return subject.w, explain_format(subject, element_only=True).facts["element"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -180,6 +166,12 @@ def test_a_format_that_nobody_has_told_it_of():
     assert_adds_up(w, element)
 
 
+def test_the_bytes_are_drawn(explain):
+    lines = [" ".join(line.split()) for line in explain("q5_0").out.splitlines()]
+    assert "qs[1] | code for 17 | code for 1 |" in lines and "d | float16 for all |" in lines
+    assert "qh[1] | 15 | 14 | 13 | 12 | 11 | 10 | 9 | 8 | code" in lines
+
+
 def test_an_element_of_a_model(explain, model):
     for arguments in (["--element", "1,300"], ["--element", "812"]):
         facts = json.loads(explain("model.gguf", "blk.0.attn_q.weight", *arguments, "--json").out)
@@ -237,6 +229,7 @@ def test_every_convention_has_an_example_from_the_reference(explain):
 
 @pytest.mark.slow
 def test_the_commands_of_the_manual(explain, model):
+    Path("config.json").write_text(json.dumps({"model_type": "llama"}))
     blocks = re.findall(r"```(sh|console)\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)
     assert {kind for kind, _ in blocks} == {"sh", "console"}
     for kind, text in blocks:
@@ -244,4 +237,4 @@ def test_the_commands_of_the_manual(explain, model):
         for line in text.splitlines() if kind == "sh" else [command]:
             result = explain(*shlex.split(line, comments=True)[2:])
             assert result.status == 0 and (kind == "sh" or result.out == shown), result.out
-    assert Path("q4_k.html").exists()
+    assert Path("q4_k.html").exists() and Path("wavelengths.svg").exists()

@@ -9,8 +9,8 @@ from helpers import weights
 
 import qref
 from qref.formats import find_format
-from qref.teach.format_page import format_page
-from qref.teach.format_topic import subject_of
+from qref.teach.explain.format_page import format_page
+from qref.teach.explain.formats import subject_of
 
 HOSTILE = "</script><img src=x onerror='document.title=1'><!--"
 

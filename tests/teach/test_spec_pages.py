@@ -15,6 +15,9 @@ from qref.conformance.catalogue import all_mistakes
 from qref.conformance.generator import Generator
 from qref.formats import BlockFormat, find_format, layer_formats, row_formats
 from qref.numerics import cast, unify_nans
+from qref.teach.decoder_trace.working import workings
+from qref.teach.explain.formats import subject_of
+from qref.teach.pages.diagrams import block_reads
 from qref.teach.pages.formula import Formula
 from qref.teach.pages.markdown import BEGIN, END, HEADINGS
 from qref.teach.pages.pitfalls import OPERATION_PAGES
@@ -50,6 +53,13 @@ def test_every_subject_has_the_same_sections_in_the_same_order():
         assert headings == HEADINGS, page.name
         assert all(body.strip() for body in bodies), page.name
         assert "```" in bodies[3] and "mistakes.md#" in bodies[4], page.name
+
+
+def test_every_layout_has_a_diagram():
+    """One that is drawn, or one that an example prints."""
+    layouts = {page.stem: page.read_text("utf-8").split("\n## ")[2] for page in SUBJECTS}
+    without = {name for name, text in layouts.items() if not re.search("\n\n```(pycon)?\n", text)}
+    assert without <= {"encoding", "conversion"}
 
 
 def test_every_known_mistake_is_on_the_page_of_a_subject():
@@ -126,3 +136,23 @@ def test_the_arithmetic_of_a_layer_gives_the_references_bytes(format, fill):
             values = [element(n=n, k=k) for n, k in zip(outputs, inputs, strict=True)]
             actual = unify_nans(cast(np.array(values, np.float64), dtype))
         assert_same_bytes(actual, qref.dequantize(w, dtype)[outputs, inputs])
+
+
+@pytest.mark.parametrize(
+    "format",
+    [
+        pytest.param(format, marks=[] if format.name == "q5_1" else pytest.mark.slow)
+        for format in row_formats()
+        if isinstance(format, BlockFormat)
+    ],
+    ids=str,
+)
+def test_the_page_and_the_decoder_give_each_element_the_same_bits(format):
+    def bits(reads):
+        return {(at, p.part.name, p.word, bit) for at, p, _ in reads for bit in p.bits}
+
+    worked = workings(subject_of(format).specimen(), range(format.block_size))
+    decoder = bits(read for working in worked for read in working.reads)
+    page = bits(block_reads(formula_of(format)))
+    # A formula reads a table's whole index, though some of its bits may not move this element.
+    assert decoder <= page if format.codebook else decoder == page

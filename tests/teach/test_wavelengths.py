@@ -1,9 +1,12 @@
-"""The spec's pictures of RoPE's schedules are fresh, and show the numbers that they claim to."""
+"""Pictures of RoPE's schedules, in the spec and of a user's model, show the right numbers."""
 
+import json
 import re
 from pathlib import Path
 
+import gguf
 import numpy as np
+import pytest
 
 from qref.config.rope import SCHEDULES
 from qref.teach.wavelengths import pictures
@@ -18,12 +21,72 @@ def test_every_schedule_has_a_fresh_picture_on_the_page():
     assert {"default", *shown} == set(SCHEDULES)
 
 
-def test_wavelengths_can_be_read_off_the_axis():
-    svg = pictures()["yarn.svg"]
+def read_off(svg):
+    """The wavelengths of the plain curve and of the scaled one, by the labels of the axis."""
     one, thousand = (float(re.search(rf'y="([\d.]+)"[^>]*>10{p}<', svg)[1]) for p in "⁰³")
-    plain, scaled = (
-        1000 ** ((np.float64(re.findall(r",([\d.]+)", points)) - one) / (thousand - one))
-        for points in re.findall(r'points="(.*?)"', svg)
-    )
+    curves = [np.float64(re.findall(r",(\S+)", each)) for each in re.findall('points="(.*?)"', svg)]
+    top = min(map(float, re.findall(r'd="M\S+ (\S+)H', svg)))
+    assert all(top <= min(heights) and max(heights) <= one for heights in curves)
+    return [1000 ** ((heights - one) / (thousand - one)) for heights in curves]
+
+
+def test_wavelengths_can_be_read_off_the_axis():
+    plain, scaled = read_off(pictures()["yarn.svg"])
     np.testing.assert_allclose(plain, 2 * np.pi * 10000 ** (np.arange(64) / 64), 0.03)
     np.testing.assert_allclose(scaled[[0, 20, 46, 63]] / plain[[0, 20, 46, 63]], [1, 1, 8, 8], 0.03)
+
+
+@pytest.fixture
+def models(tmp_path):
+    """One Qwen 2 with heads of 96 in both containers, and two other configs."""
+    yarn = {"rope_type": "yarn", "factor": 16.0, "original_max_position_embeddings": 32768}
+    sizes = {"hidden_size": 384, "num_attention_heads": 4}
+    configs = {
+        "config": {"model_type": "qwen2", "rope_theta": 5e6, "rope_scaling": yarn, **sizes},
+        "gemma": {"model_type": "gemma3_text"},
+        "gpt2": {"model_type": "gpt2"},
+    }
+    for name, config in configs.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(config))
+    writer = gguf.GGUFWriter(tmp_path / "qwen.gguf", "qwen2")
+    writer.add_embedding_length(384)
+    writer.add_head_count(4)
+    writer.add_rope_freq_base(5e6)
+    writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+    writer.add_rope_scaling_factor(16.0)
+    writer.add_rope_scaling_orig_ctx_len(32768)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.mark.parametrize("model", ["config.json", ".", "qwen.gguf"])
+def test_a_models_own_wavelengths(explain, models, model):
+    facts = json.loads(explain("rope", model, "--plot", "plot.svg", "--json").out)
+    plain, scaled = read_off(Path("plot.svg").read_text("utf-8"))
+    np.testing.assert_allclose(plain, 2 * np.pi * 5e6 ** (np.arange(48) / 48), 0.03)
+    np.testing.assert_allclose(scaled[[0, 47]] / plain[[0, 47]], [1, 16], 0.03)
+    last = facts["example"]["rows"][-1]
+    assert (facts["kind"], last["pair"], last["slowed by"]) == ("rope", "47", "16")
+
+
+def test_a_layer_is_chosen_where_they_differ(explain, models):
+    assert "base of 10000." in explain("rope", "gemma.json", "--layer", "0").out
+    assert "base of 1000000." in explain("rope", "gemma.json", "--layer-type", "full_attention").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["gemma.json"], "differs between layers"),
+        (["gpt2.json"], "this gpt2 has no RoPE"),
+        (["absent.json"], "No such file"),
+        (["config.json", "--plot", "plot.png"], "ends in .svg"),
+        (["config.json", "--plot", "absent/plot.svg"], "cannot write"),
+    ],
+)
+def test_bad_input(explain, models, arguments, message):
+    result = explain("rope", *arguments)
+    assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
+    assert message in result.err

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from qref.cli import terminal
-from qref.teach import comparison, plots
+from qref.teach.compare import comparison, plots
 from qref.wording import listed
 
 

@@ -12,20 +12,24 @@ from qref.checkpoint import load
 from qref.cli import terminal
 from qref.conformance.report import FORMAT_VERSION
 from qref.errors import QrefError, UnsupportedError
+from qref.formats import Format
 from qref.launch import Device
 from qref.launch.attention import JOBS, example_plan, own_tensor_core
 from qref.launch.ladder import RungReport
-from qref.teach.conventions import NORMS, ROPES, ROUTERS
-from qref.teach.explanation import Explanation, Topic, look_up
-from qref.teach.format_page import format_page
-from qref.teach.format_topic import FORMATS, Subject, explain_format, format_named, subject_of
-from qref.teach.mistakes import MISTAKES
+from qref.teach.explain.conventions import NORMS, ROPES, ROUTERS
+from qref.teach.explain.format_page import format_page
+from qref.teach.explain.formats import FORMATS, Subject, explain_format, format_named, subject_of
+from qref.teach.explain.mistakes import MISTAKES
+from qref.teach.explain.model_rope import model_rope
+from qref.teach.explain.topic import Explanation, Topic, look_up
 
 # What a name may stand for, in the order in which they are asked.
 TOPICS = (MISTAKES, FORMATS, ROPES, NORMS, ROUTERS)
 
 
 class _NameOrSubcommand(TyperGroup):
+    """A first word that is no subcommand goes to the one called NAME."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         is_name = args and args[0] not in (*self.commands, "--help")
         return super().parse_args(ctx, ["NAME", *args] if is_name else args)
@@ -35,7 +39,8 @@ app = typer.Typer(
     cls=_NameOrSubcommand,
     no_args_is_help=True,
     rich_markup_mode=None,
-    help="Explain a format, RoPE scaling, norm, router or mistake, or which tiles fit a card.",
+    help="Explain a format, RoPE scaling, norm, router or mistake, or which tiles fit a card.\n\n"
+    "Put its name in place of NAME, as in `qref explain q4_k`. Add --help there for the options.",
 )
 
 
@@ -57,7 +62,10 @@ def named(
     ] = None,
     json: terminal.JsonOption = False,
 ) -> None:
-    """Tell what something is, with a worked example. A model's tensor serves as its format's."""
+    """Tell what something is, with a worked example.
+
+    Given a model and a tensor, explain the tensor's format on its own bytes.
+    """
     if len(words) == 1 and words[0].lower().endswith((".gguf", ".safetensors")):
         raise QrefError("name a tensor after the model, such as blk.0.attn_q.weight")
     if len(words) == 1 and element is None and html is None:
@@ -65,29 +73,38 @@ def named(
         return
     subject = _subject(words, element)
     if html is not None:
-        page = format_page(subject)
-        try:
-            html.write_text(page, "utf-8")
-        except OSError as error:
-            raise QrefError(f"cannot write {str(html)!r}: {error.strerror}") from None
-        terminal.note(f"wrote {html}")
+        _write(html, format_page(subject))
     if json or html is None:
         _show(FORMATS, explain_format(subject, element_only=element is not None), json)
 
 
 def _subject(words: list[str], element: str | None) -> Subject:
-    if len(words) > 3:
-        raise QrefError(f"give a NAME, or a MODEL and a TENSOR, not {len(words)} words")
-    format = None if len(words) == 2 else format_named(words[0].strip().lower())
-    if len(words) != 2 and format is None:
-        topic, _ = look_up(words[0], TOPICS)
-        raise QrefError(f"{words[0]} is a {topic.kind}, and only a format has elements and a page")
-    if format is not None and len(words) == 1:
-        return subject_of(format, element)
-    w = load(words[-2])[words[-1]]
-    if format is not None and format.name != w.format.name:
-        raise w.error(f"its format is {w.format}, not {format}")
-    return subject_of(w, element)
+    match words:
+        case [name]:
+            return subject_of(_format(name), element)
+        case [model, tensor]:
+            return subject_of(load(model)[tensor], element)
+        case [name, model, tensor]:
+            format, w = _format(name), load(model)[tensor]
+            if format.name != w.format.name:
+                raise w.error(f"its format is {w.format}, not {format}")
+            return subject_of(w, element)
+    raise QrefError(f"give a NAME, or a MODEL and a TENSOR, not {len(words)} words")
+
+
+def _format(name: str) -> Format:
+    if format := format_named(name.strip().lower()):
+        return format
+    topic, _ = look_up(name, TOPICS)
+    raise QrefError(f"{name} is a {topic.kind}, and only a format has elements and a page")
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, "utf-8")
+    except OSError as error:
+        raise QrefError(f"cannot write {str(path)!r}: {error.strerror}") from None
+    terminal.note(f"wrote {path}")
 
 
 def _show(topic: Topic, explanation: Explanation, json: bool) -> None:
@@ -96,6 +113,30 @@ def _show(topic: Topic, explanation: Explanation, json: bool) -> None:
         terminal.say_json({"format_version": FORMAT_VERSION, **facts})
     else:
         terminal.say(explanation.text)
+
+
+@app.command()
+def rope(
+    model: Annotated[Path, typer.Argument(help="A config.json, a model's folder or a GGUF file.")],
+    layer_type: Annotated[
+        str | None, typer.Option(metavar="TYPE", help="Where layers differ, those of this type.")
+    ] = None,
+    layer: Annotated[
+        int | None, typer.Option(metavar="N", help="Where layers differ, this one.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw each pair's wavelength, as .svg.")
+    ] = None,
+    json: terminal.JsonOption = False,
+) -> None:
+    """Tell how a model's own RoPE works, and plot its wavelengths."""
+    if plot and plot.suffix.lower() != ".svg":
+        raise QrefError(f"this plot's name ends in .svg, unlike {str(plot)!r}")
+    found = model_rope(model, layer_type, layer)
+    explanation = found.explanation()
+    if plot:
+        _write(plot, found.plot())
+    _show(ROPES, explanation, json)
 
 
 @app.command()

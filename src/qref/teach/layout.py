@@ -1,80 +1,60 @@
-"""Layouts as Markdown tables."""
+"""A format's fields or parts as rows of a table, for the terminal, the HTML page and the spec."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import MISSING
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import NamedTuple
 
-import numpy as np
-
-from qref.formats import Field, LayerFormat, RowFormat
-from qref.formats.options import options_of
-from qref.teach.pages.markdown import table
-from qref.wording import counted, span
-
-_EXAMPLE = (1536, 4096)  # unlike sizes, so that a shape shows which axis is which
+from qref.formats import CacheFormat, Field, RowFormat
+from qref.formats.parts import Part
+from qref.wording import span
 
 
-def layout_table(format: RowFormat) -> str:
-    """The size of a block, then a row for each field."""
-    summary = (
-        f"ggml type {format.ggml_type}: {counted(format.block_size, 'value')} in "
-        f"{counted(format.block_bytes, 'byte')}, or {format.bits_per_weight:.10g} bits a value."
-    )
-    paragraphs = [f"### `{format}`"] if format.shared_page else []
-    paragraphs += [summary, _field_table(format.fields)]
-    if format.header:
-        paragraphs += ["Before the first block of each row:", _field_table(format.header)]
-    return "\n\n".join(paragraphs)
+class Entry(NamedTuple):
+    """`at` is a field's bytes within its block, or how many bytes an array of its own takes."""
+
+    at: str
+    name: str
+    type: str
+    meaning: str
+    bytes: int
 
 
-def _field_table(fields: Sequence[Field]) -> str:
-    rows, start = [], 0
-    for field in fields:
-        stop = start + field.count * np.dtype(field.type).itemsize
-        declared = field.type if field.count == 1 else f"{field.type}[{field.count}]"
-        rows.append((span(range(start, stop)), f"`{field.name}`", f"`{declared}`", field.meaning))
-        start = stop
-    return table(("Bytes", "Field", "Type", "Meaning"), rows)
+def fields_of(format: RowFormat | CacheFormat) -> tuple[Field, ...]:
+    """Those of a block, after any that it shares with its row or its cache."""
+    return (format.header if isinstance(format, RowFormat) else format.shared) + format.fields
 
 
-def index_table(formats: Iterable[RowFormat]) -> str:
-    """A row for each format, linked to its page."""
-    rows = []
-    for f in formats:
-        size = f"{f.block_bytes}" + f", and {f.header_bytes} a row" * bool(f.header)
-        link = f"[{f}]({f.page}.md)"
-        rows.append((link, f.ggml_type, f.block_size, size, f"{f.bits_per_weight:.10g}"))
-    return table(("Format", "ggml type", "Values", "Bytes", "Bits a value"), rows)
-
-
-def family_tables(formats: Sequence[LayerFormat]) -> str:
-    """The options of one family, and then the parts of each of its `formats`."""
-    options = [
-        (f"`{name}`", f"`{option}`", "" if option.default is MISSING else f"`{option.default}`")
-        for name, option in options_of(formats[0]).items()
+def as_parts(fields: Iterable[Field]) -> list[Part]:
+    """A block's fields in the terms of a layer's arrays. A single number has no axis."""
+    return [
+        Part(f.name, f.type, (f.count,) if f.count > 1 else (), f.meaning, holds=f.name)
+        for f in fields
     ]
-    tables = [f"### `{formats[0].family}`"]
-    tables += [table(("Option", "In a name", "Default"), options)] if options else []
-    seen: set[str] = set()
-    for format in formats:
-        shape = format.fitted(*_EXAMPLE)
-        parts = format.parts(*shape)
-        if {part.name for part in parts} - seen:  # one table is enough, unless there is a new part
-            seen |= {part.name for part in parts}
-            rows = [(f"`{p.name}`", f"`{p.dtype}{list(p.shape)}`", p.meaning) for p in parts]
-            tables.append(f"`{format}` with N = {shape[0]} outputs and K = {shape[1]} inputs:")
-            tables.append(table(("Part", "Stored as", "Meaning"), rows))
-    return "\n\n".join(tables)
 
 
-def layer_index_table(formats: Iterable[LayerFormat]) -> str:
-    """A row for each format, linked to its family's page."""
-    rows = [
-        (
-            f"[{f}]({f.page}.md)",
-            *f.multiples,
-            "yes" if f.int8_group else "no",
-            f"{f.bits_per_weight:.4g}",
-        )
-        for f in formats
+def part_entries(parts: Iterable[Part]) -> list[Entry]:
+    """Of separate arrays."""
+    entries = []
+    for part in parts:
+        stored_as = f"{part.dtype}{list(part.shape)}" if part.shape else part.dtype
+        entries.append(Entry(f"{part.nbytes:,}", part.name, stored_as, part.meaning, part.nbytes))
+    return entries
+
+
+def field_entries(fields: Iterable[Field]) -> list[Entry]:
+    """Of fields that follow one another from byte 0."""
+    entries = part_entries(as_parts(fields))
+    stops = accumulate(entry.bytes for entry in entries)
+    return [
+        entry._replace(at=span(range(stop - entry.bytes, stop)))
+        for entry, stop in zip(entries, stops, strict=True)
     ]
-    return table(("Format", "N divides by", "K divides by", "`int8`", "Bits a value"), rows)
+
+
+def block_entries(format: RowFormat | CacheFormat) -> list[Entry]:
+    """Of all that `fields_of` gives. In a cache, each field is an array of its own."""
+    if isinstance(format, RowFormat):
+        header = [entry._replace(at="once a row") for entry in field_entries(format.header)]
+        return header + field_entries(format.fields)
+    shared = [entry._replace(at="once") for entry in field_entries(format.shared)]
+    return shared + part_entries(as_parts(format.fields))

@@ -1,15 +1,12 @@
 """The catalogue of mistakes in words, for the terminal and for `spec/mistakes.md`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from qref.conformance.case import Mistake
 from qref.conformance.catalogue import all_mistakes, kin_of
-from qref.teach.explanation import Explanation, Topic, labelled, section, wrapped
+from qref.teach.pages.markdown import escaped
 from qref.wording import listed
-
-MOST_TOLD = 5
 
 _INTRODUCTION = """\
 # Known mistakes
@@ -27,7 +24,7 @@ known, and links to the producer's own statement of what is right.
 """
 
 
-def _paragraphs(mistake: Mistake, *, with_subjects: bool) -> list[tuple[str, str]]:
+def paragraphs_of(mistake: Mistake, *, with_subjects: bool) -> list[tuple[str, str]]:
     subjects = f", for {listed(mistake.subjects, limit=5)}" if with_subjects else ""
     cases = f"{listed(list(mistake.kernels))}{subjects}."
     if mistake.is_rounding:
@@ -41,19 +38,11 @@ def _paragraphs(mistake: Mistake, *, with_subjects: bool) -> list[tuple[str, str
     ]
 
 
-def _explain(name: str) -> Explanation | None:
-    for mistake in all_mistakes():
-        if mistake.name.replace("_", "-") == name.replace("_", "-"):
-            text = labelled(_paragraphs(mistake, with_subjects=True))
-            return Explanation(f"{mistake.name}, a known mistake\n\n{text}", mistake.to_json())
-    return None
-
-
-MISTAKES = Topic("mistake", lambda: (mistake.name for mistake in all_mistakes()), _explain)
-
-
 def mistakes_of(subject: str, operations: Sequence[str]) -> list[Mistake]:
-    """Those made with a subject, the most particular first, and then with its namesakes."""
+    """Those made with a subject, the most particular first, and then those of its family.
+
+    A family is the start of a name, so "gptq-4bit-g128" also gets those of "gptq-4bit-g128-v2".
+    """
     kin, family = kin_of(subject), subject.partition("-")[0]
     found = [
         mistake
@@ -64,15 +53,6 @@ def mistakes_of(subject: str, operations: Sequence[str]) -> list[Mistake]:
     return sorted(found, key=lambda each: (kin.isdisjoint(each.subjects), len(each.subjects)))
 
 
-def mistakes_section(mistakes: Sequence[Mistake]) -> list[str]:
-    """The first few in a sentence each, and the rest by name. Nothing if there is none."""
-    told = [f"  {each.name}\n{wrapped(each.wrong, 4)}" for each in mistakes[:MOST_TOLD]]
-    if rest := [each.name for each in mistakes[MOST_TOLD:]]:
-        told.append(wrapped(f"Also {listed(rest, limit=12)}."))
-    title = "How people get it wrong (`qref explain NAME` tells more of each)"
-    return [section(title, ["\n".join(told)])] if told else []
-
-
 def page() -> str:
     """`spec/mistakes.md`, by operation. A mistake in several stands under its first.
 
@@ -80,7 +60,7 @@ def page() -> str:
     """
     sections = defaultdict(list)
     for mistake in all_mistakes():
-        paragraphs = _paragraphs(mistake, with_subjects=False)
+        paragraphs = paragraphs_of(mistake, with_subjects=False)
         lines = (f"- **{label}** {_markdown(text)}\n" for label, text in paragraphs)
         sections[next(iter(mistake.kernels))].append(f"### {mistake.name}\n\n{''.join(lines)}")
     blocks = [_INTRODUCTION.format(count=len(all_mistakes()))]
@@ -90,4 +70,4 @@ def page() -> str:
 
 
 def _markdown(text: str) -> str:
-    return f"<{text}>" if text.startswith("https://") else re.sub(r"([*<\[])", r"\\\1", text)
+    return f"<{text}>" if text.startswith("https://") else escaped(text)

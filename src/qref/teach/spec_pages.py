@@ -11,12 +11,13 @@ from pathlib import Path
 from qref.errors import QrefError
 from qref.formats import Format, LayerFormat, RowFormat, codebooks, layer_formats, row_formats
 from qref.teach import mistakes
-from qref.teach.layout import family_tables, index_table, layer_index_table, layout_table
-from qref.teach.pages.diagrams import block_diagram, layer_diagram, planes_diagram
+from qref.teach.pages.diagrams import block_diagram, layer_diagram
 from qref.teach.pages.examples import block_example, layer_example
 from qref.teach.pages.formula import Formula
 from qref.teach.pages.markdown import table, with_generated
+from qref.teach.pages.operation_diagrams import OPERATION_DIAGRAMS
 from qref.teach.pages.pitfalls import OPERATION_PAGES, format_mistakes, operation_mistakes
+from qref.teach.pages.tables import family_tables, index_table, layer_index_table, layout_table
 
 
 def format_pages() -> dict[str, list[Format]]:
@@ -55,6 +56,13 @@ def format_page(path: Path, formats: Sequence[Format]) -> str:
     return with_generated(page, "How people get it wrong", format_mistakes(formats))
 
 
+def _operation_page(path: Path) -> str:
+    page = path.read_text("utf-8")
+    if path.stem in OPERATION_DIAGRAMS:
+        page = with_generated(page, "Layout", OPERATION_DIAGRAMS[path.stem]())
+    return with_generated(page, "How people get it wrong", operation_mistakes(path.stem))
+
+
 def _codebooks(spec: Path) -> Iterator[tuple[Path, str]]:
     """Copies of the package's tables, and their index."""
     pages = {page.stem: page.read_text("utf-8") for page in sorted(spec.glob("formats/*.md"))}
@@ -71,11 +79,11 @@ def _codebooks(spec: Path) -> Iterator[tuple[Path, str]]:
             ", ".join(f"[{name}](../formats/{name}.md)" for name in users),
         ))  # fmt: skip
     index = table(("File", "Lines × numbers", "Contents and origin", "Used by"), rows)
-    yield _section(spec / "codebooks" / "README.md", "Index", index)
+    yield _index(spec / "codebooks" / "README.md", index)
 
 
-def _section(path: Path, heading: str, text: str) -> tuple[Path, str]:
-    return path, with_generated(path.read_text("utf-8"), heading, text)
+def _index(path: Path, text: str) -> tuple[Path, str]:
+    return path, with_generated(path.read_text("utf-8"), "Index", text)
 
 
 def _fresh(spec: Path) -> Iterator[tuple[Path, str]]:
@@ -83,10 +91,10 @@ def _fresh(spec: Path) -> Iterator[tuple[Path, str]]:
     yield from _codebooks(spec)
     yield spec / "mistakes.md", mistakes.page()
     index = f"{index_table(row_formats())}\n\n{layer_index_table(layer_formats())}"
-    yield _section(spec / "formats" / "README.md", "Index", index)
-    yield _section(spec / "caches.md", "Layout", planes_diagram(3))
+    yield _index(spec / "formats" / "README.md", index)
     for name in OPERATION_PAGES:
-        yield _section(spec / f"{name}.md", "How people get it wrong", operation_mistakes(name))
+        path = spec / f"{name}.md"
+        yield path, _operation_page(path)
     for name, formats in format_pages().items():
         path = spec / "formats" / f"{name}.md"
         yield path, format_page(path, formats)

@@ -1,4 +1,4 @@
-"""Each RoPE schedule's wavelengths as a picture: `python -m qref.teach.wavelengths DIR`.
+"""A RoPE's wavelengths as a picture. `python -m qref.teach.wavelengths DIR` draws the spec's.
 
 The SVG is written out here, so that it stays small and the same from one machine to the next.
 """
@@ -31,7 +31,7 @@ EXAMPLES = (
     Rope(schedule="proportional", factor=FACTOR, turning_pairs=16),
 )
 
-_DECADES = 7
+_FEWEST_DECADES, _MOST_LABELS = 7, 10  # of the wavelengths' axis
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 308, 28, 184
 _PLAIN, _SCALED, _CONTEXT = "#888", "#0b62a4", "#c8571b"
 _POWERS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -46,12 +46,15 @@ def wavelengths(rope: Rope, width: int, length: int) -> list[float]:
 def picture(rope: Rope, width: int, length: int) -> str:
     """Its wavelengths beside those of the plain schedule."""
     pairs = width // 2
+    plain, scaled = (wavelengths(each, width, length) for each in (Rope(base=rope.base), rope))
+    longest = max(each for each in (*plain, *scaled, rope.context or 1) if each < math.inf)
+    decades = max(math.ceil(math.log10(longest)), _FEWEST_DECADES)
 
     def x(pair: float) -> str:
         return f"{_LEFT + (_RIGHT - _LEFT) * pair / pairs:.1f}"
 
     def y(wavelength: float) -> str:
-        return f"{_BOTTOM - (_BOTTOM - _TOP) * math.log10(wavelength) / _DECADES:.1f}"
+        return f"{_BOTTOM - (_BOTTOM - _TOP) * math.log10(wavelength) / decades:.1f}"
 
     def curve(values: Sequence[float], color: str, weight: int) -> str:
         points = " ".join(f"{x(i)},{y(each)}" for i, each in enumerate(values) if each < math.inf)
@@ -61,7 +64,7 @@ def picture(rope: Rope, width: int, length: int) -> str:
         return f'<path d="M{_LEFT} {y(wavelength)}H{_RIGHT}" {style}/>'
 
     shapes = ['<rect width="320" height="220" fill="#fff"/>']
-    for power in range(_DECADES + 1):
+    for power in range(0, decades + 1, math.ceil(decades / _MOST_LABELS)):
         name = f"10{str(power).translate(_POWERS)}"
         shapes += [
             level(10**power, 'stroke="#e4e4e4"'),
@@ -73,14 +76,14 @@ def picture(rope: Rope, width: int, length: int) -> str:
             level(rope.context, f'stroke="{_CONTEXT}" stroke-dasharray="4 3"'),
             _text(_LEFT + 4, y(2.2 * rope.context), "context", "start", _CONTEXT),
         ]
-    scaled = wavelengths(rope, width, length)
     if math.inf in scaled:
         still = scaled.index(math.inf)
-        shapes += [_text(_RIGHT, _TOP + 11, f"from {still} on, no turn", "end", _SCALED)]
+        shapes += [_text(_RIGHT, _BOTTOM - 11, f"from {still} on, no turn", "end", _SCALED)]
+    is_only_divided = rope.schedule == "default" and rope.divisors  # as Llama 3 is in GGUF
     shapes += [
-        curve(wavelengths(Rope(base=rope.base), width, length), _PLAIN, 1),
+        curve(plain, _PLAIN, 1),
         curve(scaled, _SCALED, 2),
-        _text(_LEFT, 13, rope.schedule, "start", _SCALED),
+        _text(_LEFT, 13, "divisors" if is_only_divided else rope.schedule, "start", _SCALED),
         _text(_RIGHT, 13, "default", "end", _PLAIN),
         _text(x(pairs / 2), 210, "pair"),
         f'<g transform="rotate(-90)">{_text(-(_TOP + _BOTTOM) // 2, 12, "wavelength")}</g>',

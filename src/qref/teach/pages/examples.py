@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from qref.conformance.blocks import as_tensor, field_bits
+from qref.conformance.layer_provenance import Piece
 from qref.conformance.wording import hexadecimal, number
 from qref.errors import QrefError
 from qref.formats import LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.numerics import FLOAT32, Array, bits_of
 from qref.ops.dequantize import dequantize
-from qref.teach.pages.formula import Formula, Scope, Stored, Watcher, Word
-from qref.teach.pages.markdown import aligned, fenced
-from qref.teach.pages.samples import sample_block, sample_layer
+from qref.teach.pages.formula import Formula, Scope, Stored, Watcher
+from qref.teach.pages.markdown import fenced
+from qref.teach.samples import sample_block, sample_layer
+from qref.teach.text import aligned
 from qref.wording import span
 
 _LINE_WIDTH = 96
@@ -54,7 +56,7 @@ def block_example(formula: Formula) -> str:
         return "\n\n".join([opening, fenced(steps.lines()), results])
 
     values, steps = dequantize(w, FLOAT32)[0], _Steps(formula)
-    start = 5 * format.block_size // 8 + 5
+    start = 5 * format.block_size // 8 + 5  # late in the block, as `_INPUT` is in a row
     i = start + int(np.flatnonzero(values[start:])[0])
     results = _results(w, (0, i), formula.of_block(block, steps)(i=i))
     (record,) = format.parse(block[None])
@@ -63,7 +65,7 @@ def block_example(formula: Formula) -> str:
         f"A block of random codes{header}, as hexadecimal bytes in the order of the file:",
         fenced(aligned(list(_dump(format, block)))),
         f"Element `i` = {i} reads these numbers:",
-        fenced(steps.reads(lambda word: record[word.name][word.at or 0])),
+        fenced(steps.reads(lambda piece: record[piece.part.name][piece.word or 0])),
         "The arithmetic is then:",
         fenced(steps.lines()),
         f"{results}\nThe block starts with {', '.join(map(number, values[:4]))}.\n"
@@ -82,7 +84,7 @@ def layer_example(formula: Formula) -> str:
     return "\n\n".join([
         f"In `{format}` with N = {w.shape[0]} and K = {w.shape[1]}, the element at "
         f"`n` = {_OUTPUT} and `k` = {k} reads:",
-        fenced(steps.reads(lambda word: w.parts[word.name][word.at])),
+        fenced(steps.reads(lambda piece: w.parts[piece.part.name][piece.word])),
         "The arithmetic for a float32 result is then:",
         fenced(steps.lines()),
         results,
@@ -112,30 +114,30 @@ class _Steps(Watcher):
 
     def __init__(self, formula: Formula) -> None:
         self.source = formula.source
-        self.words: dict[Word, None] = {}
+        self.words: dict[str, Piece] = {}
         self.steps: list[tuple[ast.Assign, list[str]]] = []
 
-    def read(self, word: Word, bits: range) -> None:
-        self.words[word] = None
+    def read(self, piece: Piece) -> None:
+        word = piece._replace(bits=range(piece.part.word_bits))
+        self.words[str(word)] = word
 
     def before(self, step: ast.Assign, scope: Scope) -> None:
-        stages = (_Numbers(self.source, scope, reading) for reading in (False, True))
-        written = [stage.written(step.value) for stage in stages]
-        self.steps.append(
-            (step, written + _Numbers(self.source, scope, True).last_step(step.value))
-        )
+        places = _Numbers(self.source, scope, reading=False)
+        contents = _Numbers(self.source, scope, reading=True)
+        stages = [places.written(step.value), contents.written(step.value)]
+        self.steps.append((step, stages + contents.last_step(step.value)))
 
     def after(self, step: ast.Assign, scope: Scope) -> None:
         self.steps[-1][1].append(_written(scope.evaluate(step.targets[0])))
 
-    def reads(self, stored: Callable[[Word], Array]) -> list[str]:
+    def reads(self, stored: Callable[[Piece], Array]) -> list[str]:
         """Floats with their value, and integers with their bits from the highest down."""
         rows = []
-        for word in self.words:
+        for name, word in self.words.items():
             held = np.asarray(stored(word))
             binary = f"{int(bits_of(held)):0{10 * held.itemsize - 1}_b}".replace("_", " ")
             meaning = binary if held.dtype.kind in "iu" else number(held)
-            rows.append((str(word), hexadecimal(held), meaning))
+            rows.append((name, hexadecimal(held), meaning))
         return aligned(rows)
 
     def lines(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Running the lines under a format page's "Arithmetic", in the notation of spec/formats/README.md.
 
-A run can be watched. Worked examples and diagrams are what was seen, so they follow the page.
+A run can be watched. Worked examples and diagrams are what was seen, so they follow the page and
+use its names. The formula shares no code with the reference's decoder, and tests compare the two.
 """
 
 import ast
@@ -9,27 +10,20 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from qref.conformance.layer_provenance import Piece
 from qref.errors import QrefError
 from qref.formats import Format, LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.formats.options import options_of
+from qref.formats.parts import Part
 from qref.numerics import Array, cast
 from qref.numerics.dtypes import DType
+from qref.teach.layout import as_parts, fields_of
 
 _ALL = slice(None)
-
-
-class Word(NamedTuple):
-    """One stored number. A field that is a single number has no index."""
-
-    name: str
-    at: tuple[int, ...]
-
-    def __str__(self) -> str:
-        return self.name + (str(list(self.at)) if self.at else "")
 
 
 class Watcher:
@@ -39,21 +33,20 @@ class Watcher:
 
     def after(self, step: ast.Assign, scope: "Scope") -> None: ...
 
-    def read(self, word: Word, bits: range) -> None: ...
+    def read(self, piece: Piece) -> None: ...
 
 
 class _Bits(int):
     """An integer that remembers the stored bits that it is."""
 
-    word: Word
-    bits: range
+    piece: Piece
     watcher: Watcher
 
     @staticmethod
-    def of(value: int, word: Word, bits: range, watcher: Watcher) -> "_Bits":
-        watcher.read(word, bits)
+    def of(value: int, piece: Piece, watcher: Watcher) -> "_Bits":
+        watcher.read(piece)
         found = _Bits(value)
-        found.word, found.bits, found.watcher = word, bits, watcher
+        found.piece, found.watcher = piece, watcher
         return found
 
 
@@ -61,9 +54,9 @@ class Stored:
     """A field or part, or a line of one. Its numbers are Python integers or float32."""
 
     def __init__(
-        self, name: str, array: Array, watcher: Watcher | None, line: tuple[Any, ...] = ()
+        self, part: Part, array: Array, watcher: Watcher | None, line: tuple[Any, ...] = ()
     ) -> None:
-        self.name, self.array, self.watcher, self.line = name, array, watcher, line
+        self.part, self.array, self.watcher, self.line = part, array, watcher, line
         self.word_bits = 8 * array.itemsize
 
     def __len__(self) -> int:
@@ -75,14 +68,14 @@ class Stored:
     def __getitem__(self, index: Any) -> Any:
         at = self._at(index)
         if len(at) < self.array.ndim or _ALL in at:
-            return Stored(self.name, self.array, self.watcher, at)
+            return Stored(self.part, self.array, self.watcher, at)
         number, is_integer = self.array.item(at), self.array.dtype.kind in "iu"
         value = number if is_integer else np.float32(number)
         if self.watcher:
-            word, bits = Word(self.name, at), range(self.word_bits)
+            piece = Piece(self.part, at, range(self.word_bits))
             if is_integer:
-                return _Bits.of(number, word, bits, self.watcher)
-            self.watcher.read(word, bits)
+                return _Bits.of(number, piece, self.watcher)
+            self.watcher.read(piece)
         return value
 
     def _at(self, index: Any) -> tuple[Any, ...]:
@@ -98,14 +91,15 @@ class Stored:
             found |= (self.array.item(at) >> low & (1 << width) - 1) << done
             done += width
             if self.watcher:
-                self.watcher.read(Word(self.name, at), range(low, low + width))
+                self.watcher.read(Piece(self.part, at, range(low, low + width)))
         return found
 
 
 def _bits(x: int, first: int, count: int) -> int:
     value = x >> first & (1 << count) - 1
     if isinstance(x, _Bits):
-        return _Bits.of(value, x.word, x.bits[first : first + count], x.watcher)
+        piece = x.piece._replace(bits=x.piece.bits[first : first + count])
+        return _Bits.of(value, piece, x.watcher)
     return value
 
 
@@ -171,19 +165,21 @@ class Formula:
     def of_block(self, block: Array, watcher: Watcher | None = None) -> Callable[..., Any]:
         """uint8 [header and block] -> a function from `i=` to that element."""
         assert isinstance(self.format, RowFormat)
-        names, single = {}, {}
         if isinstance(self.format, PlainFormat):
-            single["x"] = Stored("x", block.view(f"u{len(block)}").reshape(()), watcher)
-            if self.format.dtype == np.float64:
-                names["ldexp"] = math.ldexp
-            return self._runner(names, single, watcher)
+            part = Part("x", f"uint{8 * len(block)}", (), "the stored bits", holds="x")
+            x = Stored(part, block.view(part.dtype).reshape(()), watcher)
+            names = {"ldexp": math.ldexp} if self.format.dtype == np.float64 else {}
+            return self._runner(names, {"x": x}, watcher)
         (record,) = self.format.parse(block[None])
-        fields = {name: record[name] for name in record.dtype.names}
-        single = {n: Stored(n, a.reshape(()), watcher) for n, a in fields.items() if a.size == 1}
-        arrays = {n: Stored(n, a, watcher) for n, a in fields.items() if a.size > 1}
+        single: dict[str, Stored] = {}
+        arrays: dict[str, Stored] = {}
+        for part in as_parts(fields_of(self.format)):
+            stored = Stored(part, record[part.name].reshape(part.shape), watcher)
+            (arrays if part.shape else single)[part.name] = stored
         if watcher:
             return self._runner(arrays, single, watcher)
-        numbers = {name: stored[()] for name, stored in single.items()}  # which is much faster
+        # With nobody to tell of each read, plain numbers and lists are much faster.
+        numbers = {name: stored[()] for name, stored in single.items()}
         lists = {name: [stored[j] for j in range(len(stored))] for name, stored in arrays.items()}
         return self._runner(numbers | lists, {}, None)
 
@@ -195,8 +191,8 @@ class Formula:
         names = {name: getattr(w.format, name) for name in options_of(w.format)}
         names |= {"width": names.pop("bits", None), "dtype": dtype.name}
         names |= {"N": w.shape[0], "K": w.shape[1]}
-        for name, part in w.parts.items():
-            names[name.replace(".", "_")] = Stored(name, part, watcher)
+        for part in w.format.parts(*w.shape):
+            names[part.name.replace(".", "_")] = Stored(part, w.parts[part.name], watcher)
         return self._runner(names, {}, watcher)
 
     def _runner(

@@ -37,11 +37,6 @@ def fenced(lines: Iterable[str]) -> str:
     return "\n".join(["```", *(line.rstrip() for line in lines), "```"])
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
 def escaped(text: str) -> str:
     """Plain words as Markdown, fit for a table's cell."""
     return re.sub(r"([*\[|])", r"\\\1", text).replace("<", "&lt;")

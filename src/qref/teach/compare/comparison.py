@@ -15,10 +15,18 @@ from qref.checkpoint import Checkpoint, load
 from qref.checkpoint.difference.cost import encoding_errors, importance_of
 from qref.checkpoint.finding import Progress, no_progress
 from qref.errors import QrefError
-from qref.formats import CacheFormat, Format, LayerFormat, PlainFormat, all_formats, find_format
+from qref.formats import (
+    CacheFormat,
+    Format,
+    LayerFormat,
+    PlainFormat,
+    RowFormat,
+    all_formats,
+    find_format,
+)
 from qref.numerics import Array
 from qref.parallel import ordered_map
-from qref.teach.sample import Rows, matrices, sample
+from qref.teach.compare.sample import Rows, matrices, sample
 from qref.wording import counted, listed
 
 FORMAT_VERSION = 1
@@ -45,6 +53,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Sampled:
+    """How many `rows` were taken from one matrix of a tensor."""
+
     tensor: str
     format: str
     shape: tuple[int, ...]
@@ -152,7 +162,7 @@ def _unusable(format: Format, drawn: list[Rows]) -> str | None:
         isinstance(format, PlainFormat) and format.dtype.kind == "i"
     ):
         return "not for weights"
-    try:
+    try:  # an empty call's refusal tells whether there is an encoder
         probe = np.empty((0, _PROBED_WIDTH), np.float32)
         quantize_rule(quantize_format(probe, format, np.ones(_PROBED_WIDTH, "f4"), False), None)
     except QrefError as error:
@@ -166,10 +176,12 @@ def _unusable(format: Format, drawn: list[Rows]) -> str | None:
     return None
 
 
-def _misfit(format: Any, rows: Rows) -> str | None:
+def _misfit(format: Format, rows: Rows) -> str | None:
     height, width = rows.shape[-2:]
-    is_layer = isinstance(format, LayerFormat)
-    outputs, inputs = format.multiples if is_layer else (1, format.block_size)
+    assert isinstance(format, LayerFormat | RowFormat)
+    outputs, inputs = (
+        format.multiples if isinstance(format, LayerFormat) else (1, format.block_size)
+    )
     if width % inputs:
         return f"{rows.tensor} has rows of {width}, which is no multiple of {inputs}"
     if height % outputs:
@@ -181,16 +193,20 @@ def _misfit(format: Any, rows: Rows) -> str | None:
     return None
 
 
-def _bits_per_weight(format: Any, height: int, width: int) -> float:
+def _bits_per_weight(format: Format, height: int, width: int) -> float:
     """In a matrix of that shape, with every part and any padding counted."""
     if isinstance(format, LayerFormat):
         parts = format.checked_parts((height, width))
         return 8 * sum(part.nbytes for part in parts) / (height * width)
-    return float(8 * format.row_bytes(width) / width)
+    assert isinstance(format, RowFormat)
+    return 8 * format.row_bytes(width) / width
 
 
 def _points(costs: dict[str, _Cost]) -> list[Point]:
-    """By bits, then by error. A lone scale for a whole matrix is too little to part two sizes."""
+    """In the order of bits, then of error.
+
+    Bits count to three decimals, so one scale for a whole matrix does not make a format larger.
+    """
     sizes = {name: _Cost(round(cost.bits, 3), cost.error) for name, cost in costs.items()}
     points = []
     for name, own in sorted(sizes.items(), key=lambda item: (item[1], item[0])):

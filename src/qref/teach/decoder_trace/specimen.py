@@ -9,10 +9,11 @@ import numpy as np
 from qref.conformance.layer_provenance import Piece
 from qref.formats.parts import Part
 from qref.numerics import Array, bits_of
-from qref.teach.recording import Place, Recording, identities
+from qref.teach.decoder_trace.recording import Place, Recording, identities
 
-PROBES = 20
-_FINEST_WEIGHT = 2**-10
+PROBES = 20  # runs on random bytes, beside the one on the real bytes
+_MOST_FITTED = PROBES // 4  # with more unknowns, a sum could fit every run by chance
+_FINEST_WEIGHT = 2**-10  # a fitted weight is a multiple of this
 
 
 class Source(NamedTuple):
@@ -28,7 +29,10 @@ class Source(NamedTuple):
 
 
 class Specimen(ABC):
-    """Element i of `recording` is the tensor's row and column `positions[i]`."""
+    """Element i of `recording` is the tensor's row and column `positions[i]`.
+
+    `stored` has the real bytes of each of `parts`. `where` says in words where they lie.
+    """
 
     recording: Recording
     positions: list[tuple[int, int]]
@@ -38,7 +42,10 @@ class Specimen(ABC):
 
     @abstractmethod
     def sources(self, numbers: Sequence[tuple[int, Place]]) -> list[Source]:
-        """For each element and place of a number that no recorded operation made."""
+        """Where each number comes from. No recorded operation made them, so they are stored.
+
+        A number is given as the element that needs it, and its place in `recording`.
+        """
 
     def read_for(self, element: int) -> list[Piece]:
         """What the decoder reads, which includes any index that only says where to look."""
@@ -63,7 +70,7 @@ def fitted(pieces: Sequence[Piece], contents: Sequence[Array], number: Array) ->
     """`number` as a weighted sum of the pieces' `contents`, if it is exactly that in every run."""
     if len(pieces) == 1 and identities(contents[0]) == identities(number):
         return Source(pieces, [1])
-    if not 0 < len(pieces) <= PROBES // 4 or any(each.dtype.kind not in "iu" for each in contents):
+    if not 0 < len(pieces) <= _MOST_FITTED or any(each.dtype.kind not in "iu" for each in contents):
         return None
     known = np.stack([*contents, np.ones(len(number))], axis=1, dtype=np.float64)
     wanted = number.astype(np.float64)

@@ -2,53 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from qref.conformance import numbers
-from qref.conformance.blocks import ordinary_blocks, scales_of
+from qref.conformance.blocks import ordinary_blocks
 from qref.conformance.generator import Generator
 from qref.conformance.layer_provenance import Piece
-from qref.errors import QrefError
-from qref.formats import BlockFormat, CacheFormat, Field, QTensor, RowFormat
-from qref.formats.parts import Part
+from qref.formats import BlockFormat, CacheFormat, QTensor, RowFormat
 from qref.formats.tensor import select
 from qref.numerics import Array, bits_of
-from qref.ops.quantize import quantize
-from qref.teach.recording import Operation, Place, Recording, watched
-from qref.teach.specimen import PROBES, Source, Specimen, fitted, held
+from qref.teach.decoder_trace.recording import Operation, Place, Recording, watched
+from qref.teach.decoder_trace.specimen import PROBES, Source, Specimen, fitted, held
+from qref.teach.layout import as_parts, fields_of
 from qref.wording import runs, span
 
 _BATCH = 1024  # blocks decoded at once
+# A second look at the bits that seemed to do nothing decodes about this many more blocks.
 _CLOSE_FLIPS = 2**14
 _FEWEST_CLOSE_PROBES = 128
-
-
-def fields_of(format: RowFormat | CacheFormat) -> tuple[Field, ...]:
-    """Those of a block, after any that it shares with its row or its cache."""
-    return (format.header if isinstance(format, RowFormat) else format.shared) + format.fields
-
-
-def example_block(format: RowFormat | CacheFormat) -> QTensor:
-    """A tensor of one block: weights like a model's, if the format is quick to encode them.
-
-    Otherwise it has random codes, under positive scales of a moderate size.
-    """
-    if not getattr(format, "codebook", None):
-        bell = Generator("example").integers(-1000, 1001, 4, 1, format.block_size).sum(axis=0)
-        with suppress(QrefError):
-            return quantize((bell / 20_000).astype(np.float32), format)
-    block, shape = _random_blocks(format, Generator("example"), 1), (1, format.block_size)
-    if isinstance(format, RowFormat):
-        for scale in scales_of(format):
-            scale.write(block, np.abs(scale.read(block)))
-        return QTensor(format, shape, {"data": block})
-    fields, declared = _parsed(format, block), format.parts(shape)
-    for field in (field for field in fields_of(format) if field.type in ("float16", "float32")):
-        fields[field.name] = np.abs(fields[field.name])
-    return QTensor(format, shape, {n: fields[n].reshape(declared[n][1]) for n in declared})
 
 
 def _random_blocks(format: RowFormat | CacheFormat, generator: Generator, count: int) -> Array:
@@ -114,15 +87,12 @@ class BlockSpecimen(Specimen):
         self._records = _parsed(format, self._blocks)
         self.positions = [(row, each) for each in columns]
         self.recording = _record(format, self._blocks)
-        self.parts = [
-            Part(f.name, f.type, (f.count,) * (f.count > 1), f.meaning, holds=f.name)
-            for f in fields_of(format)
-        ]
+        self.parts = as_parts(fields_of(format))
         self.stored = {p.name: self._records[p.name][0].reshape(p.shape) for p in self.parts}
 
     def sources(self, numbers: Sequence[tuple[int, Place]]) -> list[Source]:
         places = list(dict.fromkeys(place for _, place in numbers))
-        feeds = self._noticed(np.arange(8 * self._blocks.shape[1]), self._blocks, places)
+        feeds = self._feeding(np.arange(8 * self._blocks.shape[1]), self._blocks, places)
         found = {}
         for place, bits in zip(places, feeds.T, strict=True):
             pieces = self._pieces(bits)
@@ -137,22 +107,24 @@ class BlockSpecimen(Specimen):
             }
         return [found[place] for _, place in numbers]
 
-    def _noticed(self, bits: Array, blocks: Array, places: Sequence[Place]) -> Array:
+    def _feeding(self, bits: Array, blocks: Array, places: Sequence[Place]) -> Array:
         """bool [bits in a block, places]: whether flipping one of `bits` moves it in any block."""
         size = blocks.shape[1]
         flips = np.zeros((1 + len(bits), size), np.uint8)
         flips[1 + np.arange(len(bits)), bits // 8] = 1 << bits % 8
         feeds = np.zeros((8 * size, len(places)), bool)
-        for some in np.array_split(
-            blocks, min(len(blocks), 1 + len(blocks) * len(flips) // _BATCH)
-        ):
+        batches = min(len(blocks), 1 + len(blocks) * len(flips) // _BATCH)
+        for some in np.array_split(blocks, batches):
             found = self._numbers((flips[:, None] ^ some).reshape(-1, size), places)
             found = found.reshape(len(flips), len(some), -1)
             feeds[bits] |= (found[1:] != found[0]).any(axis=1)
         return feeds
 
     def _looked_at_closely(self, feeds: Array, places: Sequence[Place]) -> Array:
-        """A table's entry or a base-3 digit may seldom notice a bit of the bytes that it reads."""
+        """`feeds`, with the bits that a few probes miss.
+
+        A table's entry or a base-3 digit changes with some bits of its bytes only in rare blocks.
+        """
         size = self._blocks.shape[1]
         touched = feeds.reshape(size, 8, -1).any(axis=1).repeat(8, axis=0)
         is_of_one_byte = touched.sum(axis=0) == 8
@@ -165,7 +137,7 @@ class BlockSpecimen(Specimen):
         if len(doubtful):
             count = max(_CLOSE_FLIPS // (1 + len(doubtful)), _FEWEST_CLOSE_PROBES)
             probes = _random_blocks(self.format, Generator("more probes"), count)
-            feeds |= self._noticed(doubtful, probes, places)
+            feeds |= self._feeding(doubtful, probes, places)
         return np.asarray(feeds)
 
     def _numbers(self, blocks: Array, places: Sequence[Place]) -> Array:

@@ -67,7 +67,7 @@ class Recording:
     terms: dict[str, Array] = field(default_factory=dict)
 
     def at(self, place: Place) -> Array:
-        """[runs]. With an array for `column`, [runs, columns]."""
+        """The number in each run: [runs], or with an array for `column`, [runs, columns]."""
         if place.operation is None:
             return self.values[:, place.column]
         operand = self.operations[place.operation].operands[place.operand]
@@ -99,5 +99,5 @@ def identities(numbers: Array) -> list[bytes]:
 
 
 def varies(number: Array) -> bool:
-    """[runs]: whether it is not the same in all."""
+    """Whether a number, [runs], differs between runs."""
     return len(set(identities(number[None]))) > 1

@@ -11,7 +11,7 @@ import numpy as np
 
 from qref.errors import QrefError
 from qref.formats import LayerFormat, find_format
-from qref.teach.comparison import ROUNDED, Comparison, Point
+from qref.teach.compare.comparison import ROUNDED, Comparison, Point
 from qref.wording import printable
 
 if TYPE_CHECKING:

@@ -8,35 +8,27 @@ from typing import Any
 import numpy as np
 
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import holding, layer_tensor, ordinary
+from qref.conformance.layer_inputs import holding, ordinary
 from qref.conformance.layer_provenance import Piece, feeding_pieces
-from qref.errors import QrefError
-from qref.formats import LayerFormat, QTensor
+from qref.formats import QTensor
 from qref.formats.layers import Layer
-from qref.formats.parts import Index, Part
+from qref.formats.parts import Index
 from qref.formats.tensor import layer_of
 from qref.numerics import FLOAT32, Array, bits_of, cast
-from qref.teach.recording import Operation, Place, Recording, identities, joined, varies, watched
-from qref.teach.specimen import PROBES, Source, Specimen, fitted, held, is_whole
+from qref.teach.decoder_trace.recording import (
+    Operation,
+    Place,
+    Recording,
+    identities,
+    joined,
+    varies,
+    watched,
+)
+from qref.teach.decoder_trace.specimen import PROBES, Source, Specimen, fitted, held, is_whole
 from qref.wording import runs
 
-_EXAMPLE = (64, 512)
-_LARGEST_EXAMPLE = 2**24
 _POOL = 4099  # a probe's part repeats this many random words. A prime, so that no rows line up
 _SWAPS = 6  # a random code may be swapped for itself, but seldom this many times
-
-
-def example_layer(format: LayerFormat) -> QTensor:
-    """A small matrix of random codes, under positive scales of a moderate size."""
-    shape = format.fitted(*_EXAMPLE)
-    if (size := sum(part.nbytes for part in format.parts(*shape))) > _LARGEST_EXAMPLE:
-        raise QrefError(f"an example of {format} takes {size:,} bytes, past the limit of 16 MiB")
-    return layer_tensor(format, Generator("example"), shape, _with_positive_scales)
-
-
-def _with_positive_scales(part: Part, generator: Generator) -> Array:
-    stored = ordinary(part, generator)
-    return np.asarray(np.abs(stored)) if part.is_scale and not part.example else stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +73,7 @@ class LayerSpecimen(Specimen):
         return [self._source(element, place) for element, place in numbers]
 
     def _source(self, element: int, place: Place) -> Source:
+        """A weighted sum of bits of one part, or else the bits of each part that moves it."""
         read, number = self._read(element), self.recording.at(place)
         for part in self._varied:
             pieces = [piece for piece in read if piece.part.name == part.name]
@@ -93,10 +86,10 @@ class LayerSpecimen(Specimen):
         pieces = [piece for piece in read if piece.part.name in moving]
         if len(moving) == 1 and len(pieces) > 1 and all(map(is_whole, pieces)):
             # The decoder cuts a window out of neighbouring words for itself.
-            pieces = [some for piece in pieces for some in self._noticed(piece, place)]
+            pieces = [some for piece in pieces for some in self._feeding(piece, place)]
         return Source(pieces)
 
-    def _noticed(self, piece: Piece, place: Place) -> list[Piece]:
+    def _feeding(self, piece: Piece, place: Place) -> list[Piece]:
         """The bits of a word whose flipping changes the number at `place` in either of two runs."""
         changed = np.zeros(piece.part.word_bits, bool)
         for run in (0, 1):
@@ -126,7 +119,8 @@ class LayerSpecimen(Specimen):
             width = part.bits or part.word_bits
             for channel in {row % self._layer.shape[0], column}:
                 word, low = divmod(channel * width, part.word_bits)
-                pieces += [Piece(part, (word,), range(low, low + width))] * (word < part.shape[0])
+                if word < part.shape[0]:
+                    pieces.append(Piece(part, (word,), range(low, low + width)))
         return pieces
 
     def _in_every_run(self, piece: Piece) -> Array:
@@ -143,6 +137,7 @@ class LayerSpecimen(Specimen):
         return self._record(self._filled(pool_of))
 
     def _filled(self, pool_of: Mapping[str, int]) -> dict[str, Array]:
+        """The parts of a probe. `pool_of` says which of its random pools fills each."""
         pools = {name: pools[pool_of[name]] for name, pools in self._pools.items()}
         return {**self.stored, **{p.name: holding(p, pools[p.name]) for p in self._varied}}
 

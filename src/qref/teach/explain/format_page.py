@@ -12,19 +12,20 @@ import numpy as np
 from qref.conformance.layer_provenance import Piece
 from qref.formats import LayerFormat
 from qref.numerics import bits_of
-from qref.teach.format_topic import (
+from qref.teach.decoder_trace.specimen import Specimen
+from qref.teach.decoder_trace.working import Working, workings
+from qref.teach.explain.formats import (
     OPERATIONS,
     Subject,
-    byte_map,
     idea,
     is_formula,
+    layout_of,
     rounding_note,
     sides_of,
-    summary,
 )
-from qref.teach.mistakes import MOST_TOLD, mistakes_of
-from qref.teach.specimen import Specimen
-from qref.teach.working import Working, workings, written
+from qref.teach.explain.mistakes import MOST_TOLD
+from qref.teach.mistakes import mistakes_of
+from qref.teach.text import written
 
 _SIDE = 16  # a layer is shown as a square of this many outputs and inputs
 
@@ -54,12 +55,11 @@ def format_page(subject: Subject) -> str:
         }
 
     columns = len({column for _, column in specimen.positions})
-    paragraphs = [summary(format), *filter(None, idea(format))]
-    layout = byte_map(format, specimen)
+    layout = [entry._asdict() for entry in layout_of(format, specimen)]
     data = {
         "name": format.name,
         "size": f"{format.bits_per_weight:.5g} bits a weight",
-        "idea": [[paragraph, is_formula(paragraph)] for paragraph in paragraphs],
+        "idea": [[paragraph, is_formula(paragraph)] for paragraph in idea(format)],
         "origin": f"From {subject.origin}: {specimen.where}."
         + " Only the words that these values take are drawn." * is_layer,
         "fields": [row | {"words": words} for row, words in zip(layout, fields, strict=True)],

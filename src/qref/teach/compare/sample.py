@@ -25,7 +25,8 @@ class Rows:
     """Some rows of one matrix of a tensor, which stand for `share` of all the weights.
 
     values: finite float32 [rows, width]. importance: float32 [width].
-    peak_row: [1, width], an ordinary row with the matrix's largest value in it.
+    peak_row: [1, width], an ordinary row with the matrix's largest value in it, for the formats
+    that have one scale for a whole matrix.
     """
 
     tensor: str
@@ -68,7 +69,8 @@ def _flaw(w: QTensor) -> str | None:
 def sample(tensors: list[QTensor], count: int, imatrix: Checkpoint | None) -> list[Rows]:
     """About `count` values, in whole rows. A matrix is as likely to be drawn as it is large.
 
-    There is one draw in each eighth of the weights. Even steps could fall in with the layers.
+    There is one draw at a random place in each eighth of the weights. Evenly spaced draws could
+    hit the same kind of matrix in every layer.
     """
     starts = np.cumsum([0, *(w.rows * w.width for w in tensors)])
     places = (np.arange(DRAWS) + np.random.default_rng(0).random(DRAWS)) / DRAWS * starts[-1]
@@ -107,9 +109,8 @@ def _read(w: QTensor, view: View, rows: Array) -> Array:
 def _importance(imatrix: Checkpoint, w: QTensor, matrix: int) -> Array:
     """The mean square of each input. As in llama.cpp, an expert that no token reached gets 1."""
     sums, counts = (dequantize(imatrix[f"{w.name}.{part}"]) for part in ("in_sum2", "counts"))
-    if (sums.shape[-1], sums.size, counts.size * w.shape[-2]) != (
-        w.width, counts.size * w.width, w.rows,
-    ):  # fmt: skip
+    stacked = w.rows // w.shape[-2]
+    if sums.shape[-1] != w.width or (sums.size, counts.size) != (stacked * w.width, stacked):
         raise w.error(f"its importance has shape {list(sums.shape)}, as for another model")
     sums, count = sums.reshape(-1, w.width)[matrix], counts.flat[matrix]
     if not (np.isfinite([*sums, count]).all() and sums.min() >= 0):

@@ -1,17 +1,19 @@
 """An element's working: the steps from its bits to its value, read back from a recording."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from qref.conformance.layer_provenance import Piece
-from qref.conformance.wording import hexadecimal, number
+from qref.conformance.wording import hexadecimal
 from qref.numerics import FLOAT16, FLOAT32, Array, cast, unify_nans
-from qref.teach.recording import Place, Recording, identities, varies
-from qref.teach.specimen import Source, Specimen, is_whole
+from qref.teach.decoder_trace.recording import Place, Recording, identities, varies
+from qref.teach.decoder_trace.specimen import Source, Specimen, is_whole
+from qref.teach.diagram import Read
+from qref.teach.text import written
 from qref.wording import listed
 
 # A rotation adds up dozens of like terms. Past this many steps, one of each like pair is shown.
@@ -30,15 +32,24 @@ class Step(NamedTuple):
 
 
 class Working(NamedTuple):
+    """`reads` are all the stored bits that feed the value, each with the term that it goes into."""
+
     row: int
     column: int
     value: Array
     steps: list[Step]
-    pieces: list[Piece]
+    reads: list[Read]
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return list({str(read.piece): read.piece for read in self.reads}.values())
 
 
 class _Node(NamedTuple):
-    """A number, and the operation that made it. Without operands it is stored, or a constant."""
+    """A number, and the operation that made it. Without operands it is stored, or a constant.
+
+    `key` is its identity over all runs. With an operand and no `symbol`, it is a rounding.
+    """
 
     place: Place
     value: Array
@@ -48,17 +59,17 @@ class _Node(NamedTuple):
     operands: tuple["_Node", ...] = ()
     dtype: str = ""
 
-    def walk(self) -> Iterator["_Node"]:
+    def stored(self, names: Mapping[bytes, str], term: str = "") -> Iterator[tuple[Place, str]]:
+        """Each stored number that it is made from, and the nearest named term that takes it in."""
+        term = names.get(self.key, term)
+        if not self.operands and not self.is_constant:
+            yield self.place, term
         for operand in self.operands:
-            yield from operand.walk()
-        yield self
-
-    def leaves(self) -> list[Place]:
-        return [node.place for node in self.walk() if not node.operands and not node.is_constant]
+            yield from operand.stored(names, term)
 
     @property
     def size(self) -> int:
-        return sum(1 for _ in self.walk())
+        return 1 + sum(operand.size for operand in self.operands)
 
 
 class _Tracer:
@@ -84,10 +95,11 @@ class _Tracer:
         node = _Node(place, runs[0], key, is_constant=not varies(runs))
         if node.is_constant:
             return node
-        for index in reversed(range(len(self._results))[: place.operation]):
+        earlier = range(len(self._results))[: place.operation]
+        for index in reversed(earlier):
             if key in self._results[index]:
                 return self._made(index, self._results[index][key], node)
-        for index in reversed(range(len(self._results))[: place.operation]):
+        for index in reversed(earlier):  # a cast is not recorded, so look for its result too
             if key in self._rounded_results[index]:
                 made = self._made(index, self._rounded_results[index][key], node)
                 return node._replace(operands=(made,), dtype=str(FLOAT16))
@@ -109,28 +121,43 @@ def _columns(numbers: Array) -> dict[bytes, int]:
 def workings(specimen: Specimen, elements: Sequence[int]) -> list[Working]:
     """Those of some of a specimen's elements."""
     recording, tracer = specimen.recording, _Tracer(specimen.recording)
-    roots = {element: tracer.node(Place(None, 0, element)) for element in elements}
-    leaves = [(element, place) for element, root in roots.items() for place in root.leaves()]
-    sources = dict(zip(leaves, specimen.sources(leaves), strict=True))
     names = {key: name for name, term in recording.terms.items() for key in identities(term)}
+    roots = {element: tracer.node(Place(None, 0, element)) for element in elements}
+    terms = {element: dict(root.stored(names)) for element, root in roots.items()}
+    # Finding sources takes many runs of the decoder, so all are asked for at once.
+    stored = [(element, place) for element in roots for place in terms[element]]
+    sources = dict(zip(stored, specimen.sources(stored), strict=True))
     found = []
     for element, root in roots.items():
-        own = {place: sources[element, place] for place in root.leaves()}
-        value = recording.values[0, element]
+        position, value = specimen.positions[element], recording.values[0, element]
         if value.dtype.kind not in "iu":
             value = unify_nans(cast(np.array(value), FLOAT32))
+        own = {place: sources[element, place] for place in terms[element]}
         steps = _Writer(specimen, own, names, root.size > _MOST_STEPS).all(root, value)
-        pieces = {str(piece): piece for source in own.values() for piece in source.pieces}
-        for piece in specimen.read_for(element):
-            if piece.part.example and str(piece) not in pieces:
-                pieces[str(piece)] = piece
-                contents = written(specimen.contents(piece))
-                steps.insert(0, Step(str(piece), "says where to look", "", contents, "", [piece]))
-        found.append(Working(*specimen.positions[element], value, steps, list(pieces.values())))
+        reads = [
+            Read(position, piece, term)
+            for place, term in terms[element].items()
+            for piece in own[place].pieces
+        ]
+        found.append(_with_indices(Working(*position, value, steps, reads), specimen, element))
     return found
 
 
+def _with_indices(working: Working, specimen: Specimen, element: int) -> Working:
+    """An index, such as GPTQ's `g_idx`, takes no part in the arithmetic but picks its operands."""
+    known = set(map(str, working.pieces))
+    indices = [p for p in specimen.read_for(element) if p.part.example and str(p) not in known]
+    steps = [
+        Step(str(piece), "says where to look", "", written(specimen.contents(piece)), "", [piece])
+        for piece in reversed(indices)
+    ]
+    reads = [Read((working.row, working.column), piece, "") for piece in indices]
+    return working._replace(steps=steps + working.steps, reads=working.reads + reads)
+
+
 class _Writer:
+    """Turns one element's tree of numbers into steps, each after those that it needs."""
+
     def __init__(
         self,
         specimen: Specimen,
@@ -149,9 +176,8 @@ class _Writer:
             self._write(root, "value")
             return self._steps
         how = "with the stored sign" if root.value == 0 else "rounded to float32"
-        self._steps.append(
-            Step("value", f"{self._write(root, next(self._spare_names))} {how}", "", written(value))
-        )
+        name = self._write(root, next(self._spare_names))
+        self._steps.append(Step("value", f"{name} {how}", "", written(value)))
         return self._steps
 
     def _write(self, node: _Node, name: str = "") -> str:
@@ -172,8 +198,9 @@ class _Writer:
                 operands.append(self._write(other))
         name = name or next(self._spare_names)
         if node.symbol:
-            numbers = _applied(node.symbol, [written(each.value) for each in node.operands])
-            formula, numbers = _applied(node.symbol, operands), numbers * bool(rest)
+            values = [written(each.value) for each in node.operands]
+            formula = _applied(node.symbol, operands)
+            numbers = _applied(node.symbol, values) if rest else ""  # a negation needs none
         else:
             formula, numbers = f"{operands[0]} rounded to {node.dtype}", ""
         self._steps.append(Step(name, formula, numbers, written(node.value), node.dtype))
@@ -198,11 +225,6 @@ class _Writer:
         name = name or next(self._spare_names)
         self._steps.append(Step(name, formula, numbers, value, "", source.pieces))
         return name
-
-
-def written(value: Any) -> str:
-    """With digits enough to tell it from its neighbours, and no point if it is whole."""
-    return number(np.asarray(value)).removesuffix(".0")
 
 
 def _applied(symbol: str, operands: Sequence[str]) -> str:

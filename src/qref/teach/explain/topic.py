@@ -1,13 +1,11 @@
-"""What `qref explain NAME` can tell of, and finding the one that a name stands for."""
+"""The kinds of thing that `qref explain NAME` can tell of, and what a name stands for."""
 
 import difflib
-import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from qref.errors import QrefError
 
-_LINE_WIDTH = 100
 _LONGEST_NAME = 200
 
 
@@ -43,28 +41,3 @@ def look_up(name: str, topics: Sequence[Topic]) -> tuple[Topic, Explanation]:
     nearest = nearest or difflib.get_close_matches(wanted, known, n=1)
     hint = f"did you mean {' or '.join(nearest)}?" if nearest else "`qref list` has names"
     raise QrefError(f"nothing is called {name!r}: {hint}")
-
-
-def labelled(paragraphs: Sequence[tuple[str, str]]) -> str:
-    """Labels down the left, with each one's text wrapped beside it."""
-    indent = max(len(label) for label, _ in paragraphs) + 4
-    wrapper = textwrap.TextWrapper(
-        _LINE_WIDTH, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
-    )
-    return "\n".join(wrapper.fill(f"  {label}".ljust(indent) + text) for label, text in paragraphs)
-
-
-def section(title: str, paragraphs: Sequence[str]) -> str:
-    return f"{title}\n" + "\n\n".join(paragraphs)
-
-
-def wrapped(text: str, indent: int = 2) -> str:
-    """A paragraph under a section's title."""
-    lines = textwrap.fill(text, _LINE_WIDTH - indent, break_on_hyphens=False)
-    return textwrap.indent(lines, " " * indent)
-
-
-def columns(rows: Sequence[Sequence[str]]) -> str:
-    """A table under a section's title."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows)

@@ -3,7 +3,6 @@
 import inspect
 import re
 import sys
-import textwrap
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,13 +23,18 @@ from qref.formats import (
     layer_formats,
 )
 from qref.formats.options import options_of
-from qref.teach.block_specimen import BlockSpecimen, example_block
-from qref.teach.explanation import Explanation, Topic, columns, section, wrapped
-from qref.teach.layer_specimen import LayerSpecimen, example_layer
-from qref.teach.mistakes import mistakes_of, mistakes_section
-from qref.teach.specimen import Specimen
-from qref.teach.working import Step, Working, workings, written
-from qref.wording import counted, printable, span
+from qref.teach.decoder_trace.block_specimen import BlockSpecimen
+from qref.teach.decoder_trace.layer_specimen import LayerSpecimen
+from qref.teach.decoder_trace.specimen import Specimen
+from qref.teach.decoder_trace.working import Step, Working, workings
+from qref.teach.diagram import block_diagram
+from qref.teach.explain.mistakes import mistakes_section
+from qref.teach.explain.topic import Explanation, Topic
+from qref.teach.layout import Entry, block_entries, part_entries
+from qref.teach.mistakes import mistakes_of
+from qref.teach.samples import example_tensor
+from qref.teach.text import aligned, indented, section, wrapped, written
+from qref.wording import counted, printable
 
 OPERATIONS = ("dequantize", "quantize")
 
@@ -49,8 +53,9 @@ class Subject:
         if not isinstance(self.w.format, LayerFormat):
             return BlockSpecimen(self.w, self.row, self.column)
         height = self.w.shape[-2]
-        top, left = self.row - self.row % height % side, self.column - self.column % side
-        rows = range(top, min(top + side, top - top % height + height))
+        first = self.row - self.row % height  # of its matrix, in a stack of them
+        top, left = self.row - (self.row - first) % side, self.column - self.column % side
+        rows = range(top, min(top + side, first + height))
         return LayerSpecimen(self.w, rows, range(left, min(left + side, self.w.width)))
 
 
@@ -58,11 +63,8 @@ def subject_of(source: Format | QTensor, element: str | None = None) -> Subject:
     """`element` is an index into the flattened tensor, or "ROW,COLUMN"."""
     if isinstance(source, QTensor):
         w, origin = source, printable(source.name) or "the tensor"
-    elif isinstance(source, LayerFormat):
-        w, origin = example_layer(source), "a built-in example"
     else:
-        assert isinstance(source, RowFormat | CacheFormat)
-        w, origin = example_block(source), "a built-in example"
+        w, origin = example_tensor(source), "a built-in example"
     if not (w.rows and w.width):
         raise w.error(f"its shape is {list(w.shape)}, so it has no elements")
     if element is None:
@@ -78,12 +80,17 @@ def subject_of(source: Format | QTensor, element: str | None = None) -> Subject:
     return Subject(w, origin, row, column)
 
 
-def summary(format: Format) -> str:
+def idea(format: Format) -> list[str]:
+    """Paragraphs, of which some may be formulas."""
+    return [_summary(format), *filter(None, _docstring(format).split("\n\n"))]
+
+
+def _summary(format: Format) -> str:
     """What a newcomer needs before the format's own account of itself."""
     if isinstance(format, LayerFormat):
         return (
-            "A matrix of N outputs by K inputs is stored as separate arrays. The bits a weight "
-            "count every one of them, in a matrix of about 4096 by 4096."
+            "A matrix of N outputs by K inputs is stored as separate arrays. The size above counts "
+            "them all, for a matrix of about 4096 by 4096."
         )
     assert isinstance(format, RowFormat | CacheFormat)
     size = counted(round(format.bits_per_weight * format.block_size / 8), "byte")
@@ -103,48 +110,35 @@ def summary(format: Format) -> str:
     return text
 
 
-def idea(format: Format) -> list[str]:
-    """The paragraphs with which the reference introduces it. An indented one is a formula."""
+def _docstring(format: Format) -> str:
+    """The words with which the reference introduces it."""
     if isinstance(format, CacheFormat):  # they share a module, so it is each decoder that tells
-        return (inspect.getdoc(getattr(format.decode, "func", format.decode)) or "").split("\n\n")
-    declaring = (
-        module
-        for name, module in list(sys.modules.items())
-        if name.startswith("qref.formats.") and any(v is format for v in vars(module).values())
-    )
+        return inspect.getdoc(getattr(format.decode, "func", format.decode)) or ""
     module = sys.modules[type(format).__module__]
-    if isinstance(format, RowFormat):
-        module = next(declaring, module)
-    paragraphs = (inspect.getdoc(module) or "").split("\n\n")
-    own = inspect.getdoc(type(format)) or ""  # of one family among its module's
-    is_written = isinstance(format, LayerFormat) and not own.startswith(f"{type(format).__name__}(")
-    return paragraphs + own.split("\n\n") * is_written
+    if isinstance(format, RowFormat):  # a value of a common class, so find the module that holds it
+        declaring = (
+            each
+            for name, each in list(sys.modules.items())
+            if name.startswith("qref.formats.") and any(v is format for v in vars(each).values())
+        )
+        return inspect.getdoc(next(declaring, module)) or ""
+    # A family's class may add to its module's words. Without a docstring, it has its signature.
+    own = inspect.getdoc(type(format)) or ""
+    is_signature = own.startswith(f"{type(format).__name__}(")
+    return "\n\n".join([inspect.getdoc(module) or "", "" if is_signature else own])
 
 
 def is_formula(paragraph: str) -> bool:
     return paragraph.startswith(" ") or "   " in paragraph or not paragraph.endswith((".", ":"))
 
 
-def byte_map(format: Format, specimen: Specimen) -> list[dict[str, Any]]:
-    """Each field or part. `at` is its bytes in a block, or for a layer how many it takes."""
-    shared = format.header if isinstance(format, RowFormat) else getattr(format, "shared", ())
-    rows, start = [], 0
-    for part in specimen.parts:
-        if isinstance(format, LayerFormat):
-            at = f"{part.nbytes:,}"
-        elif part.name in [field.name for field in shared]:
-            at = "once a row" if isinstance(format, RowFormat) else "once"
-        else:
-            at = str(part.nbytes)
-            at = span(range(start, start + part.nbytes)) if isinstance(format, RowFormat) else at
-            start += part.nbytes
-        declared = part.dtype + (str(list(part.shape)) if part.shape else "")
-        row = {"at": at, "name": part.name, "type": declared, "meaning": part.meaning}
-        rows.append(row | {"bytes": part.nbytes})
-    return rows
+def layout_of(format: Format, specimen: Specimen) -> list[Entry]:
+    if isinstance(format, RowFormat | CacheFormat):
+        return block_entries(format)
+    return part_entries(specimen.parts)
 
 
-def working_facts(working: Working) -> dict[str, Any]:
+def _working_facts(working: Working) -> dict[str, Any]:
     """Numbers are strings, since JSON has no NaN and no float32."""
     steps = [step._asdict() | {"pieces": list(map(str, step.pieces))} for step in working.steps]
     return {
@@ -161,33 +155,56 @@ def working_facts(working: Working) -> dict[str, Any]:
 
 
 def explain_format(subject: Subject, element_only: bool = False) -> Explanation:
+    """With `element_only`, the text has nothing but the working. The facts are the same."""
     format, specimen = subject.w.format, subject.specimen()
     element = specimen.positions.index((subject.row, subject.column))
     [working] = workings(specimen, [element])
-    layout, mistakes = byte_map(format, specimen), mistakes_of(format.name, OPERATIONS)
-    paragraphs = [summary(format), *filter(None, idea(format))]
-    facts = {"name": format.name, "bits_per_weight": format.bits_per_weight, "idea": paragraphs}
-    facts |= {"layout": layout, "shape": list(subject.w.shape), "element": working_facts(working)}
-    facts["mistakes"] = [mistake.name for mistake in mistakes]
-
+    mistakes = mistakes_of(format.name, OPERATIONS)
+    facts = {
+        "name": format.name,
+        "bits_per_weight": format.bits_per_weight,
+        "idea": idea(format),
+        "layout": [entry._asdict() for entry in layout_of(format, specimen)],
+        "shape": list(subject.w.shape),
+        "element": _working_facts(working),
+        "mistakes": [mistake.name for mistake in mistakes],
+    }
     title = f"{format}, a format of {format.bits_per_weight:.5g} bits a weight"
     place = f"Row {subject.row}, column {subject.column} of {subject.origin} ({specimen.where})"
-    sections = [section(place, [_working_text(working)])]
-    if not element_only:
-        prose = [textwrap.indent(p, "  ") if is_formula(p) else wrapped(p) for p in paragraphs]
-        rows = [[row[key] for key in ("at", "name", "type", "meaning")] for row in layout]
-        shown = f", in {specimen.where}" * isinstance(format, LayerFormat)
-        table = section(f"The bytes{shown}", [columns([["bytes", "name", "type", ""], *rows])])
-        sections = [section("The idea", prose), *_options(format), table, *sections]
-        sections += mistakes_section(mistakes)
-        sections.append("`--element I` works out another value. `--html FILE` draws every bit.")
-    return Explanation("\n\n".join([title, *sections]), facts)
+    worked = section(place, [_working_text(working)])
+    if element_only:
+        return Explanation(f"{title}\n\n{worked}", facts)
+    prose = [indented([p]) if is_formula(p) else wrapped(p) for p in idea(format)]
+    sections = [
+        title,
+        section("The idea", prose),
+        *_options_section(format),
+        _bytes_section(format, specimen),
+        worked,
+        *mistakes_section(mistakes),
+        "`--element I` works out another value. `--html FILE` draws every bit.",
+    ]
+    return Explanation("\n\n".join(sections), facts)
 
 
-def _options(format: Format) -> list[str]:
+def _options_section(format: Format) -> list[str]:
     options = options_of(format) if isinstance(format, LayerFormat) else {}
     rows = [[name, str(getattr(format, name)), str(each)] for name, each in options.items()]
-    return [section("Options", [columns([["name", "here", "spelled"], *rows])])] if rows else []
+    table = indented(aligned([["option", "here", "in a name"], *rows]))
+    return [section("Options", [table])] if rows else []
+
+
+def _bytes_section(format: Format, specimen: Specimen) -> str:
+    rows = [[e.at, e.name, e.type, e.meaning] for e in layout_of(format, specimen)]
+    paragraphs = [indented(aligned([["bytes", "name", "type", "meaning"], *rows]))]
+    # Flipping can miss a bit of a table's index, which would leave holes in the diagram.
+    if isinstance(format, BlockFormat) and not format.codebook:
+        every = workings(specimen, range(format.block_size))
+        reads = (read._replace(element=(0, i)) for i, w in enumerate(every) for read in w.reads)
+        paragraphs.append(wrapped("Which values of a block each byte feeds, and as what:"))
+        paragraphs.append(indented(block_diagram(format, reads)))
+    where = f", in {specimen.where}" if isinstance(format, LayerFormat) else ""
+    return section(f"The bytes{where}", paragraphs)
 
 
 def _working_text(working: Working) -> str:
@@ -208,7 +225,7 @@ def rounding_note(working: Working) -> str:
 
 
 def format_named(name: str) -> Format | None:
-    """None if it is no format's name. A family's name with a wrong option is an error."""
+    """None if it is no format's name. A wrong option of a family or a compander is an error."""
     try:
         return find_format(name)
     except QrefError as error:

@@ -1,0 +1,1 @@
+"""`qref compare`: a `sample` of rows, their `comparison` in every format, and its `plots`."""

@@ -1,0 +1,1 @@
+"""`qref explain`. Each kind of thing that it can tell of is a `topic.Topic`."""
