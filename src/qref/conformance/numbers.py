@@ -8,7 +8,7 @@ from qref.numerics.dtypes import DType, float_info
 
 
 def from_bits(bits: object, dtype: DType) -> Array:
-    return np.array(bits, np.uint64).astype(f"u{dtype.itemsize}").view(dtype)
+    return np.asarray(bits, np.uint64).astype(f"u{dtype.itemsize}").view(dtype)
 
 
 def _widths(dtype: DType) -> tuple[int, int]:
@@ -25,10 +25,11 @@ def _either_sign(magnitudes: Array) -> Array:
 def _floats(generator: Generator, dtype: DType, exponents: range, *shape: int) -> Array:
     """Any sign and fraction, with one of these biased exponents."""
     exponent_width, fraction_width = _widths(dtype)
-    sign_and_fraction = 1 << (exponent_width + fraction_width) | (1 << fraction_width) - 1
-    exponent = generator.integers(exponents.start, exponents.stop, *shape).astype(np.uint64)
-    kept = generator.words(*shape) & np.uint64(sign_and_fraction)
-    return from_bits(kept | exponent << fraction_width, dtype)
+    sign_and_fraction = 2 ** (exponent_width + fraction_width) + 2**fraction_width - 1
+    unsigned = f"u{dtype.itemsize}"
+    exponent = generator.integers(exponents.start, exponents.stop, *shape).astype(unsigned)
+    kept = generator.words(*shape).astype(unsigned) & sign_and_fraction
+    return np.asarray(kept | exponent << fraction_width).view(dtype)
 
 
 def ordinary(generator: Generator, dtype: DType, *shape: int) -> Array:
