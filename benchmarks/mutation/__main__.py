@@ -31,6 +31,7 @@ READINGS = tomllib.loads(Path(__file__).with_name("readings.toml").read_text("ut
 
 
 def reaching(mutant, patches, candidates):
+    """The probes that run the mutant's statement, or for a constant any file that uses it."""
     if mutant.constant:
         files = {
             Path(module.__file__).relative_to(mutants.ROOT).as_posix() for module, *_ in patches
@@ -75,6 +76,8 @@ def _bounds(process, patches, probe):
 
 
 def examine(mutant, process, suite, fresh):
+    """One mutant's outcome. It changes the process and its limits, so it runs in a fork."""
+
     def time_is_up(*_):
         raise TimeoutError
 
@@ -140,9 +143,10 @@ def main():
 
     cases = select_cases(*options.cases) if options.cases else list(probes.suite_cases())
     operations = {case.operation.name for case in cases}
-    drawn = [case for case in probes.fresh_cases() if case.variant in operations]
+    options.folder.mkdir(parents=True, exist_ok=True)
     process = mutants.Process()
-    suite, fresh = (probes.survey(each, options.folder, process) for each in (cases, drawn))
+    suite = probes.of_cases(cases, options.folder, process)
+    fresh = probes.of_fresh_calls(operations, options.folder, process)
     chosen, total = mutants.sample(options.seed, options.count, options.files)
     print(f"{len(chosen)} of {total} mutants, {len(suite)} cases, {len(fresh)} fresh calls")
 
@@ -157,6 +161,7 @@ def main():
 
 
 def _is_open(mutant, outcome):
+    """Whether it survives, and no reading says that it may."""
     suite, reading = outcome.get("suite", {}), READINGS.get(mutant.label, "").partition(":")[0]
     return not ("bounded" in suite or reading == "same" or (suite and reading == "rounding"))
 

@@ -14,6 +14,7 @@ from qref.conformance import attention_inputs, conventions, experts_inputs, laye
 from qref.conformance.blocks import ordinary_tensor
 from qref.conformance.case import Call
 from qref.conformance.generator import Generator
+from qref.conformance.products import call_of
 from qref.encoders.layers import rules_of
 from qref.formats import CACHE_FORMATS, QTensor, find_format, layer_formats, row_formats
 from qref.formats.options import options_of
@@ -189,9 +190,8 @@ def experts(dice):
         (experts_inputs.shared, {"gated": dice.pick(True, False)}),
         (experts_inputs.ordinary, {"weight_input": True}),
     )
-    options = make(format, dice.generator, sizes, **details)
-    inputs = {name: options.pop(name) for name in ("x", "ids", "weights", "bank", "glu")}
-    return Call(inputs, {**options, "arithmetic": dice.pick(*_ARITHMETICS), "dtype": FLOAT32})
+    arguments = make(format, dice.generator, sizes, **details)
+    return call_of("experts", dice.pick(*_ARITHMETICS), arguments)
 
 
 def attention(dice):

@@ -5,6 +5,8 @@ import sys
 import time
 from collections import Counter
 from functools import partial
+from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple
 
 import fresh
@@ -21,7 +23,7 @@ _PATHS = {str(ROOT / file): file for file in FILES}
 
 class Probe(NamedTuple):
     case: Case
-    path: object  # of the pickled call and answer
+    path: Path  # of the pickled call and answer
     seconds: float
     lines: dict[str, set[int]]
 
@@ -48,13 +50,6 @@ def suite_cases():
         seen[recipe] += 1
         if seen[recipe] <= (1 if case.large else most.get(name, 999)):
             yield case
-
-
-def fresh_cases():
-    for number, (draw, count) in enumerate(fresh.DRAWS.items()):
-        for index in range(count):
-            make = partial(lambda draw, seed, _: draw(fresh.Dice(seed)), draw, [number, index])
-            yield Case(None, "fresh", draw.__name__, str(index), "", make)
 
 
 def _judged_as(name, call, like):
@@ -88,34 +83,58 @@ def _traced(call, reference):
         sys.settrace(None)
 
 
-def survey(cases, folder, process):
+def of_cases(cases, folder, process):
     """A `Probe` for each case. What `folder` has already is not worked out again."""
-    folder.mkdir(parents=True, exist_ok=True)
+    probes = []
+    for _, alike in groupby(cases, lambda case: (case.subject, case.variant)):
+        process.forget()  # or only the first case would reach a cached function
+        for case in alike:
+            path = folder / f"{case.id.replace('/', ',')}.call"
+            _, seconds, lines = _kept(path, partial(_record, case, path))
+            probes.append(Probe(case, path, seconds, lines))
+    return probes
+
+
+def of_fresh_calls(operations, folder, process):
+    """The same for the random calls of these operations that the reference accepts."""
+    by_id = {case.id: case for case in all_cases()}
     like = {case.group: case for case in all_cases()}
     like |= {case.operation.name: case for case in all_cases() if case.bounds}
     like |= {name: like[f"{name}/q4_k"] for name in ("dequantize", "gather")}
-    by_id = {case.id: case for case in (*all_cases(), *cases) if case.operation}
-    probes, last = [], None
-    for case in cases:
-        name = case.id if case.operation else f"fresh/{case.variant}/{case.name}"
-        path, index = (folder / f"{name.replace('/', ',')}.{kind}" for kind in ("call", "lines"))
-        if not index.exists():
-            try:
-                with np.errstate(all="ignore"):
-                    call = case.make(None) if case.subject == "fresh" else case.build()
-                judge = case if case.operation else _judged_as(case.variant, call, like)
-                if last != (last := (case.subject, case.variant)):
-                    process.forget()  # or only the first case would reach a cached function
-                expected, seconds, lines = _traced(call, judge.operation.reference)
-                path.write_bytes(pickle.dumps((call, expected)))
-                index.write_bytes(pickle.dumps((judge.id, seconds, lines)))
-            except QrefError:
-                if case.operation:
-                    raise
-                index.write_bytes(pickle.dumps(None))
-        if found := pickle.loads(index.read_bytes()):
-            probes.append(Probe(by_id[found[0]], path, *found[1:]))
+
+    def record(draw, seed, path):
+        try:
+            with np.errstate(all="ignore"):
+                call = draw(fresh.Dice(seed))
+            return _record(_judged_as(draw.__name__, call, like), path, call)
+        except QrefError:
+            return None
+
+    probes = []
+    for number, (draw, count) in enumerate(fresh.DRAWS.items()):
+        process.forget()
+        for index in range(count if draw.__name__ in operations else 0):
+            path = folder / f"fresh,{draw.__name__},{index}.call"
+            if found := _kept(path, partial(record, draw, [number, index], path)):
+                probes.append(Probe(by_id[found[0]], path, *found[1:]))
     return probes
+
+
+def _record(case, path, call=None):
+    """Store the call and its answer. Returns the case's id, the seconds and the lines reached."""
+    with np.errstate(all="ignore"):
+        call = call or case.build()
+    expected, seconds, lines = _traced(call, case.operation.reference)
+    path.write_bytes(pickle.dumps((call, expected)))
+    return case.id, seconds, lines
+
+
+def _kept(path, record):
+    """What `record()` returns, from the file beside `path` if an earlier run has left one."""
+    index = path.with_suffix(".lines")
+    if not index.exists():
+        index.write_bytes(pickle.dumps(record()))
+    return pickle.loads(index.read_bytes())
 
 
 def in_order(probes):
