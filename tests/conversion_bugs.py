@@ -5,6 +5,7 @@ import struct
 from collections import namedtuple
 
 import gguf
+import gguf_files
 import numpy as np
 from oracles import ggml
 
@@ -29,9 +30,8 @@ class Copy:
         return qref.dequantize(self.sound[name])
 
     def __setitem__(self, name, values):
-        self.put_bytes(
-            name, encoded(values.reshape(self.sound[name].shape), self.sound[name].format)
-        )
+        w = self.sound[name]
+        self.put_bytes(name, encoded(values.reshape(w.shape), w.format))
 
     def put_bytes(self, name, data):
         offset = next(entry.offset for entry in self.header.tensors if entry.name == name)
@@ -44,9 +44,8 @@ class Copy:
         self[first], self[second] = self[second], self[first]
 
     def set(self, key_ending, layout, value):
-        self._write(
-            self.start.index(key_ending.encode()) + len(key_ending) + 4, struct.pack(layout, value)
-        )
+        after_key = self.start.index(key_ending.encode()) + len(key_ending)
+        self._write(after_key + 4, struct.pack(layout, value))  # past the value's type
 
     def rename(self, old, new):
         assert len(old) == len(new)
@@ -74,17 +73,13 @@ def rewritten(source, path, format="f32", *, change=lambda tensors: tensors, **s
         if not key.startswith("GGUF.") and key != "general.architecture":
             value = settings.get(key.rpartition(".")[2], field.contents())
             writer.add_key_value(key, value, field.types[0], sub_type=field.types[-1])
-    for name, values in change(
-        {n: qref.dequantize(w) for n, w in qref.load(source).items()}
-    ).items():
+    tensors = {name: qref.dequantize(w) for name, w in qref.load(source).items()}
+    for name, values in change(tensors).items():
         fits = values.ndim > 1 and values.shape[-1] % max(format.block_size, 32) == 0
         own = format if fits and "gate_inp" not in name else qref.formats.find_format("f32")
         data = np.ascontiguousarray(encoded(values, own)).view(np.int8)
         writer.add_tensor(name, data, raw_shape=values.shape, raw_dtype=own.ggml_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    gguf_files.finish(writer)
     return path
 
 
@@ -132,9 +127,8 @@ def _split_as_alternating(gate, up):
 def _grouped(w, axis=0, skipped=0):
     """The small Qwen3.5 has 2 key heads and 6 value heads."""
     kept, heads = np.split(w.swapaxes(0, axis), [skipped])
-    return np.concatenate(
-        [kept, heads.reshape(3, 2, -1).swapaxes(0, 1).reshape(heads.shape)]
-    ).swapaxes(0, axis)
+    grouped = heads.reshape(3, 2, -1).swapaxes(0, 1).reshape(heads.shape)
+    return np.concatenate([kept, grouped]).swapaxes(0, axis)
 
 
 def _tile_packed_columns(m):

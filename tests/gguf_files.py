@@ -19,11 +19,15 @@ def write(path, tensors, metadata=(), alignment=None, **options):
     for name, w in tensors.items():
         data = w.parts["data"].view(np.int8)  # as int8, the writer takes our word for the shape
         writer.add_tensor(name, data, raw_shape=w.shape, raw_dtype=w.format.ggml_type)
+    finish(writer)
+    return path
+
+
+def finish(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return path
 
 
 def string(text):

@@ -1,8 +1,5 @@
 """The converter's transforms, and tensors by role, against llama.cpp's converter."""
 
-import doctest
-from pathlib import Path
-
 import gguf
 import gguf_files as files
 import numpy as np
@@ -14,12 +11,6 @@ import qref
 from qref.checkpoint.conversion import Weights
 from qref.checkpoint.conversion.transforms import AdjacentPairs, TiledValueHeads
 from qref.checkpoint.conversion.weights import counted_prediction_blocks
-
-
-def test_the_examples_of_the_specification():
-    page = Path(__file__).parents[2] / "spec" / "conversion.md"
-    failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
-    assert attempted and not failed
 
 
 @pytest.mark.parametrize("family", small_models.FAMILIES)

@@ -1,7 +1,6 @@
 """`qref inspect`, on the converter's files and on files with one thing wrong."""
 
 import json
-import shutil
 
 import conversion_bugs as bugs
 import gguf
@@ -9,22 +8,16 @@ import gguf_files as files
 import numpy as np
 import pytest
 from helpers import weights
+from model_copies import changed
 from oracles import small_models
 
 import qref
-from qref import cli
 from qref.checkpoint import inspection
 from qref.checkpoint.inspection import inspect
 
 
 def findings(report, errors=False):
     return {each.name: each for each in report.findings if each.is_error or not errors}
-
-
-def run(capsys, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        cli.main(["inspect", *map(str, arguments)])
-    return stop.value.code, capsys.readouterr().out
 
 
 def written(path, formats, width=256, **keys):
@@ -43,11 +36,8 @@ def test_a_sound_model_has_no_error_in_either_container(family):
             "prediction-blocks",
         }
         assert report.ok and not report.settings.unresolved
-        assert (report.tokens.adds_start, report.tokens.start, report.tokens.stops) == (
-            True,
-            1,
-            (2,),
-        )
+        rules = report.tokens
+        assert (rules.adds_start, rules.start, rules.stops) == (True, 1, (2,))
 
 
 def test_sizes_are_those_that_the_gguf_package_reads(tmp_path):
@@ -61,13 +51,13 @@ def test_sizes_are_those_that_the_gguf_package_reads(tmp_path):
     }
 
 
-def test_settings_are_resolved_for_each_layer(capsys):
-    document = json.loads(run(capsys, small_models.converted("gemma3"), "--json")[1])
+def test_settings_are_resolved_for_each_layer(run):
+    document = json.loads(run("inspect", small_models.converted("gemma3"), "--json").out)
     ropes = [(each["layers"], each["value"]["base"]) for each in document["settings"]["rope"]]
     assert ropes == [([0, 1, 2, 3, 4], 50), ([5], 500)]
-    status, text = run(capsys, small_models.converted("qwen3_5_moe"))
-    lines = [" ".join(line.split()) for line in text.splitlines()]
-    assert status == 0 and lines[0].startswith("qwen35moe, 2 layers")
+    text = run("inspect", small_models.converted("qwen3_5_moe"))
+    lines = [" ".join(line.split()) for line in text.out.splitlines()]
+    assert text.status == 0 and lines[0].startswith("qwen35moe, 2 layers")
     assert any(line.startswith("rope 1 Rope(base=500, width=16") for line in lines)
     assert "with 2 experts a token, 32,768 tokens make over 65,535 pairs" in lines
 
@@ -128,22 +118,12 @@ def test_what_only_the_values_show(family, change, found, tmp_path):
     assert findings(inspect(path, values=True), errors=True).keys() == {found}
 
 
-def test_a_scale_that_is_not_finite_is_located(tmp_path, capsys):
+def test_a_scale_that_is_not_finite_is_located(tmp_path, run):
     w = qref.quantize(np.ones((3, 4, 64), np.float32), "q8_0")
     w.parts["data"].view(w.format.layout)["d"][6, 1] = np.inf
-    status, text = run(capsys, files.write(tmp_path / "m.gguf", {"w\x1b": w}), "--values")
-    assert status == 1 and "ERROR scale-not-finite" in text
-    assert "w\\x1b: first at [1, 2, 32]" in text
-
-
-def folder_with(tmp_path, family, **documents):
-    folder = shutil.copytree(small_models.folder(family), tmp_path / "model")
-    for name, changes in documents.items():
-        path = folder / f"{name}.json"
-        path.write_text(
-            json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes)
-        )
-    return folder
+    text = run("inspect", files.write(tmp_path / "m.gguf", {"w\x1b": w}), "--values")
+    assert text.status == 1 and "ERROR scale-not-finite" in text.out
+    assert "w\\x1b: first at [1, 2, 32]" in text.out
 
 
 @pytest.mark.parametrize(
@@ -156,7 +136,7 @@ def folder_with(tmp_path, family, **documents):
     ],
 )
 def test_a_config_that_contradicts_the_tensors(changes, found, tmp_path):
-    report = inspect(folder_with(tmp_path, "granite", config=changes))
+    report = inspect(changed(tmp_path / "model", "granite", config=changes))
     assert findings(report, errors=True).keys() == {found}
 
 
@@ -164,7 +144,7 @@ def test_a_config_that_contradicts_the_tensors(changes, found, tmp_path):
 def test_the_start_rule_is_what_the_tokenizer_does(form, tmp_path):
     from tokenizers import Tokenizer, processors
 
-    file = folder_with(tmp_path, "llama") / "tokenizer.json"
+    file = changed(tmp_path / "model", "llama") / "tokenizer.json"
     tokenizer = Tokenizer.from_file(str(file))
     steps = [processors.ByteLevel(), tokenizer.post_processor]
     tokenizer.post_processor = {
@@ -184,7 +164,7 @@ def test_against_add_bos_token_the_tokenizer_decides_as_in_transformers(key, tmp
 
     changes = {"post_processor": None} if key else {}
     config = {"add_bos_token": key, "bos_token": "<s>"}
-    folder = folder_with(tmp_path, "llama", tokenizer=changes, tokenizer_config=config)
+    folder = changed(tmp_path / "model", "llama", tokenizer=changes, tokenizer_config=config)
     report, theirs = inspect(folder), PreTrainedTokenizerFast.from_pretrained(folder)
     assert [report.tokens.start] * report.tokens.adds_start == theirs("").input_ids
     assert report.ok and "start-token-disputed" in findings(report)
@@ -199,6 +179,6 @@ def test_against_add_bos_token_the_tokenizer_decides_as_in_transformers(key, tmp
     ],
 )
 def test_a_damaged_tokenizer_is_named(text, cause, tmp_path):
-    (folder_with(tmp_path, "llama") / "tokenizer.json").write_text(text)
+    (changed(tmp_path / "model", "llama") / "tokenizer.json").write_text(text)
     with pytest.raises(qref.QrefError, match=rf"tokenizer\.json.*{cause}"):
         inspect(tmp_path / "model")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from gguf_files import refusal
 from helpers import assert_same_bytes
 from safetensors.numpy import save, save_file
 
@@ -32,13 +33,6 @@ def write(folder, arrays, settings=GPTQ, **files):
     for name, table in {"config": {"quantization_config": settings}, **files}.items():
         (folder / f"{name}.json").write_text(json.dumps(table))
     return folder
-
-
-def refusal(path):
-    with pytest.raises(qref.QrefError) as caught:
-        qref.load(path)
-    assert "\n" not in str(caught.value)
-    return str(caught.value)
 
 
 def test_a_sharded_model_that_transformers_saved(tmp_path):

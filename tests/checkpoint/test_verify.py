@@ -10,7 +10,6 @@ import pytest
 from helpers import FORMATS, random_tensor
 
 import qref
-from qref import cli
 from qref.conformance import verify as verification
 from qref.conformance.catalogue import all_mistakes
 from qref.conformance.verify import verify
@@ -60,10 +59,10 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys):
+def command(run, monkeypatch):
     """Run the command as if only `installed` were there. A string is why a backend cannot run."""
 
-    def run(*arguments, **installed):
+    def command(*arguments, **installed):
         def load_backend(name):
             if isinstance(installed[name], str):
                 raise qref.UnsupportedError(installed[name])
@@ -72,11 +71,10 @@ def run(monkeypatch, capsys):
         monkeypatch.setattr("qref.backend.backend_names", lambda: list(installed))
         monkeypatch.setattr("qref.backend.load_backend", load_backend)
         monkeypatch.setattr("qref.cli.verify.load_backend", load_backend)
-        with pytest.raises(SystemExit) as exit:
-            cli.main(["verify", *map(str, arguments)])
-        return (exit.value.code, *capsys.readouterr())
+        done = run("verify", *arguments)
+        return done.status, done.out, done.err
 
-    return run
+    return command
 
 
 def every_format(folder):
@@ -167,25 +165,25 @@ def test_memory_follows_the_slice_and_not_the_tensor(tmp_path, monkeypatch):
     assert report.values == 2**23 and peak < 2**22
 
 
-def test_the_command_passes_and_says_what_did_not_run(run, path):
-    status, out, err = run(path, good=stand_in(), absent="no driver")
+def test_the_command_passes_and_says_what_did_not_run(command, path):
+    status, out, err = command(path, good=stand_in(), absent="no driver")
     assert (status, err) == (0, "absent cannot run: no driver\n")
     assert "good on sm_75: 3 of 3 exact\nVerified." in out
 
 
-def test_the_command_shows_the_first_difference(run, path):
+def test_the_command_shows_the_first_difference(command, path):
     bad = wrong_in_one_element("experts", (1, 2, 300), BFLOAT16)
-    status, out, _ = run(path, bad=bad)
+    status, out, _ = command(path, bad=bad)
     assert status == 1
     for text in ("'experts', q4_k to bfloat16", "[1, 2, 300]", "position 44 of block 1", "qs["):
         assert text in out
-    assert run(path, "--dtype", "float16", bad=bad)[0] == 0
-    assert run(path, "--backend", "good", bad=bad, good=stand_in())[0] == 0
+    assert command(path, "--dtype", "float16", bad=bad)[0] == 0
+    assert command(path, "--backend", "good", bad=bad, good=stand_in())[0] == 0
 
 
-def test_json(run, path):
+def test_json(command, path):
     bad = wrong_in_one_element("ids", (6,), "i8")
-    status, out, _ = run(path, "--json", bad=bad, absent="no driver")
+    status, out, _ = command(path, "--json", bad=bad, absent="no driver")
     document = json.loads(out)
     assert (status, document["format_version"], document["ok"]) == (1, 1, False)
     assert document["not_run"] == {"absent": "no driver"}
@@ -193,22 +191,22 @@ def test_json(run, path):
     assert (finding["tensor"], finding["index"], finding["verdict"]) == ("ids", [6], "fail")
 
 
-def test_a_refused_tensor_is_a_finding(run, tmp_path):
+def test_a_refused_tensor_is_a_finding(command, tmp_path):
     entries = [files.entry("new\x1b[2J", (32,), 99), files.entry("old", (8,), 0, 32)]
     path = files.sparse(tmp_path / "m.gguf", files.header(entries), 64)
-    status, out, _ = run(path, good=stand_in())
+    status, out, _ = command(path, good=stand_in())
     assert status == 1 and "1 of 1 exact" in out
     assert r"Refused tensor 'new\x1b[2J': unknown ggml type 99" in out
 
 
-def test_nothing_to_compare_is_no_pass(run, path, tmp_path):
+def test_nothing_to_compare_is_no_pass(command, path, tmp_path):
     empty = files.write(tmp_path / "vocabulary.gguf", {})
     for cause, (status, out, err) in {
-        "no backend can run": run(path, absent="no driver"),
-        "no driver": run(path, "--backend", "absent", absent="no driver", good=stand_in()),
-        "holds no tensors": run(empty, good=stand_in()),
-        "cannot verify in int8": run(path, "--dtype", "int8", good=stand_in()),
-        "No such file": run(tmp_path / "other.gguf", good=stand_in()),
+        "no backend can run": command(path, absent="no driver"),
+        "no driver": command(path, "--backend", "absent", absent="no driver", good=stand_in()),
+        "holds no tensors": command(empty, good=stand_in()),
+        "cannot verify in int8": command(path, "--dtype", "int8", good=stand_in()),
+        "No such file": command(tmp_path / "other.gguf", good=stand_in()),
     }.items():
         assert (status, out) == (2, "") and cause in err
 

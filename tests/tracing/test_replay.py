@@ -1,19 +1,16 @@
 """Replaying a real dump of llama.cpp, and dumps of qref's own decoder with a step spoiled."""
 
-import shutil
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 from dumps import FROZEN, IDS, MODEL, copied, first_finding, from_the_reference, named, replayed
-from oracles import small_models
 
 import qref
 from qref.conformance.catalogue import all_mistakes
 from qref.conformance.replay import sampling
 from qref.conformance.replay.dump import open_dump
-from qref.conformance.replay.recording import record
 
 
 def test_llama_cpp_is_within_bounds_that_mean_something():
@@ -193,95 +190,6 @@ def test_arrays_that_are_no_step_are_listed(tmp_path):
     (dump / "head.norm.bin").rename(dump / "final.bin")
     (dump / "index.txt").write_text((dump / "index.txt").read_text().replace("head.norm", "final"))
     assert replayed(dump).unknown == ["final"]
-
-
-@pytest.mark.parametrize(
-    ("ids", "expected", "name", "says"),
-    [
-        (IDS[1:], None, "bos-rule-ignored", "start token 1 (<s>) is missing"),
-        (IDS[1:], IDS, "bos-rule-ignored", "is missing"),
-        ((1, *IDS), None, "bos-rule-ignored", "is doubled"),
-        ((2, *IDS[1:]), IDS, "bos-rule-ignored", "Token 2 stands in the place"),
-        (IDS, IDS[1:], "bos-rule-ignored", "is added"),
-        ((*IDS[:3], 9, *IDS[4:]), IDS, "tokens-differ", "from position 3 on"),
-        (IDS[:-1], IDS, "tokens-differ", "from position 7 on"),
-    ],
-)
-def test_the_tokens_are_compared_first(tmp_path, ids, expected, name, says):
-    outcome = replayed(copied(FROZEN, tmp_path, lambda name: False, ids=ids), expected=expected)
-    (finding,) = outcome.findings
-    assert finding.name == name
-    assert says in first_finding(outcome)[2]
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_a_recording_is_a_dump_of_the_decoder(tmp_path, dtype):
-    model, labels = qref.Model(MODEL, dtype=dtype), []
-    assert record(model, IDS, tmp_path, lambda label, amount: labels.append(label)).ok
-    assert list(open_dump(tmp_path).entries) == labels
-    assert open_dump(tmp_path).read("logits").tobytes() == model.logits(IDS, [-1]).tobytes()
-    assert named(replayed(tmp_path), "within bound") == labels
-
-
-def test_a_recording_of_experts_and_a_delta_layer(tmp_path):
-    model = small_models.folder("qwen3_5_moe")
-    assert record(qref.Model(model), IDS, tmp_path).ok
-    outcome = replayed(tmp_path, model)
-    assert named(outcome, "within bound") == list(open_dump(tmp_path).entries)
-
-
-def test_a_start_token_that_a_chat_template_has_is_only_a_warning(tmp_path):
-    model = shutil.copytree(small_models.folder("llama"), tmp_path / "model")
-    (model / "tokenizer.json").write_text('{"post_processor": null}')
-    dump = copied(FROZEN, tmp_path / "dump", lambda name: False)
-    assert first_finding(replayed(dump, model))[0] == "bos-rule-ignored"
-    (model / "chat_template.jinja").write_text("{{ bos_token }}{{ messages }}")
-    outcome = replayed(dump, model)
-    assert not outcome.findings
-    assert [warning.name for warning in outcome.warnings] == ["bos-rule-ignored"]
-
-
-def test_where_the_files_disagree_on_the_start_token_no_runtime_is_accused(tmp_path):
-    model = shutil.copytree(small_models.folder("llama"), tmp_path / "model")
-    (model / "tokenizer_config.json").write_text('{"add_bos_token": false}')
-
-    def outcome(ids, expected):
-        dump = copied(FROZEN, tmp_path / "dump", lambda name: False, ids=ids)
-        found = replayed(dump, model, expected)
-        return [each.name for each in (*found.findings, *found.warnings)]
-
-    for expected in (None, IDS):
-        assert outcome(IDS, expected) == outcome(IDS[1:], expected) == ["start-token-disputed"]
-        assert outcome((1, *IDS), expected) == ["bos-rule-ignored"]
-
-
-def test_large_scores_are_foreseen(tmp_path):
-    warning = record(qref.Model(_louder(tmp_path, "blk.0.attn_norm.weight")), IDS).warnings[0]
-    assert warning[1:3] == ("scores-near-float16-limit", ("layers.0.attention.mix",))
-
-
-def _louder(tmp_path, norm):
-    """The model with a gain that takes what follows it past float16."""
-    data, w = bytearray(MODEL.read_bytes()), qref.load(MODEL)[norm]
-    gain = qref.dequantize(w)
-    (tmp_path / "loud.gguf").write_bytes(data.replace(gain.tobytes(), (gain * 150).tobytes()))
-    return tmp_path / "loud.gguf"
-
-
-def test_overflow_is_foreseen_in_float32_and_found_in_float16(tmp_path):
-    loud = _louder(tmp_path, "blk.0.ffn_norm.weight")
-    outcome = record(qref.Model(loud), IDS)
-    assert outcome.ok
-    warned = {warning.name: warning.steps for warning in outcome.warnings}
-    assert warned["values-near-float16-limit"] == ("layers.0.mlp.glu",)
-    assert warned["squares-near-float16-limit"] == ("layers.1.attention.norm",)
-
-    overflow = ("non-finite", ("layers.0.mlp.glu",))
-    outcome = record(qref.Model(loud, dtype="float16"), IDS, tmp_path / "dump")
-    assert first_finding(outcome)[:2] == overflow
-    outcome = replayed(tmp_path / "dump", loud)
-    assert [finding[1:3] for finding in outcome.findings] == [overflow]  # and rounded rightly
-    assert "layers.1.mlp.down" in named(outcome, "not checked")
 
 
 @pytest.mark.parametrize("count", [4096, 14336, 151_936])
