@@ -22,7 +22,7 @@ def command(*arguments):
             command("conform", "dequantize/q4_k/*/one-block", "--kernel", "qref:dequantize"),
             "cases.decoding",
             ("rich", "xml"),
-            (*NOT_FOR_ONE_FORMAT, ".teach", "cli.judge"),
+            (*NOT_FOR_ONE_FORMAT, ".teach", "qref.backend", "cli.judge"),
         ),
         (
             command("inspect", "--help"),

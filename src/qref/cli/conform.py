@@ -9,7 +9,6 @@ from typing import Annotated, Any
 import typer
 
 from qref import launch
-from qref.backend import Backend, load_backend, runnable_backends
 from qref.cli import terminal, verdicts
 from qref.cli.kernels import load_kernel
 from qref.conformance import manifest
@@ -87,9 +86,10 @@ def conform(
     known = read_known_failures(known_failures, (c.id for c in cases)) if known_failures else None
 
     with launch.restrict(arch, grid_limit), redirect_stdout(sys.stderr):
-        ready, not_run = ({}, {}) if chosen else runnable_backends()
-        ready |= {name: load_backend(name) for name in backends or ()}
-        entrants = [_backend_entrant(*each, arch, grid_limit) for each in ready.items()]
+        entrants: list[Entrant] = []
+        not_run: dict[str, str] = {}
+        if backends or not chosen:
+            entrants, not_run = _backend_entrants(backends or (), arch, grid_limit)
         entrants += [_runtime_entrant(name, strict) for name in runtimes or ()]
         _loaded_kernel.cache_clear()  # a file may have changed since an earlier command
         entrants += [_kernel_entrant(target, arrays, strict) for target in kernels or ()]
@@ -108,9 +108,19 @@ def conform(
     destinations.finish(reports, reference, not_run, [case.id for case in selected])
 
 
-def _backend_entrant(name: str, backend: Backend, arch: str | None, limit: int | None) -> Entrant:
-    title = f"{name} ({backend.device().name})"
-    return Entrant(title, load_backend, name, strict=True, arch=arch, grid_limit=limit)
+def _backend_entrants(
+    names: Sequence[str], arch: str | None, grid_limit: int | None
+) -> tuple[list[Entrant], dict[str, str]]:
+    """Those named, or else all that can run here, and the reason for each that cannot."""
+    # Imported here, so that checking a kernel does not wait for the machinery of entry points.
+    from qref.backend import load_backend, runnable_backends
+
+    ready, not_run = ({n: load_backend(n) for n in names}, {}) if names else runnable_backends()
+    entrants = [
+        Entrant(f"{name} ({backend.device().name})", load_backend, name, True, arch, grid_limit)
+        for name, backend in ready.items()
+    ]
+    return entrants, not_run
 
 
 def _runtime_entrant(name: str, strict: bool) -> Entrant:

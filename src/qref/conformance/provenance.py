@@ -91,7 +91,8 @@ def _with_seldom_read(element: _Element, format: RowFormat, known: Array) -> Arr
 def feeding_bits(format: RowFormat, block: Array, position: int) -> Array:
     """bool [bits in a block]: those that element `position` of `block` is made from."""
     element = partial(_decoded, partial(dequantize, dtype=FLOAT32), format, position)
-    often = _often_read(element, np.vstack([block, _probes(format, _FEW_PROBES)]))
+    # Three more blocks are enough, since the second step finds whatever the first has missed.
+    often = _often_read(element, np.vstack([block, _probes(format, 3)]))
     return _with_seldom_read(element, format, often)
 
 
