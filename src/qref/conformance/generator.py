@@ -47,7 +47,7 @@ class Generator:
 
     def signs(self, *shape: int) -> Array:
         """int64, each -1 or 1."""
-        return 2 * self.integers(0, 2, *shape) - 1
+        return np.asarray(2 * self.integers(0, 2, *shape) - 1)
 
     def permutations(self, *shape: int) -> Array:
         """int64 in which each line along the first axis holds 0, 1, 2... in some order."""
