@@ -15,8 +15,8 @@ from qref.launch import Device
 from qref.numerics import BFLOAT16
 from qref_triton.ops.attention.ladder import ladder
 from qref_triton.ops.attention.schedule import Schedule
-from qref_triton.ops.caches import cache_decoding
-from qref_triton.ops.quantize import encoding
+from qref_triton.ops.dequantize.caches import cache_decoding
+from qref_triton.ops.quantize.call import encoding
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import compiled
 

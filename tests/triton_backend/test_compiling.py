@@ -10,7 +10,7 @@ import qref_triton
 from qref.arguments.matmul import plan_matmul
 from qref.launch import Device
 from qref.launch.ladder import force_rung
-from qref_triton.ops.dequantize import decoding
+from qref_triton.ops.dequantize.call import decoding
 from qref_triton.ops.matmul.call import schedule
 from qref_triton.runtime.launch import compiled
 from qref_triton.runtime.weights import row_weights

@@ -10,7 +10,7 @@ import qref
 import qref_triton
 from qref.formats import PlainFormat
 from qref.numerics import FLOATS, quiet_nan
-from qref_triton.ops.dequantize import decoding
+from qref_triton.ops.dequantize.call import decoding
 from qref_triton.runtime.arrays import download
 from qref_triton.runtime.weights import row_weights
 

@@ -15,7 +15,7 @@ from qref import ExpertBank, Glu
 from qref.launch import restrict
 from qref.launch.ladder import force_rung
 from qref.numerics import BFLOAT16, FLOAT32, quiet_nan
-from qref_triton.ops import dequantize
+from qref_triton.ops.dequantize import rows as row_decoding
 from qref_triton.ops.experts import grouped, ladders, scratch
 from qref_triton.ops.matmul import scratch as matmul_scratch
 from qref_triton.runtime.launch import Launch
@@ -35,8 +35,8 @@ def small_tiles(monkeypatch):
         return [rung._replace(rows=min(rung.rows, 2), columns=32) for rung in own(arithmetic)]
 
     monkeypatch.setattr(ladders, "ladder", ladder)
-    monkeypatch.setattr(dequantize, "_ROWS", 128)
-    monkeypatch.setattr(dequantize, "COLUMNS", tl.constexpr(256))  # whole blocks
+    monkeypatch.setattr(row_decoding, "_ROWS", 128)
+    monkeypatch.setattr(row_decoding, "COLUMNS", tl.constexpr(256))  # whole blocks
 
 
 def packed(format, *shape, seed=0):

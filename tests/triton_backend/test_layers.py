@@ -13,10 +13,10 @@ from on_device import to_host, with_views
 
 import qref
 import qref_triton
-from qref_triton.ops import rope
-from qref_triton.ops.rows import RowLaunch
+from qref_triton.ops.rope import call as rope
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import compiled
+from qref_triton.runtime.rows import RowLaunch
 
 
 def on_views(name):

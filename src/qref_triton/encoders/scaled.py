@@ -19,7 +19,7 @@ from qref_triton.encoders.blocks import (
     store_codes,
 )
 from qref_triton.encoders.minifloats import described, nearest
-from qref_triton.formats.layers.minifloats import minifloat, power_of_two
+from qref_triton.formats.minifloats import minifloat, power_of_two
 from qref_triton.functions import at_least, clamp, round_to
 from qref_triton.numerics import missing, unify_nans
 

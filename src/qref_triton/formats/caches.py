@@ -16,7 +16,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref.formats import CacheFormat, caches
-from qref_triton.formats.layers.minifloats import minifloat
+from qref_triton.formats.minifloats import minifloat
 from qref_triton.formats.octets import as_rows
 from qref_triton.formats.words import half
 from qref_triton.tiles import stack

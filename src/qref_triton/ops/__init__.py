@@ -1,1 +1,1 @@
-"""The operations. Each checks its arguments, plans its launches and holds its kernels."""
+"""A folder for each operation. Its `call.py` checks the arguments and launches the kernels."""

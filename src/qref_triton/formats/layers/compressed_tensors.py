@@ -10,9 +10,9 @@ from triton.language import tensor
 
 from qref_triton.formats.layers import Family, Tile
 from qref_triton.formats.layers.gptq import group_of
-from qref_triton.formats.layers.minifloats import minifloat
 from qref_triton.formats.layers.reading import Layer, address, number, numbers, read, read_float
 from qref_triton.formats.layers.terms import Decoded, less_zero, without_codes
+from qref_triton.formats.minifloats import minifloat
 
 
 @triton.jit

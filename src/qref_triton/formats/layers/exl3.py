@@ -1,4 +1,4 @@
-"""EXL3's trellis. The rotations that make it a weight are in `ops/rotation.py`.
+"""EXL3's trellis. The rotations that make it a weight are in `ops/dequantize/exl3.py`.
 
 trellis [K / 16, N / 16, 16 * bits]
 """

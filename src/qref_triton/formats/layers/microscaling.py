@@ -8,7 +8,6 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref_triton.formats.layers import Family
-from qref_triton.formats.layers.minifloats import fp4, minifloat
 from qref_triton.formats.layers.reading import (
     Layer,
     address,
@@ -18,6 +17,7 @@ from qref_triton.formats.layers.reading import (
     signed_bytes,
 )
 from qref_triton.formats.layers.terms import Decoded, scaled
+from qref_triton.formats.minifloats import fp4, minifloat
 
 
 @triton.jit

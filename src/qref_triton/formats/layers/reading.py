@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.formats.layers.minifloats import power_of_two
+from qref_triton.formats.minifloats import power_of_two
 from qref_triton.numerics import rounded
 
 

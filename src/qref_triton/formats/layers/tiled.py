@@ -11,7 +11,6 @@ from triton.language import tensor
 
 from qref.formats.minifloats import TiledFormat
 from qref_triton.formats.layers import MOST_SIDE, Family
-from qref_triton.formats.layers.minifloats import minifloat
 from qref_triton.formats.layers.reading import (
     Layer,
     address,
@@ -27,6 +26,7 @@ from qref_triton.formats.layers.terms import (
     through,
     without_codes,
 )
+from qref_triton.formats.minifloats import minifloat
 
 
 def _tile(format: TiledFormat) -> dict[str, Any]:

@@ -14,10 +14,10 @@ from qref_triton.numerics import dot_arithmetic
 from qref_triton.ops.attention.ladder import ladder, suits
 from qref_triton.ops.attention.schedule import Schedule, device_cache, device_input, partials
 from qref_triton.ops.matmul.call import require_arithmetic
-from qref_triton.ops.matmul.scratch import carved, size_of
 from qref_triton.runtime import arrays
 from qref_triton.runtime.allocation import allocated_bytes
 from qref_triton.runtime.launch import device
+from qref_triton.runtime.workspace import carved, size_of
 
 
 def attention(

@@ -13,11 +13,11 @@ from qref.launch import Device, ceil_div
 from qref.launch.attention import segments, splits_keys
 from qref_triton.ops.attention.kernels import attention_kernel, merging_kernel
 from qref_triton.ops.attention.ladder import Rung, Tile, columns
-from qref_triton.ops.matmul.scratch import Layout, Views
 from qref_triton.runtime import arrays
 from qref_triton.runtime.caches import CacheArrays, cache_arrays, codes_dtype
 from qref_triton.runtime.launch import Aligned, Launch
 from qref_triton.runtime.weights import device_weights, stored_dtype
+from qref_triton.runtime.workspace import Layout, Views
 
 _MERGED_COLUMNS = 128
 _MERGED_AT_ONCE = 8

@@ -14,8 +14,8 @@ from qref_triton.ops.experts.ladders import rung_for
 from qref_triton.ops.experts.layer import Layer, Tokens
 from qref_triton.ops.experts.scratch import chunk_layout, chunk_tokens, workspace_bytes
 from qref_triton.ops.matmul.call import require_arithmetic
-from qref_triton.ops.matmul.scratch import carved
 from qref_triton.runtime import arrays
+from qref_triton.runtime.workspace import carved
 
 
 def experts(

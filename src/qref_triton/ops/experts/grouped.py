@@ -10,7 +10,8 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref_triton.ops.experts.tokens import expert_of
-from qref_triton.ops.matmul import floats, int8
+from qref_triton.ops.matmul.floats import tile_totals
+from qref_triton.ops.matmul.int8.many_rows import int8_tile_totals
 from qref_triton.ops.matmul.results import finished
 from qref_triton.tiles import clamped, span
 
@@ -88,7 +89,7 @@ def floats_kernel(
     for first in range(start + (first_lane + tl.program_id(0)) * ROWS, end, lanes * ROWS):
         pair = tl.load(order + first + clamped(ROWS, end - first))[:, None]
         inputs = x + pair // pairs_per_row * x_stride + k
-        total = floats.tile_totals(inputs, w, width, operand_dtype, SEGMENT)
+        total = tile_totals(inputs, w, width, operand_dtype, SEGMENT)
         _scatter(total, pair, end - first, (first_column, column_count), bias, out, out_stride)
 
 
@@ -130,7 +131,7 @@ def int8_kernel(
     start, end = tl.load(starts + expert), tl.load(starts + expert + 1)
     for first in range(start + (first_lane + tl.program_id(0)) * ROWS, end, lanes * ROWS):
         pair = tl.load(order + first + clamped(ROWS, end - first))[:, None]
-        total = int8.tile_totals(
+        total = int8_tile_totals(
             pair // pairs_per_row, quantized, weight_span,
             w_codes, w_scales, w_offsets, parts, weight_rows, groups, COLUMNS,
         )  # fmt: skip

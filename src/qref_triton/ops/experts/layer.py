@@ -9,16 +9,16 @@ import torch
 from qref.arguments.experts import BankPlan, ExpertsPlan
 from qref.launch import ceil_div
 from qref.launch.ladder import force_rung
-from qref_triton.ops.activation import glu
+from qref_triton.ops.activation.call import glu
 from qref_triton.ops.experts.products import Projection, Routed
 from qref_triton.ops.experts.scratch import with_rows
 from qref_triton.ops.experts.tokens import COLUMNS, choices, strided, sum_kernel, weigh_kernel
-from qref_triton.ops.matmul.factors import product_launches
 from qref_triton.ops.matmul.ladders import Rung
-from qref_triton.ops.matmul.pieces import matrix
-from qref_triton.ops.matmul.scratch import Views
+from qref_triton.ops.matmul.launches import matrix
+from qref_triton.ops.matmul.product import product_launches
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Aligned, Launch
+from qref_triton.runtime.workspace import Views
 
 # The launches that take x through some projections, into as many arrays.
 Multiplying: TypeAlias = Callable[

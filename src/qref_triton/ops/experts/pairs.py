@@ -12,7 +12,7 @@ from qref_triton.formats.layers.tiles import in_matrix
 from qref_triton.formats.octets import locate
 from qref_triton.ops.experts.tokens import expert_of
 from qref_triton.ops.matmul.floats import segment_chains
-from qref_triton.ops.matmul.int8 import store_chains
+from qref_triton.ops.matmul.int8.few_rows import store_chains
 from qref_triton.ops.matmul.results import add_segments_kernel
 from qref_triton.tiles import span
 

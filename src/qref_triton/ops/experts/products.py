@@ -10,19 +10,28 @@ import triton.language as tl
 from qref.arguments.experts import BankPlan
 from qref.arguments.matmul import MatmulPlan
 from qref.launch import ceil_div
-from qref_triton.ops import transforms
-from qref_triton.ops.dequantize import decoding
+from qref_triton.ops.dequantize.call import decoding
 from qref_triton.ops.experts import grouped, pairs
 from qref_triton.ops.experts.scratch import product_layout, slice_shape
 from qref_triton.ops.experts.tokens import choices, strided
-from qref_triton.ops.matmul import pieces
+from qref_triton.ops.matmul import transforms
 from qref_triton.ops.matmul.ladders import Rung
-from qref_triton.ops.matmul.pieces import float_constants, matrix, on_rung, quantized
-from qref_triton.ops.matmul.scratch import Views, carved, is_read_in_place
+from qref_triton.ops.matmul.launches import (
+    adding_tile,
+    float_constants,
+    matrix,
+    on_rung,
+    quantized,
+    staging,
+    stored_rows,
+    unpacking,
+)
+from qref_triton.ops.matmul.scratch import is_read_in_place
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Aligned, Launch
 from qref_triton.runtime.layers import LayerWeights
 from qref_triton.runtime.weights import AnyWeights, product_weights
+from qref_triton.runtime.workspace import Views, carved
 
 
 class Projection(NamedTuple):
@@ -91,7 +100,7 @@ class Routed:
     ) -> Iterator[Launch]:
         is_few, is_int8 = self.rung.is_few, projection.plan.arithmetic == "int8"
         if not is_staged:
-            yield from pieces.staging(projection.plan, is_few, x, own)
+            yield from staging(projection.plan, is_few, x, own)
         source = (len(out) // len(x), *(quantized(own) if is_int8 else matrix(own.get("x", x))))
         yield from (self._by_pair if is_few else self._by_expert)(source, projection, out, own)
 
@@ -113,7 +122,7 @@ class Routed:
         blocks = (depth_tiles, ceil_div(columns, rung.columns), count)
         yield on_rung(kernel, blocks, (*operands, *rest), rung)
 
-        tile, at_once = pieces.adding_tile(segments, 1)
+        tile, at_once = adding_tile(segments, 1)
         ending = (*strided(bias), *matrix(out), tile, at_once)
         arguments = (*chosen, Aligned(chains), segments, *sizes, *ending)
         yield Launch(pairs.finish_kernel, (ceil_div(columns, tile), count), arguments)
@@ -129,14 +138,14 @@ class Routed:
             bias = None if projection.bias is None else projection.bias[experts, columns]
             groups = (self.scratch["starts"][experts], self.scratch["order"], lanes)
             if plan.arithmetic == "int8":
-                unpacking, unpacked = pieces.unpacking(weights, plan.width, own)
-                yield unpacking
+                unpack, unpacked = unpacking(weights, plan.width, own)
+                yield unpack
                 kernel, w = grouped.int8_kernel, (*unpacked, Aligned(weights.height))
                 width: Any = plan.width // 32
                 constants: tuple[Any, ...] = (rung.rows, rung.columns)
             else:
                 if is_read_in_place(plan.parts[0].format, plan):
-                    decoded = pieces.stored_rows(weights)
+                    decoded = stored_rows(weights)
                 else:
                     decoded = own["w"][: weights.height]
                     yield decoding(weights, decoded)

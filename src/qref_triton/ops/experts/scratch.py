@@ -8,11 +8,12 @@ from qref.arguments.experts import BankPlan, ExpertsPlan
 from qref.arguments.matmul import MatmulPlan
 from qref.launch import ceil_div
 from qref.launch.ladder import force_rung
-from qref_triton.ops.matmul.factors import product_bytes
-from qref_triton.ops.matmul.scratch import Layout, fitting_columns, per_slice, size_of, staged
-from qref_triton.ops.transforms import inner_plan, transform_layout
+from qref_triton.ops.matmul.product import product_bytes
+from qref_triton.ops.matmul.scratch import fitting_columns, per_slice, staged
+from qref_triton.ops.matmul.transforms import inner_plan, transform_layout
 from qref_triton.runtime.arrays import torch_dtype
 from qref_triton.runtime.launch import device
+from qref_triton.runtime.workspace import Layout, size_of
 
 # Scratch fits in this, unless a single token needs more.
 MOST_BYTES = 512 * 2**20

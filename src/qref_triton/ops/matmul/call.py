@@ -12,7 +12,7 @@ from qref.launch.ladder import force_rung
 from qref.numerics import FLOAT32, TENSOR_CORES, Array, TensorCore, behaves_like
 from qref.numerics.dots import Arithmetic
 from qref_triton.numerics import dot_arithmetic
-from qref_triton.ops.matmul.factors import product_bytes, product_launches
+from qref_triton.ops.matmul.product import product_bytes, product_launches
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Launch, device
 from qref_triton.runtime.weights import product_weights

@@ -10,10 +10,12 @@ import triton.language as tl
 from qref.arguments.matmul import MatmulPlan, Product
 from qref.launch import ceil_div
 from qref.launch.ladder import choose_rung
-from qref_triton.ops.dequantize import decoding
-from qref_triton.ops.matmul import floats, int8
+from qref_triton.ops.dequantize.call import decoding
+from qref_triton.ops.matmul import floats
+from qref_triton.ops.matmul.int8.few_rows import int8_few_rows_kernel
+from qref_triton.ops.matmul.int8.many_rows import int8_many_rows_kernel
 from qref_triton.ops.matmul.ladders import Rung, ladder
-from qref_triton.ops.matmul.pieces import (
+from qref_triton.ops.matmul.launches import (
     adding_tile,
     float_constants,
     matrix,
@@ -24,9 +26,10 @@ from qref_triton.ops.matmul.pieces import (
     unpacking,
 )
 from qref_triton.ops.matmul.results import add_segments_kernel
-from qref_triton.ops.matmul.scratch import Views, is_read_in_place
+from qref_triton.ops.matmul.scratch import is_read_in_place
 from qref_triton.runtime.launch import Aligned, Launch, device
 from qref_triton.runtime.weights import AnyWeights
+from qref_triton.runtime.workspace import Views
 
 
 def takes_few_rows_kernel(plan: MatmulPlan) -> bool:
@@ -116,7 +119,7 @@ class Schedule:
         blocks = (ceil_div(width, rung.depth), ceil_div(columns, rung.columns))
         operands = (*quantized(self.scratch, piece.rows), *piece.weights.arguments())
         arguments = (*operands, self.scratch["chains"], rows, columns, width // 32, rung.columns)
-        return on_rung(int8.few_rows_kernel, blocks, arguments, rung)
+        return on_rung(int8_few_rows_kernel, blocks, arguments, rung)
 
     def _adding_segments(self, piece: Slice) -> Launch:
         (rows, columns), chains = piece.out.shape, self.scratch["chains"]
@@ -148,4 +151,4 @@ class Schedule:
         operands = (*quantized(self.scratch, piece.rows), *unpacked)
         sizes = (rows, Aligned(columns), width // 32)
         arguments = (*operands, *sizes, *piece.result_arguments(), rung.rows, rung.columns)
-        return [first, on_rung(int8.many_rows_kernel, blocks, arguments, rung)]
+        return [first, on_rung(int8_many_rows_kernel, blocks, arguments, rung)]

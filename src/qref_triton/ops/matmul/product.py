@@ -7,12 +7,13 @@ from typing import Any
 import torch
 
 from qref.arguments.matmul import MatmulPlan, Part
-from qref_triton.ops import transforms
+from qref_triton.ops.matmul import transforms
 from qref_triton.ops.matmul.schedule import Schedule, takes_few_rows_kernel
-from qref_triton.ops.matmul.scratch import Layout, Scratch, carved, size_of
+from qref_triton.ops.matmul.scratch import Scratch
 from qref_triton.runtime.launch import Launch
 from qref_triton.runtime.layers import LayerWeights
 from qref_triton.runtime.weights import AnyWeights
+from qref_triton.runtime.workspace import Layout, carved, size_of
 
 
 def product_bytes(plan: MatmulPlan) -> int:
@@ -39,7 +40,7 @@ def product_launches(
     for part, each in zip(plan.parts, weights, strict=True):
         columns = slice(part.columns.start, part.columns.stop)
         own_bias = None if bias is None else bias[columns]
-        launches += _factored(_alone(plan, part), x, each, own_bias, out[:, columns], memory)
+        launches += _transformed(_alone(plan, part), x, each, own_bias, out[:, columns], memory)
     return launches
 
 
@@ -59,7 +60,7 @@ def _layout(plan: MatmulPlan) -> Layout:
     return transforms.transform_layout(plan, plan.rows) | {"dot": ((needed,), torch.uint8)}
 
 
-def _factored(
+def _transformed(
     plan: MatmulPlan,
     x: torch.Tensor,
     weights: AnyWeights,

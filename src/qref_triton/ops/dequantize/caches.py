@@ -1,4 +1,4 @@
-"""`dequantize` and `gather` of the formats that only KV caches have."""
+"""Decoding the formats that only KV caches have."""
 
 import torch
 import triton

@@ -1,40 +1,19 @@
-"""Rotary position embedding."""
+"""From positions to sines and cosines, and the turn of each pair of channels."""
 
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref.arguments.rope import MAX_POSITION, RopeTable, check_positions, plan_rope
-from qref.config import Rope
-from qref.launch import ceil_div
-from qref.launch.rows import next_power_of_two
-from qref.launch.steps import RopeSteps, require_room_in_place
+from qref.arguments.rope import MAX_POSITION
 from qref_triton.functions import round_to, sincos
 from qref_triton.numerics import missing
-from qref_triton.ops.rows import (
-    RowLaunch,
-    Rows,
-    Tile,
-    load,
-    on_the_device,
-    pointers,
-    store,
-    target,
-    tile_at,
-    vector_length,
-)
-from qref_triton.runtime import arrays
+from qref_triton.ops.rows import Tile, load, pointers, store, tile_at
+from qref_triton.runtime.rows import Rows
 
 _MAX_POSITION = tl.constexpr(MAX_POSITION)
-_TILE_PAIRS, _MOST_PAIRS, _WARPS = 512, 256, 1  # in a tile, and in one head of it
-_uploaded: WeakKeyDictionary[RopeTable, dict[torch.device, list[torch.Tensor]]] = (
-    WeakKeyDictionary()
-)
-_captured: set[RopeTable] = set()  # a graph holds only addresses, so these are kept for good
 
 
 class Angles(NamedTuple):
@@ -153,61 +132,3 @@ def rope_kernel(
                 tile = tile_at(row, present, column, unturned[1], 2 * PAIRS, VECTOR)
                 same = tl.load(pointers(source, tile, VECTOR), tile.inside)
                 tl.store(pointers(target, tile, VECTOR), same, tile.inside)
-
-
-def rope(
-    x: Any,
-    positions: Any,
-    rope: Rope | None = None,
-    *,
-    sequence_length: int | None = None,
-    out: Any = None,
-    stream: Any = None,
-) -> Any:
-    """See `qref.rope`. On the device, a position past ±2^24 gives NaN."""
-    plan = plan_rope(x, positions, rope, sequence_length)
-    if not arrays.on_device(positions):
-        check_positions(positions)
-    (tokens, heads, head), pairs = plan.shape, plan.width // 2
-    with arrays.working_on(stream):
-        source = Rows.of(on_the_device(x, "x"), "x", head)
-        result = target(out, plan.shape, plan.dtype, head)
-        if 0 in plan.shape:
-            return arrays.delivered(result.data, out, x, positions)
-        if source.data.data_ptr() == result.data.data_ptr():
-            require_room_in_place(plan, _MOST_PAIRS)
-        if arrays.is_captured():
-            _captured.add(plan.table)
-
-        vector = vector_length([source, result], pairs, head)
-        tile = _tile(heads, pairs, vector)
-        unturned = (0, plan.start) if plan.start else (plan.width, head)
-        arguments = (
-            *(tokens, heads, plan.start, pairs, None if plan.width == head else unturned),
-            *(source, result),
-            _angles(plan.table, on_the_device(positions, "positions")),
-            *(RopeSteps.of(plan), *tile, vector),
-        )
-        blocks = (ceil_div(tokens, tile[0]),)
-        RowLaunch(rope_kernel, blocks, arguments, _WARPS).run()
-        return arrays.delivered(result.data, out, x, positions)
-
-
-def _tile(heads: int, pairs: int, vector: int) -> tuple[int, int, int]:
-    """The tokens, heads and pairs of a tile. Its heads share their sines and cosines."""
-    across = min(max(next_power_of_two(pairs), 16), _MOST_PAIRS)
-    rows = max((_TILE_PAIRS if vector > 1 else _TILE_PAIRS // 4) // across, 1)
-    together = min(next_power_of_two(heads), rows)
-    return rows // together, together, across
-
-
-def _angles(table: RopeTable, positions: torch.Tensor) -> Angles:
-    copies = _uploaded.setdefault(table, {})
-    if positions.device not in copies:
-        copies[positions.device] = [arrays.upload(table.frequencies), arrays.upload(table.axes)]
-    frequencies, axes = copies[positions.device]
-    strides, scales = (
-        (positions.stride(0), positions.stride(-1)),
-        (table.cos_scale, table.sin_scale),
-    )
-    return Angles(positions, *strides, frequencies, axes if positions.ndim == 2 else None, *scales)

@@ -8,12 +8,13 @@ import triton.language as tl
 from qref.arguments.matmul import MatmulPlan
 from qref.launch import ceil_div
 from qref.numerics import TensorCore
-from qref_triton.ops.dequantize import decoding
-from qref_triton.ops.matmul import int8
+from qref_triton.ops.dequantize.call import decoding
+from qref_triton.ops.matmul.int8.activations import quantize_kernel
+from qref_triton.ops.matmul.int8.many_rows import unpack_kernel
 from qref_triton.ops.matmul.ladders import Rung
-from qref_triton.ops.matmul.scratch import Views
 from qref_triton.runtime.launch import Aligned, Launch
 from qref_triton.runtime.weights import AnyWeights, Weights, plain_weights
+from qref_triton.runtime.workspace import Views
 
 
 def staging(plan: MatmulPlan, is_few: bool, x: torch.Tensor, scratch: Views) -> list[Launch]:
@@ -24,7 +25,7 @@ def staging(plan: MatmulPlan, is_few: bool, x: torch.Tensor, scratch: Views) -> 
         return []
     (rows, pitch), tile = scratch["x_scales"].shape, 16
     arguments = (*matrix(x), *quantized(scratch), plan.width // 32, tile, is_few)
-    return [Launch(int8.quantize_kernel, (pitch // tile, rows), arguments)]
+    return [Launch(quantize_kernel, (pitch // tile, rows), arguments)]
 
 
 def unpacking(weights: AnyWeights, width: int, scratch: Views) -> tuple[Launch, tuple[Any, ...]]:
@@ -33,7 +34,7 @@ def unpacking(weights: AnyWeights, width: int, scratch: Views) -> tuple[Launch, 
     unpacked = (Aligned(scratch["w"]), Aligned(scratch["w_scales"]), offsets)
     columns, tile_columns, tile_depth = weights.height, 16, 256
     launch = Launch(
-        int8.unpack_kernel,
+        unpack_kernel,
         (ceil_div(width, tile_depth), ceil_div(columns, tile_columns)),
         (*weights.arguments(), *unpacked, columns, width // 32, tile_columns, tile_depth),
     )

@@ -20,12 +20,12 @@ from qref_triton.formats.layers.terms import through
 from qref_triton.formats.layers.tiles import in_matrix
 from qref_triton.numerics import rounded, unify_nans
 from qref_triton.ops.experts.tokens import expert_of
-from qref_triton.ops.matmul.scratch import Layout, Views
 from qref_triton.ops.rotation import BLOCK, input_scales, output_scales, rotated
 from qref_triton.runtime.arrays import torch_dtype
 from qref_triton.runtime.launch import Launch
 from qref_triton.runtime.layers import LayerWeights, padded_shape
 from qref_triton.runtime.orders import is_ordered
+from qref_triton.runtime.workspace import Layout, Views
 
 _BLOCKS = tl.constexpr(8)  # to a program
 _COLUMNS = _BLOCKS.value * BLOCK.value

@@ -12,7 +12,8 @@ from qref.launch import ceil_div
 from qref_triton.formats.layers.reading import Layer
 from qref_triton.formats.layers.tiles import decode_columns, in_matrix, layer_values
 from qref_triton.numerics import missing, rounded, unify_nans
-from qref_triton.ops.rotation import BLOCK, weight_kernel
+from qref_triton.ops.dequantize.exl3 import exl3_kernel
+from qref_triton.ops.rotation import BLOCK
 from qref_triton.runtime.launch import Aligned, Launch
 from qref_triton.runtime.layers import LayerWeights
 from qref_triton.tiles import clamped, span
@@ -28,7 +29,7 @@ def layer_decoding(weights: LayerWeights, out: torch.Tensor, ids: torch.Tensor |
         row_tiles = ceil_div(rows, BLOCK.value) if ids is None else rows
         blocks = (ceil_div(width, BLOCK.value), row_tiles, matrices)
         arguments: tuple[Any, ...] = (layer, decoder, ids, *target)
-        return Launch(weight_kernel, blocks, arguments, registers=168)  # three to a multiprocessor
+        return Launch(exl3_kernel, blocks, arguments, registers=168)  # three to a multiprocessor
 
     height, length, across = decoder.tile
     if ids is None and across > 1 and rows == weights.outputs and rows % 16 == 0:

@@ -1,0 +1,1 @@
+"""Gated activations, softcap and scalings: `formulas.py` of two tiles, under the same kernel."""

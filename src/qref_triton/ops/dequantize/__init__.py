@@ -1,0 +1,1 @@
+"""From packed bytes to numbers, for a whole tensor or chosen rows."""

@@ -1,0 +1,1 @@
+"""From numbers to packed bytes, by the `encoders` that take one pass."""
