@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref.numerics import exponentials, logarithm, trigonometry
-from qref_triton.numerics import missing, rounded
+from qref_triton.numerics import bits_of, float_of, missing
 
 _EXP2_TERMS = tl.constexpr(exponentials.EXP2_TERMS)
 _ERF_TERMS = tl.constexpr(exponentials.ERF_TERMS)
@@ -32,12 +32,6 @@ _QUARTER_ROUNDER = tl.constexpr(trigonometry.QUARTER_ROUNDER)
 _MAX_ANGLE = tl.constexpr(trigonometry.MAX_ANGLE)
 _INFINITY = tl.constexpr(math.inf)
 _SIGN = tl.constexpr(-(2**31))
-
-
-@triton.jit
-def round_to(x: tensor, dtype: tl.constexpr, wanted: tl.constexpr = True) -> tensor:
-    """Round to `dtype`, and carry on in float32."""
-    return rounded(x.to(dtype), tl.float32) if wanted else x
 
 
 @triton.jit
@@ -64,14 +58,14 @@ def negated(x: tensor) -> tensor:
 @triton.jit
 def negative_zero() -> tensor:
     """Triton reads the literal -0.0 as +0."""
-    return _from_bits(tl.full((), _SIGN, tl.int32))
+    return float_of(tl.full((), _SIGN, tl.int32))
 
 
 @triton.jit
 def exp2(x: tensor) -> tensor:
     x = clamp(x, _EXP2_LOW, _EXP2_HIGH)
     shifted = x + _ROUNDER
-    return _exponential(_from_bits(_bits(shifted) << 23), x - (shifted - _ROUNDER))
+    return _exponential(float_of(bits_of(shifted) << 23), x - (shifted - _ROUNDER))
 
 
 @triton.jit
@@ -109,9 +103,9 @@ def erf(x: tensor) -> tensor:
 @triton.jit
 def log(x: tensor) -> tensor:
     subnormal = x < 2.0**-126
-    bits = _bits(tl.where(subnormal, x * 2.0**23, x))
+    bits = bits_of(tl.where(subnormal, x * 2.0**23, x))
     exponent = (bits - _ROOT_HALF_BITS) >> 23
-    fraction = _from_bits(bits - (exponent << 23)) - 1.0
+    fraction = float_of(bits - (exponent << 23)) - 1.0
     near_one = tl.fma(fraction * fraction, _horner(fraction, _LOG_TERMS), fraction)
     result = tl.fma((exponent - tl.where(subnormal, 23, 0)).to(tl.float32), _LN_2, near_one)
     result = tl.where(x == _INFINITY, x, tl.where(x == 0, -_INFINITY, result))
@@ -131,8 +125,8 @@ def sincos(angle: tensor) -> tl.tuple:
     quadrant = shifted.to(tl.int64, bitcast=True).to(tl.int32)
     odd = (quadrant & 1) != 0
     return (
-        _from_bits(_bits(tl.where(odd, cosine, sine)) ^ ((quadrant << 30) & _SIGN)),
-        _from_bits(_bits(tl.where(odd, sine, cosine)) ^ (((quadrant + 1) << 30) & _SIGN)),
+        float_of(bits_of(tl.where(odd, cosine, sine)) ^ ((quadrant << 30) & _SIGN)),
+        float_of(bits_of(tl.where(odd, sine, cosine)) ^ (((quadrant + 1) << 30) & _SIGN)),
     )
 
 
@@ -141,7 +135,7 @@ def _natural(x: tensor) -> tl.tuple:
     """2^n and f, where e^x = 2^(n + f)."""
     shifted = tl.fma(x, _LOG2_E_HIGH, _ROUNDER)
     fraction = tl.fma(x, _LOG2_E_LOW, tl.fma(x, _LOG2_E_HIGH, _ROUNDER - shifted))
-    return _from_bits(_bits(shifted) << 23), fraction
+    return float_of(bits_of(shifted) << 23), fraction
 
 
 @triton.jit
@@ -170,14 +164,4 @@ def _length(terms: tuple[float, ...]) -> int:
 
 @triton.jit
 def _with_sign_of(size: tensor, x: tensor) -> tensor:
-    return _from_bits(_bits(tl.abs(size)) | (_bits(x) & _SIGN))
-
-
-@triton.jit
-def _bits(x: tensor) -> tensor:
-    return x.to(tl.int32, bitcast=True)
-
-
-@triton.jit
-def _from_bits(bits: tensor) -> tensor:
-    return bits.to(tl.float32, bitcast=True)
+    return float_of(bits_of(tl.abs(size)) | (bits_of(x) & _SIGN))

@@ -38,6 +38,12 @@ def rounded(values: tensor, dtype: tl.constexpr) -> tensor:
     return result
 
 
+@triton.jit
+def round_to(x: tensor, dtype: tl.constexpr, wanted: tl.constexpr = True) -> tensor:
+    """Round to `dtype`, and carry on in float32."""
+    return rounded(x.to(dtype), tl.float32) if wanted else x
+
+
 # Two roundings to nearest can meet a tie that one would not. So the first one rounds to odd: it
 # cuts, and sets the last kept bit if anything was lost.
 
@@ -85,3 +91,13 @@ def missing(dtype: tl.constexpr) -> tensor:
     else:
         bits = tl.full((), -(2 ** (dtype.primitive_bitwidth - 1)), dtype)
     return bits.to(dtype, bitcast=True)
+
+
+@triton.jit
+def bits_of(x: tensor) -> tensor:
+    return x.to(tl.int32, bitcast=True)
+
+
+@triton.jit
+def float_of(bits: tensor) -> tensor:
+    return bits.to(tl.float32, bitcast=True)

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.numerics import missing
+from qref_triton.numerics import bits_of, float_of, missing
 
 _ROUNDER = tl.constexpr(1.5 * 2**23)  # a float32 this large has no fraction
 _LOG2_E = tl.constexpr(1.4426950408889634)
@@ -24,16 +24,6 @@ class Blocks(NamedTuple):
     shared: tensor  # points to the scale of the whole matrix or cache, if there is one
     peak: tensor  # the tile's `largest`
     leads: tensor  # whether the block is the first of its tile
-
-
-@triton.jit
-def bits_of(x: tensor) -> tensor:
-    return x.to(tl.int32, bitcast=True)
-
-
-@triton.jit
-def float_of(bits: tensor) -> tensor:
-    return bits.to(tl.float32, bitcast=True)
 
 
 @triton.jit
@@ -63,7 +53,7 @@ def ratio(numerator: tensor, denominator: tensor) -> tensor:
 @triton.jit
 def nearest_integer(x: tensor) -> tensor:
     """int32, with ties to even, for magnitudes up to 2^22."""
-    return bits_of(x + _ROUNDER) - 0x4B400000
+    return bits_of(x + _ROUNDER) - 0x4B400000  # the bits of the rounder itself
 
 
 @triton.jit

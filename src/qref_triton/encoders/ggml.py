@@ -7,8 +7,6 @@ from triton.language import tensor
 from qref.formats.codebooks import codebook
 from qref_triton.encoders.blocks import (
     Blocks,
-    bits_of,
-    float_of,
     is_finite,
     largest,
     log2_near,
@@ -17,7 +15,7 @@ from qref_triton.encoders.blocks import (
     store_codes,
 )
 from qref_triton.formats.words import half
-from qref_triton.numerics import missing
+from qref_triton.numerics import bits_of, float_of, missing
 from qref_triton.tiles import unstack
 
 _IQ4_LEVELS = tl.constexpr(tuple(map(float, codebook("iq4")[:, 0])))

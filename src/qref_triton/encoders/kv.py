@@ -4,17 +4,10 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.encoders.blocks import (
-    Blocks,
-    bits_of,
-    float_of,
-    nearest_integer,
-    store,
-    store_codes,
-)
+from qref_triton.encoders.blocks import Blocks, nearest_integer, store, store_codes
 from qref_triton.encoders.minifloats import nearest
 from qref_triton.formats.caches import EXL3_NORM, butterflies, expanded
-from qref_triton.numerics import cast, missing
+from qref_triton.numerics import bits_of, cast, float_of, missing
 
 
 @triton.jit

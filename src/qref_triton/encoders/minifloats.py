@@ -10,7 +10,7 @@ from triton.language import tensor
 
 from qref.formats.minifloats import ELEMENTS
 from qref.numerics.dtypes import float_info
-from qref_triton.encoders.blocks import bits_of
+from qref_triton.numerics import bits_of, float_of
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def nearest(x: tensor, name: tl.constexpr) -> tensor:
     # The low bits of the sum then count steps, and a carry leads into the next exponent.
     exponent = tl.maximum(bits_of(size) >> 23, 127 + element.least_exponent)
     anchor = exponent + lost << 23
-    steps = bits_of(size + anchor.to(tl.float32, bitcast=True)) - anchor
+    steps = bits_of(size + float_of(anchor)) - anchor
     code = (exponent - (127 + element.least_exponent) << element.fraction_bits) + steps
     sign = bits_of(x) >> 32 - element.bits & 2 ** (element.bits - 1)
     if element.has_minus_zero:

@@ -10,8 +10,6 @@ from triton.language import tensor
 from qref_triton.encoders.blocks import (
     Blocks,
     any_of,
-    bits_of,
-    float_of,
     is_finite,
     largest,
     log2_near,
@@ -20,8 +18,8 @@ from qref_triton.encoders.blocks import (
 )
 from qref_triton.encoders.minifloats import described, nearest
 from qref_triton.formats.minifloats import minifloat, power_of_two
-from qref_triton.functions import at_least, clamp, round_to
-from qref_triton.numerics import missing, unify_nans
+from qref_triton.functions import at_least, clamp
+from qref_triton.numerics import bits_of, float_of, missing, round_to, unify_nans
 
 _NVFP4_TOP = tl.constexpr(6.0 * 448.0)  # the largest element times the largest scale
 _E2M1_MIDPOINTS = tl.constexpr((0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0))

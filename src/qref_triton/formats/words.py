@@ -61,7 +61,7 @@ def load_pair(array: tensor, index: tensor, align: tl.constexpr, count: tl.const
 def _load_straddling(array: tensor, index: tensor, count: tl.constexpr) -> Pair:
     """Two aligned loads and a shift are faster than four or eight narrow loads.
 
-    Each load holds at least one byte of `array`, and `device_weights` sees that a word with one
+    Each load holds at least one byte of `array`, and `row_weights` sees that a word with one
     byte of a tensor in it can be read whole.
     """
     skip = array.to(tl.int64).to(tl.int32) & 7

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
+import triton.language as tl
 
 from qref.errors import QrefError
+from qref.formats import QTensor
 from qref.numerics import Array, as_dtype
 from qref.numerics.dtypes import DType
 from qref_triton.interpreter import interpreted_device
@@ -26,6 +28,10 @@ def torch_device() -> torch.device:
 def torch_dtype(dtype: DType) -> torch.dtype:
     result: torch.dtype = getattr(torch, dtype.name)
     return result
+
+
+def triton_dtype(dtype: DType) -> tl.dtype:
+    return getattr(tl, dtype.name)
 
 
 def on_device(*arrays: object) -> bool:
@@ -69,11 +75,36 @@ def device_tensor(array: Any, role: str) -> torch.Tensor:
     return tensor
 
 
+def as_tensor(array: Any, role: str) -> torch.Tensor:
+    """An input on the device. One that is already there is never copied."""
+    if isinstance(array, np.ndarray):
+        return upload(np.asarray(array))
+    return device_tensor(array, role)
+
+
+def contiguous_parts(w: QTensor) -> dict[str, torch.Tensor]:
+    """Every part of a tensor on the device, where it may have no gaps."""
+    parts = {}
+    with naming(w):
+        for name, array in w.parts.items():
+            part = parts[name] = as_tensor(array, name)
+            if not part.is_contiguous():
+                raise QrefError(f"{name} must be contiguous, but has strides {list(part.stride())}")
+    return parts
+
+
+@contextmanager
+def naming(w: QTensor) -> Iterator[None]:
+    """Put the name of `w` in the message of an error, which keeps its type."""
+    try:
+        yield
+    except QrefError as error:
+        raise type(error)(*w.error(str(error)).args) from None
+
+
 def as_rows(array: Any, shape: tuple[int, int], role: str) -> torch.Tensor:
     """An input as a matrix on the device. One that is already there is never copied."""
-    if isinstance(array, np.ndarray):
-        return upload(np.asarray(array)).view(shape)
-    tensor = device_tensor(array, role)
+    tensor = as_tensor(array, role)
     with suppress(RuntimeError):  # the leading axes may have no common stride
         rows = tensor.view(shape)
         if rows.stride(1) == 1 or shape[1] == 1 or 0 in shape:

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from qref.errors import QrefError
 from qref.formats import CacheFormat, QTensor
-from qref_triton.runtime.arrays import device_tensor, upload
+from qref_triton.runtime.arrays import contiguous_parts
 
 
 class CacheArrays(NamedTuple):
@@ -19,15 +18,15 @@ class CacheArrays(NamedTuple):
 
 def prepare_cache(w: QTensor) -> QTensor:
     """The same tensor with every part on the device."""
-    parts = {name: _device_part(w, name) for name in w.parts}
+    parts = contiguous_parts(w)
     is_new = any(isinstance(part, np.ndarray) for part in w.parts.values())
     return QTensor(w.format, w.shape, parts, w.name) if is_new else w
 
 
 def cache_arrays(w: QTensor) -> CacheArrays:
     assert isinstance(w.format, CacheFormat)
-    codes, scales = [*(_device_part(w, name).view(-1) for name in w.parts), None][:2]
-    assert codes is not None
+    codes, *others = (part.view(-1) for part in contiguous_parts(w).values())
+    scales = others[0] if others else None
     dtype = codes_dtype(w.format)
     if codes.data_ptr() % dtype.itemsize:
         raise w.error(f"the codes of {w.format} must be aligned to {dtype.itemsize} bytes")
@@ -36,16 +35,3 @@ def cache_arrays(w: QTensor) -> CacheArrays:
 
 def codes_dtype(format: CacheFormat) -> torch.dtype:
     return torch.uint8 if format.block_size == 1 else torch.int32
-
-
-def _device_part(w: QTensor, name: str) -> torch.Tensor:
-    part = w.parts[name]
-    if isinstance(part, np.ndarray):
-        return upload(part)
-    try:
-        tensor = device_tensor(part, name)
-    except QrefError as error:
-        raise w.error(str(error)) from None
-    if not tensor.is_contiguous():
-        raise w.error(f"{name} must be contiguous, but has strides {list(tensor.stride())}")
-    return tensor

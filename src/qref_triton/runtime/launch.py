@@ -9,7 +9,7 @@ import hashlib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 import triton
@@ -79,6 +79,9 @@ class Launch:
     stages: int = 1
     registers: int | None = None
 
+    # Of the integers within a tuple. Triton would type each by its value, and drop a 1.
+    integer_type: ClassVar[str] = "i32"
+
     def variant(self) -> Variant:
         types, constants = [], []
         aligned: list[tuple[int, ...]] = []
@@ -91,7 +94,7 @@ class Launch:
                 types.append("constexpr")
                 constants.append((parameter.name, argument))
             else:
-                types.append(parameter.annotation_type or _type_of(argument))
+                types.append(parameter.annotation_type or _type_of(argument, self.integer_type))
         return Variant(
             self.kernel,
             tuple(types),
@@ -134,11 +137,12 @@ def _aligned_paths(argument: Any, path: tuple[int, ...]) -> list[tuple[int, ...]
     return [] if (argument if isinstance(argument, int) else argument.data_ptr()) % 16 else [path]
 
 
-def _type_of(argument: Any) -> Any:
-    """A named tuple has a type for each field. Its integers are int32."""
-    if hasattr(argument, "_fields"):
-        return argument._make(map(_type_of, argument))
-    return "i32" if isinstance(argument, int) else mangle_type(argument)
+def _type_of(argument: Any, integer_type: str) -> Any:
+    """A tuple has a type for each field, and keeps their names if it has any."""
+    if isinstance(argument, tuple):
+        types = (_type_of(field, integer_type) for field in argument)
+        return getattr(argument, "_make", tuple)(types)
+    return integer_type if isinstance(argument, int) else mangle_type(argument)
 
 
 @cache

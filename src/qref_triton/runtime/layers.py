@@ -9,10 +9,9 @@ from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 
-from qref.errors import QrefError, UnsupportedError
+from qref.errors import UnsupportedError
 from qref.formats import LayerFormat, QTensor
 from qref_triton.formats import find_family
 from qref_triton.formats.layers import MOST_SIDE, MOST_VALUES, LayerDecoder
@@ -22,9 +21,6 @@ from qref_triton.runtime.orders import Order, order_of
 
 # The orders of prepared tensors. Any other's is worked out again in each call.
 _ORDERS: WeakKeyDictionary[QTensor, Order | None] = WeakKeyDictionary()
-
-# Triton has no 8-bit floats on older cards, so kernels load these as bytes.
-_OWN_TYPES = (torch.int8, torch.uint8)
 
 
 @dataclass(frozen=True)
@@ -71,8 +67,8 @@ class LayerWeights:
 
 def layer_weights(w: QTensor, *, in_summed_order: bool) -> LayerWeights:
     """Upload what is on the host, and check what is on the device."""
-    format, (outputs, inputs) = _format(w), w.shape[-2:]
-    family, stored = find_family(format), _device_parts(w)
+    format, (outputs, inputs) = _checked_format(w), w.shape[-2:]
+    family, stored = find_family(format), _device_parts(w, format)
     parts = {
         part.holds: _as_part(stored[part.name], part.shape, math.prod(part.shape))
         for part in format.parts(outputs, inputs)
@@ -83,6 +79,7 @@ def layer_weights(w: QTensor, *, in_summed_order: bool) -> LayerWeights:
     padded = padded_shape(format, outputs, inputs)
     is_aligned = all(part.data.data_ptr() % 16 == 0 for part in parts.values())
     decoder = family.decoder(format, *padded, is_aligned)
+    # Decoding rotates whole blocks of inputs too, but stops at the last real output.
     outputs, inputs = padded if in_summed_order else (outputs, padded[1])
     order = _ORDERS[w] if w in _ORDERS else order_of(parts, decoder, inputs)
     rows = range(math.prod(w.shape[:-2]) * outputs)
@@ -94,22 +91,23 @@ def layer_weights(w: QTensor, *, in_summed_order: bool) -> LayerWeights:
 
 
 def prepare_layer(w: QTensor) -> QTensor:
-    find_family(_format(w))
-    prepared = QTensor(w.format, w.shape, _device_parts(w), w.name)
+    format = _checked_format(w)
+    find_family(format)  # to refuse a format before its upload
+    prepared = QTensor(w.format, w.shape, _device_parts(w, format), w.name)
     _ORDERS[prepared] = order = layer_weights(prepared, in_summed_order=False).order
     if order is not None:
         arrays.wait()  # as an upload does, so that any stream may use the result
     return prepared
 
 
-def padded_shape(format: Any, outputs: int, inputs: int) -> tuple[int, int]:
+def padded_shape(format: LayerFormat, outputs: int, inputs: int) -> tuple[int, int]:
     """The shape of the matrix that the dot meets."""
-    if not (isinstance(format, LayerFormat) and format.rotates):
+    if not format.rotates:
         return outputs, inputs
     return outputs + -outputs % 128, inputs + -inputs % 128
 
 
-def _format(w: QTensor) -> LayerFormat:
+def _checked_format(w: QTensor) -> LayerFormat:
     assert isinstance(w.format, LayerFormat)
     shape = padded_shape(w.format, *w.shape[-2:])
     sizes = [math.prod(part.shape) for part in w.format.parts(*w.shape[-2:])]
@@ -119,39 +117,29 @@ def _format(w: QTensor) -> LayerFormat:
     return w.format
 
 
-def _device_parts(w: QTensor) -> dict[str, torch.Tensor]:
-    codes = next(part.name for part in _format(w).parts(*w.shape[-2:]) if part.holds == "codes")
-    try:
-        parts = {name: _device_part(name, array) for name, array in w.parts.items()}
-        if parts[codes].data_ptr() % 4:
-            raise QrefError(f"{codes} must be aligned to 4 bytes")
-    except QrefError as error:
-        raise type(error)(*w.error(str(error)).args) from None
+def _device_parts(w: QTensor, format: LayerFormat) -> dict[str, torch.Tensor]:
+    parts = arrays.contiguous_parts(w)
+    codes = next(part.name for part in format.parts(*w.shape[-2:]) if part.holds == "codes")
+    if parts[codes].data_ptr() % 4:
+        raise w.error(f"{codes} must be aligned to 4 bytes")
     return parts
 
 
-def _device_part(name: str, array: Any) -> torch.Tensor:
-    if isinstance(array, np.ndarray):
-        return arrays.upload(array)
-    tensor = arrays.device_tensor(array, name)
-    if not tensor.is_contiguous():
-        raise QrefError(f"{name} must be contiguous, but has strides {list(tensor.stride())}")
-    return tensor
-
-
 def _as_part(data: torch.Tensor, shape: tuple[int, ...], size: int) -> Part:
-    if data.itemsize == 1 and data.dtype not in _OWN_TYPES:
-        data = data.view(torch.uint8)
+    if data.itemsize == 1 and data.dtype not in (torch.int8, torch.uint8):
+        data = data.view(torch.uint8)  # Triton has no 8-bit floats on older cards
     return Part(data, size, math.prod(shape[1:]))
 
 
 @cache
 def _tables(format: LayerFormat, inputs: int, here: torch.device) -> dict[str, torch.Tensor]:
+    """Never evicted: a captured CUDA graph goes on reading them, and holds only their addresses."""
     tables = find_family(format).tables(format, inputs)
     return {name: arrays.upload(table) for name, table in tables.items()}
 
 
 @cache
 def _named(names: tuple[str, ...]) -> Any:
+    """The type of a layer's `parts`, so that a decoder can write `w.parts.codes`."""
     fields = [f"{name}_" if keyword.iskeyword(name) else name for name in names]
     return namedtuple("Parts", fields)

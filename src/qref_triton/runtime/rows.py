@@ -3,17 +3,15 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from triton.language import tensor
-from triton.runtime.jit import mangle_type
 
 from qref.errors import QrefError
 from qref.launch.rows import RowLayout, next_power_of_two, require_distinct, row_layout
 from qref.numerics import as_dtype
 from qref.numerics.dtypes import DType
 from qref_triton.runtime import arrays
-from qref_triton.runtime.launch import Launch, Variant
+from qref_triton.runtime.launch import Launch
 
 _BYTES_IN_FLIGHT = 64  # what each thread asks of memory before it waits
 
@@ -36,30 +34,13 @@ class Rows(NamedTuple):
 
 
 class RowLaunch(Launch):
-    """Integers within tuples are int64. Triton would type each by its value, and drop a 1."""
+    """The launch of a kernel that takes `Rows`, whose strides may not fit 32 bits."""
 
-    def variant(self) -> Variant:
-        plain, arguments = super().variant(), (0,) * len(self.blocks) + self.arguments
-        pairs = zip(plain.types, arguments, strict=True)
-        return plain._replace(
-            types=tuple(_type(a) if isinstance(a, tuple) else t for t, a in pairs)
-        )
-
-
-def _type(argument: Any) -> Any:
-    if isinstance(argument, tuple):
-        return getattr(argument, "_make", tuple)(map(_type, argument))
-    return "i64" if isinstance(argument, int) else mangle_type(argument)
-
-
-def on_the_device(array: Any, role: str) -> torch.Tensor:
-    """An input as a tensor. One that is already on the device is never copied."""
-    is_host = isinstance(array, np.ndarray)
-    return arrays.upload(np.asarray(array)) if is_host else arrays.device_tensor(array, role)
+    integer_type = "i64"
 
 
 def source(array: Any, role: str, width: int) -> Rows | None:
-    return None if array is None else Rows.of(on_the_device(array, role), role, width)
+    return None if array is None else Rows.of(arrays.as_tensor(array, role), role, width)
 
 
 def target(out: Any, shape: tuple[int, ...], dtype: DType, width: int) -> Rows:

@@ -7,21 +7,22 @@ import numpy as np
 import torch
 
 from qref.arguments.decoding import require_qtensor
+from qref.arguments.matmul import plain_format
 from qref.backend import Preparable
-from qref.errors import QrefError, UnsupportedError
-from qref.formats import (
-    BlockFormat,
-    CacheFormat,
-    Format,
-    LayerFormat,
-    PlainFormat,
-    QTensor,
-    find_format,
-)
+from qref.errors import QrefError
+from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, PlainFormat, QTensor
 from qref.formats.bank import ExpertBank
 from qref.formats.codebooks import codebook
+from qref.numerics import as_dtype
 from qref_triton.formats import Decoder, find_decoder
-from qref_triton.runtime.arrays import device_tensor, torch_device, torch_dtype, upload
+from qref_triton.runtime.arrays import (
+    as_tensor,
+    device_tensor,
+    naming,
+    torch_device,
+    torch_dtype,
+    upload,
+)
 from qref_triton.runtime.caches import prepare_cache
 from qref_triton.runtime.launch import Aligned
 from qref_triton.runtime.layers import LayerWeights, layer_weights, prepare_layer
@@ -55,7 +56,7 @@ AnyWeights: TypeAlias = Weights | LayerWeights
 def prepare(w: Preparable) -> Preparable:
     """The same tensor on the device, or the same bank with its weights and biases there."""
     if isinstance(w, ExpertBank):
-        return w.map(lambda each: prepare(each) if isinstance(each, QTensor) else _array(each))
+        return w.map(lambda each: prepare(each) if isinstance(each, QTensor) else _in_bank(each))
     require_qtensor(w)
     if isinstance(w.format, CacheFormat):
         return prepare_cache(w)
@@ -67,7 +68,7 @@ def prepare(w: Preparable) -> Preparable:
     return QTensor(w.format, w.shape, {"data": weights.rows}, w.name)
 
 
-def _array(array: Any) -> torch.Tensor:
+def _in_bank(array: Any) -> torch.Tensor:
     if not isinstance(array, np.ndarray):
         return device_tensor(array, "an array of the bank")
     if not (array.dtype.isnative and hasattr(torch, array.dtype.name)):
@@ -82,31 +83,18 @@ def product_weights(w: QTensor) -> AnyWeights:
     return row_weights(w)
 
 
-def device_weights(w: QTensor) -> Weights:
-    """`row_weights`, for kernels that step through the blocks themselves."""
-    if find_decoder(w.format).header_bytes:
-        cause = f"a row of {w.format} has a header, which only a weight may have in Triton"
-        raise UnsupportedError(*w.error(cause).args)
-    return row_weights(w)
-
-
 def row_weights(w: QTensor) -> Weights:
     """Upload a host tensor, or check one that is on the device."""
-    decoder, data = find_decoder(w.format), w.parts["data"]
-    here = torch_device()
-    try:
-        tensor = upload(data) if isinstance(data, np.ndarray) else device_tensor(data, "data")
-        rows = _as_rows(w, tensor, decoder)
-    except QrefError as error:
-        raise type(error)(*w.error(str(error)).args) from None
+    decoder, here = find_decoder(w.format), torch_device()
+    with naming(w):
+        rows = _as_rows(w, as_tensor(w.parts["data"], "data"), decoder)
     table = w.row_format.codebook
     return Weights(rows, _codebook(table, here) if table else None, decoder)
 
 
 def plain_weights(rows: torch.Tensor) -> Weights:
     """A matrix of floats, for the kernels that take any format."""
-    names = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-    return Weights(rows, None, find_decoder(find_format(names[rows.dtype])))
+    return Weights(rows, None, find_decoder(plain_format("rows", as_dtype(rows.dtype))))
 
 
 def stored_dtype(format: Format) -> torch.dtype:
@@ -154,4 +142,5 @@ def _ending_on_a_word(rows: torch.Tensor) -> torch.Tensor:
 
 @cache
 def _codebook(name: str, here: torch.device) -> torch.Tensor:
+    """Never evicted, since a captured CUDA graph goes on reading it."""
     return upload(codebook(name).view(np.uint8))

@@ -21,7 +21,8 @@ from qref_triton.formats.layers.reading import (
     read_float,
     window,
 )
-from qref_triton.formats.layers.terms import Decoded, less_zero, through
+from qref_triton.formats.layers.terms import Decoded, less_zero
+from qref_triton.numerics import round_to
 
 
 def _tables(format: Exl2, inputs: int) -> dict[str, Array]:
@@ -48,8 +49,8 @@ def decode_exl2(
         codes = in_two_windows(stream, step, first_bit, lane, bits, True)
 
     root = by_fours(address(w, w.parts.scales, group), n, 4) + 1
-    least = through(read_float(w, w.parts.largest_scales, 0, group) * (1 / 256), tl.float16)
-    scale = through((root * root).to(tl.float32) * least, tl.float16)
+    least = round_to(read_float(w, w.parts.largest_scales, 0, group) * (1 / 256), tl.float16)
+    scale = round_to((root * root).to(tl.float32) * least, tl.float16)
     return less_zero(codes, 1 << bits - 1, scale, False)
 
 

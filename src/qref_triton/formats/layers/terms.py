@@ -6,21 +6,15 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.numerics import rounded
+from qref_triton.numerics import round_to
 
 Decoded: TypeAlias = tl.tuple  # values, codes, scale, offset
 
 
 @triton.jit
-def through(values: tensor, dtype: tl.constexpr) -> tensor:
-    """float32 with the precision of `dtype`."""
-    return rounded(rounded(values, dtype), tl.float32)
-
-
-@triton.jit
 def step_for(values: tensor, stored: tl.constexpr, dtype: tl.constexpr) -> tensor:
     """A step of a producer that computes in its `stored` type, if that is the one asked for."""
-    return through(values, dtype) if stored == dtype else values
+    return round_to(values, dtype) if stored == dtype else values
 
 
 @triton.jit

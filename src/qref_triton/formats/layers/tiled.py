@@ -19,14 +19,9 @@ from qref_triton.formats.layers.reading import (
     read_float,
     signed_bytes,
 )
-from qref_triton.formats.layers.terms import (
-    Decoded,
-    less_float_zero,
-    less_zero,
-    through,
-    without_codes,
-)
+from qref_triton.formats.layers.terms import Decoded, less_float_zero, less_zero, without_codes
 from qref_triton.formats.minifloats import minifloat
+from qref_triton.numerics import round_to
 
 
 def _tile(format: TiledFormat) -> dict[str, Any]:
@@ -45,7 +40,7 @@ def decode_fp8(
     elements = minifloat(numbers(address(w, w.parts.codes, n), k, lane, 8), format.element)
     scale = read_float(w, w.parts.scales, n // format.height, k // format.width)
     if format.rounding == "twice":
-        scale = through(scale, dtype)
+        scale = round_to(scale, dtype)
     return without_codes(elements * scale)
 
 

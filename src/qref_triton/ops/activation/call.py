@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import triton.language as tl
-
 from qref.arguments.activation import (
     GluPlan,
     ScalePlan,
@@ -83,7 +81,7 @@ def _map(
         operands = [*(source(array, role, width) for role, array in inputs.items()), result]
         is_sparse = isinstance(plan, GluPlan) and plan.sparsity is not None
         launch = _sparse_launch if is_sparse else _launch
-        launch(count, width, operands, (*formula, getattr(tl, plan.step_dtype.name))).run()
+        launch(count, width, operands, (*formula, arrays.triton_dtype(plan.step_dtype))).run()
         return arrays.delivered(result.data, out, *inputs.values())
 
 

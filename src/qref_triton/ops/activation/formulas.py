@@ -8,7 +8,8 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref.arguments import activation as constants
-from qref_triton.functions import at_most, clamp, erf, exp, expm1, negated, round_to, sigmoid, tanh
+from qref_triton.functions import at_most, clamp, erf, exp, expm1, negated, sigmoid, tanh
+from qref_triton.numerics import round_to
 
 _ROOT_HALF = tl.constexpr(constants.ROOT_HALF)
 _GELU_LINEAR = tl.constexpr(constants.GELU_LINEAR)

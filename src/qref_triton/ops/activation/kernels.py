@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.functions import round_to
+from qref_triton.numerics import round_to
 from qref_triton.ops.activation.formulas import glu, relu
 from qref_triton.ops.rows import Tile, load, row_sum, store, tile_at, tile_sum
 from qref_triton.runtime.rows import Rows

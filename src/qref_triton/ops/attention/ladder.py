@@ -12,6 +12,7 @@ from qref.numerics import TensorCore
 from qref.numerics.dots import Arithmetic
 from qref_triton.formats import Decoder, find_decoder
 from qref_triton.formats.caches import CacheDecoder, find_cache_decoder
+from qref_triton.runtime.arrays import triton_dtype
 
 
 class Rung(NamedTuple):
@@ -108,8 +109,8 @@ class Tile:
             "value_head": plan.value_head,
             "page_size": max(plan.page_size, 1) if plan.is_paged else None,
             "is_capped": plan.cap is not None,
-            "compute_dtype": getattr(tl, plan.compute_dtype.name),
-            "operand_dtype": getattr(tl, plan.operand_dtype.name),
+            "compute_dtype": triton_dtype(plan.compute_dtype),
+            "operand_dtype": triton_dtype(plan.operand_dtype),
         }
         key, value = (
             find_cache_decoder(format) if isinstance(format, CacheFormat) else find_decoder(format)

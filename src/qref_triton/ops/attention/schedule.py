@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from qref.arguments.attention import AttentionPlan
-from qref.errors import QrefError
+from qref.errors import QrefError, UnsupportedError
 from qref.formats import CacheFormat, QTensor, RowFormat
 from qref.launch import Device, ceil_div
 from qref.launch.attention import segments, splits_keys
@@ -16,7 +15,7 @@ from qref_triton.ops.attention.ladder import Rung, Tile, columns
 from qref_triton.runtime import arrays
 from qref_triton.runtime.caches import CacheArrays, cache_arrays, codes_dtype
 from qref_triton.runtime.launch import Aligned, Launch
-from qref_triton.runtime.weights import device_weights, stored_dtype
+from qref_triton.runtime.weights import row_weights, stored_dtype
 from qref_triton.runtime.workspace import Layout, Views
 
 _MERGED_COLUMNS = 128
@@ -56,7 +55,10 @@ def device_cache(
     if isinstance(format, CacheFormat):
         return _of_arrays(cache_arrays(cache), cache.width, plan)
     if isinstance(cache, QTensor):
-        rows, codebook, _ = device_weights(cache)
+        if format.header_bytes:
+            cause = f"a row of {format} has a header, which only a weight may have in Triton"
+            raise UnsupportedError(*cache.error(cause).args)
+        rows, codebook, _ = row_weights(cache)
         shape = (plan.pages, plan.page_size, plan.kv_heads, rows.shape[1])
         return Cache(rows.view(shape), codebook)
     rows = device_input(name, cache).view(stored_dtype(format))
@@ -65,9 +67,7 @@ def device_cache(
 
 def device_input(name: str, array: Any) -> torch.Tensor:
     """An input with any strides but the last. One that is on the device is never copied."""
-    if isinstance(array, np.ndarray):
-        return arrays.upload(np.asarray(array))
-    tensor = arrays.device_tensor(array, name)
+    tensor = arrays.as_tensor(array, name)
     if tensor.stride(-1) != 1 and tensor.shape[-1] > 1 and tensor.numel():
         raise QrefError(f"{name} needs a contiguous last axis, not strides {list(tensor.stride())}")
     return tensor

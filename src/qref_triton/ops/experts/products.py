@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-import triton.language as tl
 
 from qref.arguments.experts import BankPlan
 from qref.arguments.matmul import MatmulPlan
@@ -117,7 +116,7 @@ class Routed:
             rest: tuple[Any, ...] = (plan.width // 32, rung.columns)
         else:
             kernel, depth_tiles = pairs.floats_kernel, segments
-            compute_dtype = getattr(tl, plan.compute_dtype.name)
+            compute_dtype = arrays.triton_dtype(plan.compute_dtype)
             rest = (Aligned(plan.width), compute_dtype, *float_constants(plan, rung))
         blocks = (depth_tiles, ceil_div(columns, rung.columns), count)
         yield on_rung(kernel, blocks, (*operands, *rest), rung)

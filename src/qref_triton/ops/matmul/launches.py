@@ -12,6 +12,7 @@ from qref_triton.ops.dequantize.call import decoding
 from qref_triton.ops.matmul.int8.activations import quantize_kernel
 from qref_triton.ops.matmul.int8.many_rows import unpack_kernel
 from qref_triton.ops.matmul.ladders import Rung
+from qref_triton.runtime.arrays import triton_dtype
 from qref_triton.runtime.launch import Aligned, Launch
 from qref_triton.runtime.weights import AnyWeights, Weights, plain_weights
 from qref_triton.runtime.workspace import Views
@@ -63,7 +64,7 @@ def quantized(scratch: Views, rows: slice = slice(None)) -> tuple[Aligned, ...]:
 def float_constants(plan: MatmulPlan, rung: Rung) -> tuple[Any, ...]:
     """A kernel's `operand_dtype, SEGMENT, ROWS, COLUMNS, DEPTH`."""
     is_tensor_core = isinstance(plan.arithmetic, TensorCore)
-    dtype = getattr(tl, plan.compute_dtype.name) if is_tensor_core else tl.float32
+    dtype = triton_dtype(plan.compute_dtype) if is_tensor_core else tl.float32
     return dtype, plan.segment, rung.rows, rung.columns, rung.depth
 
 

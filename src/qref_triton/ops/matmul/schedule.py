@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-import triton.language as tl
 
 from qref.arguments.matmul import MatmulPlan, Product
 from qref.launch import ceil_div
@@ -27,6 +26,7 @@ from qref_triton.ops.matmul.launches import (
 )
 from qref_triton.ops.matmul.results import add_segments_kernel
 from qref_triton.ops.matmul.scratch import is_read_in_place
+from qref_triton.runtime.arrays import triton_dtype
 from qref_triton.runtime.launch import Aligned, Launch, device
 from qref_triton.runtime.weights import AnyWeights
 from qref_triton.runtime.workspace import Views
@@ -50,7 +50,7 @@ class Slice(NamedTuple):
 
     def result_arguments(self) -> tuple[Any, ...]:
         """A kernel's `bias, out, out_stride`."""
-        return self.bias, Aligned(self.out), Aligned(self.out.stride(0))
+        return self.bias, *matrix(self.out)
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Schedule:
         blocks = (len(chains), ceil_div(columns, rung.columns), ceil_div(rows, rung.rows))
         operands = (*matrix(self.x[piece.rows]), *piece.weights.arguments())
         sizes = (rows, Aligned(columns), Aligned(self.plan.width))
-        constants = (getattr(tl, self.plan.compute_dtype.name), *float_constants(self.plan, rung))
+        constants = (triton_dtype(self.plan.compute_dtype), *float_constants(self.plan, rung))
         arguments = (*operands, Aligned(chains), *sizes, *constants)
         return on_rung(floats.few_rows_kernel, blocks, arguments, rung)
 

@@ -16,9 +16,8 @@ from qref.formats import Format, LayerFormat
 from qref.launch import ceil_div
 from qref.numerics import FLOAT32
 from qref_triton.formats.layers.reading import Layer, read_index
-from qref_triton.formats.layers.terms import through
 from qref_triton.formats.layers.tiles import in_matrix
-from qref_triton.numerics import rounded, unify_nans
+from qref_triton.numerics import round_to, rounded, unify_nans
 from qref_triton.ops.experts.tokens import expert_of
 from qref_triton.ops.rotation import BLOCK, input_scales, output_scales, rotated
 from qref_triton.runtime.arrays import torch_dtype
@@ -127,7 +126,7 @@ def before_kernel(
         values = tl.load(x + read_index(w, w.parts.columns, inside, width))
     else:
         values = rounded(tl.load(x + k, k < width, other=0.0), tl.float32)
-        values = rounded(rotated(through(values * input_scales(w, inside, format), dtype)), dtype)
+        values = rounded(rotated(round_to(values * input_scales(w, inside, format), dtype)), dtype)
     tl.store(moved + row * w.inputs + k, values, k < w.inputs)
 
 

@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.functions import at_least, clamp, negated, round_to, sigmoid
+from qref_triton.functions import at_least, clamp, negated, sigmoid
+from qref_triton.numerics import round_to
 from qref_triton.ops.activation.formulas import silu
 from qref_triton.ops.rows import Tile, load, row_sum, store, tile_at, tile_sum
 from qref_triton.runtime.rows import Rows

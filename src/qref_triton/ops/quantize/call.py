@@ -17,7 +17,7 @@ from qref_triton.encoders import Encoder, find_encoder
 from qref_triton.ops.quantize.kernels import Shape, quantize_kernel, survey_kernel
 from qref_triton.runtime import arrays
 from qref_triton.runtime.launch import Launch
-from qref_triton.runtime.rows import RowLaunch, Rows, on_the_device, vector_length
+from qref_triton.runtime.rows import RowLaunch, Rows, vector_length
 
 _VALUES = 2048  # for each program, 16 to a thread
 _MOST_BLOCKS = 1024
@@ -37,7 +37,7 @@ def quantize(
     """See `qref.quantize`. On the device, a block that it would refuse gets a scale of NaN."""
     plan = plan_quantize(x, format, importance, fallback=fallback, rule=rule, scale=scale, out=out)
     with arrays.working_on(stream):
-        values, parts = on_the_device(x, "x"), _parts(plan, out)
+        values, parts = arrays.as_tensor(x, "x"), _parts(plan, out)
         for launch in encoding(plan, values, parts):
             launch.run()
         if out is not None:
@@ -100,7 +100,7 @@ def _parts(plan: QuantizePlan, out: QTensor | None) -> dict[str, torch.Tensor]:
         if given is not None and isinstance(plan.format, BlockFormat) and given.is_contiguous():
             given = _bytes(given).view(shape)  # blocks may come in an array of any shape
         parts[name] = arrays.output(given, shape, dtype)
-    return parts | ({} if plan.scale is None else {"scale": on_the_device(plan.scale, "scale")})
+    return parts | ({} if plan.scale is None else {"scale": arrays.as_tensor(plan.scale, "scale")})
 
 
 def _by_role(

@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from qref_triton.encoders.blocks import Blocks, bits_of, float_of, largest
-from qref_triton.numerics import rounded
+from qref_triton.encoders.blocks import Blocks, largest
+from qref_triton.numerics import bits_of, float_of, rounded
 from qref_triton.ops.rows import Tile, pointers
 from qref_triton.runtime.rows import Rows
 

@@ -12,7 +12,7 @@ from qref.launch.rows import next_power_of_two
 from qref.launch.steps import RopeSteps, require_room_in_place
 from qref_triton.ops.rope.kernels import Angles, rope_kernel
 from qref_triton.runtime import arrays
-from qref_triton.runtime.rows import RowLaunch, Rows, on_the_device, target, vector_length
+from qref_triton.runtime.rows import RowLaunch, Rows, target, vector_length
 
 _TILE_PAIRS, _MOST_PAIRS, _WARPS = 512, 256, 1  # in a tile, and in one head of it
 _uploaded: WeakKeyDictionary[RopeTable, dict[torch.device, list[torch.Tensor]]] = (
@@ -36,7 +36,7 @@ def rope(
         check_positions(positions)
     (tokens, heads, head), pairs = plan.shape, plan.width // 2
     with arrays.working_on(stream):
-        source = Rows.of(on_the_device(x, "x"), "x", head)
+        source = Rows.of(arrays.as_tensor(x, "x"), "x", head)
         result = target(out, plan.shape, plan.dtype, head)
         if 0 in plan.shape:
             return arrays.delivered(result.data, out, x, positions)
@@ -51,7 +51,7 @@ def rope(
         arguments = (
             *(tokens, heads, plan.start, pairs, None if plan.width == head else unturned),
             *(source, result),
-            _angles(plan.table, on_the_device(positions, "positions")),
+            _angles(plan.table, arrays.as_tensor(positions, "positions")),
             *(RopeSteps.of(plan), *tile, vector),
         )
         blocks = (ceil_div(tokens, tile[0]),)

@@ -8,8 +8,8 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref.arguments.rope import MAX_POSITION
-from qref_triton.functions import round_to, sincos
-from qref_triton.numerics import missing
+from qref_triton.functions import sincos
+from qref_triton.numerics import missing, round_to
 from qref_triton.ops.rows import Tile, load, pointers, store, tile_at
 from qref_triton.runtime.rows import Rows
 

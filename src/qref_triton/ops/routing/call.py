@@ -10,7 +10,7 @@ from qref.launch.rows import next_power_of_two, output_pair
 from qref.launch.steps import RouteSteps, route_counts, route_numbers
 from qref_triton.ops.routing.kernels import route_kernel
 from qref_triton.runtime import arrays
-from qref_triton.runtime.rows import RowLaunch, on_the_device, source, target
+from qref_triton.runtime.rows import RowLaunch, source, target
 
 
 def route(
@@ -33,7 +33,7 @@ def route(
     with arrays.working_on(stream):
         ids = target(out_ids, plan.shape, np.dtype(np.int32), router.top_k)
         weights = target(out_weights, plan.shape, plan.dtype, router.top_k)
-        column = None if token_ids is None else on_the_device(token_ids, "token_ids")[..., None]
+        column = None if token_ids is None else arrays.as_tensor(token_ids, "token_ids")[..., None]
         operands = (
             source(logits, "logits", router.experts),
             source(bias, "bias", router.experts),
