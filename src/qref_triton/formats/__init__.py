@@ -7,6 +7,7 @@ A block format's decoder turns an *octet*, eight consecutive values, into intege
 `block` points to a block's bytes, `group` counts runs of 32 values within it, and `octet` is 0
 to 3 within the group. `first` and `second` are words of four int8 codes, lowest byte first, and
 a value is `scale * code + offset` in float32. A format without offsets returns 0.0 for them.
+An int8 has no -0, so the decoder of a format that has one is marked `gives_minus_zero`.
 
 Decoders are elementwise, so each thread decodes its own octet and a kernel may arrange octets in
 any shape. When a kernel takes all four octets of a group, the compiler merges what they share.
@@ -18,6 +19,7 @@ Formats that are not rows of blocks have decoders of another kind: see `layers`.
 import importlib
 import math
 import pkgutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -56,8 +58,7 @@ class Decoder:
 
     @property
     def has_minus_zero(self) -> bool:
-        """Whether the code -128 stands for -0."""
-        return self.name == "ik_iq3_kt"
+        return hasattr(self.decode, "gives_minus_zero")
 
     @property
     def alignment(self) -> int:
@@ -65,22 +66,33 @@ class Decoder:
         return math.gcd(self.header_bytes, self.block_bytes, 8)
 
 
+def gives_minus_zero(decode: Any) -> Any:
+    """Goes above `@triton.jit`, on a decoder whose code -128 stands for -0."""
+    decode.gives_minus_zero = True
+    return decode
+
+
 def has_decoder(format: Format) -> bool:
     if isinstance(format, CacheFormat):  # see `caches`
         return True
     if isinstance(format, LayerFormat):
         return format.family in _families()
-    return f"decode_{format.name.replace('.', '_')}" in _functions()
+    return _identifier(format) in _row_decoders()
 
 
 @cache
 def find_decoder(format: Format) -> Decoder:
     _require_decoder(format)
-    format, name = find_row_format(format), format.name.replace(".", "_")
-    decode = _functions()[f"decode_{name}"]
-    groups = (format.group_size, format.has_offsets) if isinstance(format, BlockFormat) else None
-    sizes = (format.block_size, format.block_bytes)
-    return Decoder(name, decode, *sizes, *(groups or (1, False)), format.header_bytes)
+    format, name = find_row_format(format), _identifier(format)
+    return Decoder(
+        name,
+        _row_decoders()[name],
+        format.block_size,
+        format.block_bytes,
+        group_size=format.group_size if isinstance(format, BlockFormat) else 1,
+        has_offsets=isinstance(format, BlockFormat) and format.has_offsets,
+        header_bytes=format.header_bytes,
+    )
 
 
 def find_family(format: LayerFormat) -> Family:
@@ -93,16 +105,23 @@ def _require_decoder(format: Format) -> None:
         raise UnsupportedError(f"the Triton backend has no decoder for {format}")
 
 
+def _identifier(format: Format) -> str:
+    return format.name.replace(".", "_")
+
+
+@cache
+def _row_decoders() -> dict[str, Any]:
+    named = ((name, value) for name, value in _definitions() if name.startswith("decode_"))
+    return {name.removeprefix("decode_"): value for name, value in named}
+
+
 @cache
 def _families() -> dict[str, Family]:
-    declared = (value for value in _functions().values() if isinstance(value, Family))
+    declared = (value for _, value in _definitions() if isinstance(value, Family))
     return {name: family for family in declared for name in family.names}
 
 
-@cache
-def _functions() -> dict[str, Any]:
-    return {
-        name: value
-        for module in pkgutil.walk_packages(__path__, f"{__name__}.")
-        for name, value in vars(importlib.import_module(module.name)).items()
-    }
+def _definitions() -> Iterator[tuple[str, Any]]:
+    """The names and values in every module of this package."""
+    for module in pkgutil.walk_packages(__path__, f"{__name__}."):
+        yield from vars(importlib.import_module(module.name)).items()

@@ -11,10 +11,12 @@ from qref_triton.formats.words import EACH, Octet, load_half, load_word
 from qref_triton.instructions import permute
 from qref_triton.tiles import clamped, stack
 
-# Some rows [1, rows] of a weight, from a column on: pointers to their blocks. With headers, those
-# and the rows' scales. In a layer, that layer, the rows' outputs and the column.
-# A plain format's are pointers [rows, 1].
-Rows: TypeAlias = tl.tuple
+# Some rows of a weight, from a column on. What that takes depends on the format:
+#     plain            pointers [rows, 1] to the numbers
+#     blocks           pointers [1, rows] to the blocks
+#     with a header    those pointers, and the rows' scales
+#     a layer          the layer, the rows' outputs [1, rows], and the column
+WeightRows: TypeAlias = tl.tuple
 
 
 @triton.jit
@@ -24,8 +26,8 @@ def column_offset(column: tensor, decoder: tl.constexpr) -> tensor:
 
 
 @triton.jit
-def with_header(blocks: tensor, column: tensor, decoder: tl.constexpr) -> Rows:
-    """Pointers that are `column_offset(column)` into their rows -> `Rows`."""
+def with_header(blocks: tensor, column: tensor, decoder: tl.constexpr) -> WeightRows:
+    """Pointers that are `column_offset(column)` into their rows -> `WeightRows`."""
     if decoder.header_bytes == 0:
         rows = blocks
     else:
@@ -47,7 +49,7 @@ def locate(
     column: tensor,
     ROWS: tl.constexpr,
     decoder: tl.constexpr,
-) -> Rows:
+) -> WeightRows:
     """`count` rows from `first_row` on, at `column`. In a layer they lie in one matrix."""
     if decoder.is_layer:
         row = data.first_output + first_row
@@ -64,7 +66,7 @@ def locate(
 
 @triton.jit
 def read_octet(
-    row: Rows,
+    row: WeightRows,
     group: tensor,
     octet: tensor,
     codebook: tensor,
@@ -74,13 +76,14 @@ def read_octet(
     """Decode an octet of the `group`th 32 values after `row`."""
     if decoder.is_layer:
         decoded = layer_octet(row[0], row[1], row[2] + 32 * group + 8 * octet, decoder)
-    elif decoder.header_bytes == 0:
-        decoded = _in_block(row, group, octet, codebook, decoder)
     else:
-        first, second, scale, offset = _in_block(row[0], group, octet, codebook, decoder)
+        blocks = row if decoder.header_bytes == 0 else row[0]
+        first, second, scale, offset = _in_block(blocks, group, octet, codebook, decoder)
         if decoder.has_minus_zero and not keeps_minus_zero:
             first, second = _without_minus_zero(first), _without_minus_zero(second)
-        decoded = (first, second, tl.broadcast(row[1] * scale, first)[0], offset)
+        if decoder.header_bytes != 0:
+            scale = tl.broadcast(row[1] * scale, first)[0]
+        decoded = (first, second, scale, offset)
     return decoded
 
 
@@ -101,7 +104,7 @@ def _in_block(
 
 
 @triton.jit
-def read_group(row: Rows, group: tensor, codebook: tensor, decoder: tl.constexpr) -> tl.tuple:
+def read_group(row: WeightRows, group: tensor, codebook: tensor, decoder: tl.constexpr) -> tl.tuple:
     """All of a group: its eight words of codes, and the scale and offset of each half."""
     words: tl.tuple = ()
     scales: tl.tuple = ()
@@ -154,7 +157,7 @@ def _values(words: tl.tuple, scales: tl.tuple, offsets: tl.tuple, decoder: tl.co
 
 
 @triton.jit
-def octet_values(row: Rows, index: tensor, codebook: tensor, decoder: tl.constexpr) -> tensor:
+def octet_values(row: WeightRows, index: tensor, codebook: tensor, decoder: tl.constexpr) -> tensor:
     """Octets `index` [count, 1] after pointers `row` [1, rows] -> float32 [rows, 8 * count]."""
     first, second, scale, offset = read_octet(row, index >> 2, index & 3, codebook, decoder, True)
     return _values((first, second), (scale, scale), (offset, offset), decoder)
@@ -162,7 +165,7 @@ def octet_values(row: Rows, index: tensor, codebook: tensor, decoder: tl.constex
 
 @triton.jit
 def group_values(
-    row: Rows, group: tensor, groups: tensor, codebook: tensor, decoder: tl.constexpr
+    row: WeightRows, group: tensor, groups: tensor, codebook: tensor, decoder: tl.constexpr
 ) -> tensor:
     """Groups [count, 1] after `row` [1, rows] -> float32 [rows, 32 * count], 0 from `groups` on."""
     words, scales, offsets = read_group(row, tl.minimum(group, groups - 1), codebook, decoder)

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
+from qref_triton.formats import gives_minus_zero
 from qref_triton.formats.ik.levels import field, low_bits, split_nibble
 from qref_triton.formats.words import EACH, Octet, Pair, load_byte, load_short, load_word
 from qref_triton.instructions import permute, sum_bytes
@@ -59,6 +60,7 @@ def _with_signs(codes: tensor, minuses: tensor) -> tensor:
     return magnitudes ^ (magnitudes ^ negated) & 255 * minuses
 
 
+@gives_minus_zero
 @triton.jit
 def decode_ik_iq3_kt(block: tensor, group: tensor, octet: tensor, codebook: tensor) -> Octet:
     first, second = _eight_codes(load_short(block + 4 + 8 * group + 2 * octet))

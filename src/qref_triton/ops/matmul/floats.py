@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref_triton.formats.layers.tiles import layer_values
-from qref_triton.formats.octets import Rows, group_values, locate
+from qref_triton.formats.octets import WeightRows, group_values, locate
 from qref_triton.instructions import opaque
 from qref_triton.numerics import rounded
 from qref_triton.ops.matmul.results import store_result
@@ -60,7 +60,7 @@ def few_rows_kernel(
 @triton.jit
 def segment_chains(
     x: tensor,
-    w: Rows,
+    w: WeightRows,
     codebook: tensor,
     decoder: tl.constexpr,
     length: tensor,
