@@ -52,6 +52,7 @@ class Encoder:
     slope: float = 0  # of ExLlamaV3's compander
 
     def __repr__(self) -> str:
+        """Triton makes this part of a function's name, so every field must show in it."""
         _, *facts = vars(self).values()
         return re.sub(r"\W", "_", " ".join(map(str, (self.encode.__name__, *facts))))
 
@@ -79,7 +80,8 @@ def _encoder(format: Format, rule: str, size: int) -> Encoder:
         case mx.Mxint8():
             return Encoder(scaled.ocp_mxint8, mx.BLOCK, mx.BLOCK, 1, is_swizzled=format.is_swizzled)
         case mx.Mx():
-            sizes, element = (mx.BLOCK, 4 * format.element_bits, 1), tl.constexpr(format.element)
+            sizes = (mx.BLOCK, mx.BLOCK * format.element_bits // 8, 1)
+            element = tl.constexpr(format.element)
             return Encoder(_MX[rule], *sizes, element, rule, is_swizzled=format.is_swizzled)
         case nvfp4.Nvfp4():
             element = tl.constexpr("e2m1")

@@ -65,10 +65,8 @@ def _high_byte(stored: tensor, scale: None, decoder: tl.constexpr) -> tensor:
 def _exl2(codes: tensor, scales: tensor, octet: tensor, decoder: tl.constexpr) -> tensor:
     """Every step is rounded to float16."""
     bits: tl.constexpr = decoder.bits
-    stored, scale = (
-        _fields(codes + (octet >> 2) * bits, octet, bits),
-        tl.load(scales + (octet >> 2)),
-    )
+    stored = _fields(codes + (octet >> 2) * bits, octet, bits)
+    scale = tl.load(scales + (octet >> 2))
     values: tl.tuple = ()
     for i in tl.static_range(8):
         values += ((stored[i] - 2 ** (bits - 1)).to(tl.float16) * scale,)

@@ -29,10 +29,6 @@ MOST_SIDE = 2**24
 MOST_VALUES = 2**31 - 1
 
 
-def _nothing(*_: Any) -> Any:
-    return {}
-
-
 class Tile(NamedTuple):
     """With `across` above 1, a thread takes that many outputs of one input, and no run of inputs.
 
@@ -51,7 +47,8 @@ class Family(NamedTuple):
     tile: format -> the shape in which it is quickest to dequantize.
     reads_runs: it calls `read_run`, so a layer whose parts are aligned gets a kernel of its own.
     bands: format -> how many equal bands of outputs share the same words of memory.
-    constants: format -> what the decoder finds in its `format`, besides or for the options.
+    constants: format -> what the decoder finds in its `format` besides the options. Setting an
+        option to None here lets the formats that differ only in it share their kernels.
     stretches: format, N, K -> the lengths that a run must not straddle, besides K and a group.
     tables: format, K -> constant arrays, which the decoder reads as if they were parts.
     """
@@ -62,9 +59,9 @@ class Family(NamedTuple):
     tile: Callable[[Any], Tile] = lambda format: Tile(4, 1024)
     reads_runs: bool = False
     bands: Callable[[Any], int] = lambda format: 1
-    constants: Callable[[Any], Mapping[str, Any]] = _nothing
-    stretches: Callable[[Any, int, int], tuple[int, ...]] = _nothing
-    tables: Callable[[Any, int], Mapping[str, Array]] = _nothing
+    constants: Callable[[Any], Mapping[str, Any]] = lambda format: {}
+    stretches: Callable[[Any, int, int], tuple[int, ...]] = lambda format, *shape: ()
+    tables: Callable[[Any, int], Mapping[str, Array]] = lambda format, inputs: {}
 
     def decoder(
         self, format: LayerFormat, outputs: int, inputs: int, is_aligned: bool
@@ -91,9 +88,8 @@ class Constants(SimpleNamespace):
 
     def __init__(self, **values: Any) -> None:
         # Triton passes a number on to another function as it is, but a string only if wrapped.
-        super().__init__(
-            **{k: tl.constexpr(v) if isinstance(v, str) else v for k, v in values.items()}
-        )
+        strings = [name for name, value in values.items() if isinstance(value, str)]
+        super().__init__(**values | {name: tl.constexpr(values[name]) for name in strings})
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(tuple(vars(self).items()))
@@ -105,8 +101,8 @@ class LayerDecoder:
 
     decode: Any
     format: Constants
-    run: int
-    parts: int
+    run: int  # the inputs of one call of `decode`: 8, or 1
+    parts: int  # how many scales lie under 32 values
     is_input_major: bool
     tile: Tile
     bands: int
@@ -114,7 +110,7 @@ class LayerDecoder:
 
     is_layer: ClassVar[bool] = True
     is_plain: ClassVar[bool] = False
-    has_offsets: ClassVar[bool] = True  # one of 0 changes no result
+    has_offsets: ClassVar[bool] = True  # a decoder without any returns 0, which changes no result
 
     def __repr__(self) -> str:
         facts = (self.format, self.run, self.parts, self.is_indirect)

@@ -9,7 +9,7 @@ from triton.language import tensor
 
 from qref_triton.formats.layers import Family
 from qref_triton.formats.layers.reading import Layer, address, read, read_float, read_run
-from qref_triton.formats.layers.terms import Decoded, step_for, without_codes
+from qref_triton.formats.layers.terms import Decoded, round_step, without_codes
 from qref_triton.numerics import rounded
 
 
@@ -27,12 +27,7 @@ def decode_aqlm(
         start = address(w, w.parts.tables, book, entry + in_tile)
         total += rounded(read_run(start, lane, format), tl.float32)
     stored: tl.constexpr = w.parts.scales.data.dtype.element_ty
-    return without_codes(step_for(total, stored, dtype) * read_float(w, w.parts.scales, row))
+    return without_codes(round_step(total, stored, dtype) * read_float(w, w.parts.scales, row))
 
 
-AQLM = Family(
-    ("aqlm",),
-    decode_aqlm,
-    reads_runs=True,
-    constants=lambda format: {"group_size": format.group_size},
-)
+AQLM = Family(("aqlm",), decode_aqlm, reads_runs=True)

@@ -50,10 +50,8 @@ def decode_awq_gemv_fast(
     words = address(w, w.parts.codes, n >> 2).to(tl.pointer_type(tl.uint32))
     word = tl.load(words + (32 * (k >> 6) + 8 * (n & 3) + 4 * (k >> 5 & 1) + (k >> 1 & 3)))
     codes = (word >> 16 * (k & 1) + 4 * (k >> 3 & 3) & 15).to(tl.int32)
-    scale, offset = (
-        read_float(w, w.parts.scales, group, n),
-        read_float(w, w.parts.offsets, group, n),
-    )
+    scale = read_float(w, w.parts.scales, group, n)
+    offset = read_float(w, w.parts.offsets, group, n)
     if dtype == tl.float16:  # which the scale and the offset were stored in
         values = tl.fma(codes.to(dtype), scale.to(dtype), offset.to(dtype))
     else:  # the product is exact in float32 and the sum in float64, so this too rounds once

@@ -29,9 +29,8 @@ def decode_bnb(
     codes = number(start, ~flat & 1, 4) if lane.numel == 1 else numbers(start, 0, lane ^ 1, 4)
     block = flat // format.group_size
     if format.nested:
-        level = read_float(
-            w, w.parts.nested_table, read(w, w.parts.scale_codes, block).to(tl.int32)
-        )
+        scale_code = read(w, w.parts.scale_codes, block).to(tl.int32)
+        level = read_float(w, w.parts.nested_table, scale_code)
         centred = level * read_float(w, w.parts.nested_scales, block >> 8)
         scale = centred + read_float(w, w.parts.nested_offset, 0)
     else:
@@ -43,17 +42,15 @@ def decode_bnb(
 def decode_bnb_int8(
     w: Layer, n: tensor, k: tensor, lane: tensor, format: tl.constexpr, dtype: tl.constexpr
 ) -> Decoded:
-    codes, largest = (
-        signed_bytes(address(w, w.parts.codes, n), k, lane),
-        read_float(w, w.parts.scales, n),
-    )
+    codes = signed_bytes(address(w, w.parts.codes, n), k, lane)
+    largest = read_float(w, w.parts.scales, n)
     return codes.to(tl.float32) * largest * (1 / 127), codes, largest * (1 / 127), 0.0
 
 
 BNB = Family(
     ("bnb",),
     decode_bnb,
-    constants=lambda format: {"kind": None},
+    constants=lambda format: {"kind": None},  # kinds differ only in their levels
     tables=lambda format, inputs: {"levels": format.table},
 )
 BNB_INT8 = Family(("bnb_int8",), decode_bnb_int8)

@@ -59,7 +59,7 @@ EXL2 = Family(
     decode_exl2,
     is_input_major=True,
     tile=lambda format: Tile(128, 32, across=4),
-    constants=lambda format: {"mix": None},
+    constants=lambda format: {"mix": None},  # it is all in the table
     stretches=lambda format, *shape: tuple(run.group_size for run in format.runs),
     tables=_tables,
 )

@@ -19,6 +19,7 @@ from qref_triton.instructions import sum_bytes
 def _value(state: tensor, format: tl.constexpr) -> tensor:
     hashed = state * tl.full((), format.multiplier, tl.uint32)
     if format.codebook == "mul1":  # exact until the end
+        # 1024 plus the unsigned bytes, times the float16 0x1EEE, plus the float16 0xC931.
         total = sum_bytes(hashed ^ 0x80808080, 1024 + 4 * 128).to(tl.float32)
         value = total * (887 / 2**17) - 10.3828125
     else:

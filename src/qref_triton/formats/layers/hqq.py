@@ -9,7 +9,7 @@ from triton.language import tensor
 
 from qref_triton.formats.layers import Family, Tile
 from qref_triton.formats.layers.reading import Layer, address, numbers, read_float, read_run
-from qref_triton.formats.layers.terms import Decoded, less_float_zero, step_for
+from qref_triton.formats.layers.terms import Decoded, less_float_zero, round_step
 from qref_triton.numerics import rounded
 
 
@@ -36,7 +36,7 @@ def decode_hqq(
         scale = rounded(read_run(address(w, w.parts.scales, 0, column), lane, format), tl.float32)
         zero = rounded(read_run(address(w, w.parts.zeros, 0, column), lane, format), tl.float32)
     stored: tl.constexpr = w.parts.scales.data.dtype.element_ty
-    values = step_for(codes.to(tl.float32) - zero, stored, dtype) * scale
+    values = round_step(codes.to(tl.float32) - zero, stored, dtype) * scale
     _, codes, scale, offset = less_float_zero(codes, zero, scale, 128 if format.bits == 8 else 0)
     return values, codes, scale, offset
 
@@ -47,6 +47,7 @@ HQQ = Family(
     tile=lambda format: Tile(4, 512 if format.bits == 3 else 1024),
     reads_runs=True,
     bands=lambda format: format.slabs if format.axis == 1 else min(format.group_size, 128),
+    # A group may span rows, so its size is kept whole, however large.
     constants=lambda format: {"slabs": format.slabs, "group_size": format.group_size},
     stretches=lambda format, *shape: format.grouped_shape(*shape)[1:],
 )

@@ -27,6 +27,7 @@ def decode_marlin(
     slot = interleaved(four | 2 * (k >> 3 & 1) | k & 1, per_word) & per_word - 1
     codes = word >> slot * format.bits & 2**format.bits - 1
 
+    # Each 64 scales of a group are transposed as 8 by 8. A lone group's are dealt out in pairs.
     square = n & -64 | (n & 7) << 3 | n >> 3 & 7
     in_pairs = n & -32 | (n & 6) << 2 | n >> 2 & 6 | n & 1
     scale = read_float(

@@ -16,10 +16,8 @@ from qref_triton.formats.layers.terms import Decoded, less_zero, with_offset
 def decode_matmulnbits(
     w: Layer, n: tensor, k: tensor, lane: tensor, format: tl.constexpr, dtype: tl.constexpr
 ) -> Decoded:
-    codes, group = (
-        numbers(address(w, w.parts.codes, n), k, lane, format.bits),
-        k // format.group_size,
-    )
+    codes = numbers(address(w, w.parts.codes, n), k, lane, format.bits)
+    group = k // format.group_size
     scale = read_float(w, w.parts.scales, n, group)
     if format.zeros == "fzp":
         offset = scale * -1.0 * read_float(w, w.parts.zeros, n, group)

@@ -12,8 +12,8 @@ Decoded: TypeAlias = tl.tuple  # values, codes, scale, offset
 
 
 @triton.jit
-def step_for(values: tensor, stored: tl.constexpr, dtype: tl.constexpr) -> tensor:
-    """A step of a producer that computes in its `stored` type, if that is the one asked for."""
+def round_step(values: tensor, stored: tl.constexpr, dtype: tl.constexpr) -> tensor:
+    """Round a step as a producer that computes in its `stored` type does, if `dtype` is that."""
     return round_to(values, dtype) if stored == dtype else values
 
 
@@ -24,7 +24,7 @@ def without_codes(values: tensor) -> Decoded:
 
 
 @triton.jit
-def scaled(elements: tensor, scale: tensor, unit: tl.constexpr = 1.0) -> Decoded:
+def scaled(elements: tensor, scale: tensor, unit: tl.constexpr) -> Decoded:
     """element * scale, of float32 elements that are multiples of `unit`."""
     return elements * scale, (elements * (1 / unit)).to(tl.int32), scale * unit, 0.0
 

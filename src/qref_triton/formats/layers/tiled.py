@@ -24,7 +24,7 @@ from qref_triton.formats.minifloats import minifloat
 from qref_triton.numerics import round_to
 
 
-def _tile(format: TiledFormat) -> dict[str, Any]:
+def _tile_constants(format: TiledFormat) -> dict[str, Any]:
     height, width = (min(side, MOST_SIDE) for side in format.tile_shape(MOST_SIDE, MOST_SIDE))
     return {"height": height, "width": width}
 
@@ -52,13 +52,12 @@ def decode_ct_int8(
     row, column = n // format.height, k // format.width
     scale = read_float(w, w.parts.scales, row, column)
     if format.has_zeros:
-        decoded = less_float_zero(
-            codes, read(w, w.parts.zeros, row, column).to(tl.float32), scale, 0
-        )
+        zero = read(w, w.parts.zeros, row, column).to(tl.float32)
+        decoded = less_float_zero(codes, zero, scale, 0)
     else:
         decoded = less_zero(codes, 0, scale, False)
     return decoded
 
 
-FP8 = Family(("fp8",), decode_fp8, constants=_tile, stretches=_stretches)
-CT_INT8 = Family(("ct.int8",), decode_ct_int8, constants=_tile, stretches=_stretches)
+FP8 = Family(("fp8",), decode_fp8, constants=_tile_constants, stretches=_stretches)
+CT_INT8 = Family(("ct.int8",), decode_ct_int8, constants=_tile_constants, stretches=_stretches)

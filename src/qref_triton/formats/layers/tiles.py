@@ -71,10 +71,8 @@ def layer_octet(w: Layer, n: tensor, first: tensor, decoder: tl.constexpr) -> Oc
     _, codes, scale, offset = _decoded(w, n[:, :, None], first[:, :, None], decoder, tl.float32)
     shifted = (codes & 255).to(tl.uint32) << 8 * (tl.arange(0, 8)[None, None, :] & 3)
     words = unstack(shifted)
-    front, back = (
-        words[0] | words[1] | words[2] | words[3],
-        words[4] | words[5] | words[6] | words[7],
-    )
+    front = words[0] | words[1] | words[2] | words[3]
+    back = words[4] | words[5] | words[6] | words[7]
     return front, back, _of_first_lane(scale, codes), _of_first_lane(offset, codes)
 
 

@@ -1,7 +1,9 @@
 """`glu`, `softcap` and `scale` as callers see them: checks, transfers and tiles."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
+
+import triton.language as tl
 
 from qref.arguments.activation import (
     GluPlan,
@@ -20,7 +22,15 @@ from qref_triton.ops.rows import LONG_ROW_TILE
 from qref_triton.runtime import arrays
 from qref_triton.runtime.rows import RowLaunch, Rows, source, target, tile_shape, vector_length
 
-_WIDEST = 2048
+_WIDEST = 2048  # the columns of a tile
+
+
+class Formula(NamedTuple):
+    """The `numbers, formula, STEPS` of `map_kernel`."""
+
+    numbers: tuple[float, ...]
+    function: Any
+    steps: Any
 
 
 def glu(
@@ -34,7 +44,8 @@ def glu(
 ) -> Any:
     """See `qref.glu`."""
     plan = plan_glu(gate, up, glu, dtype=dtype)
-    formula = (glu_numbers(plan), formulas.glu, GluSteps.of(plan))
+    numbers = formulas.GluNumbers(*glu_numbers(plan))
+    formula = Formula(numbers, formulas.glu, GluSteps.of(plan))
     return _map(formula, plan, {"gate": gate, "up": up}, out, stream)
 
 
@@ -49,7 +60,8 @@ def softcap(
 ) -> Any:
     """See `qref.softcap`."""
     plan = plan_softcap(x, cap, casts=casts, dtype=dtype)
-    return _map(((plan.cap,), formulas.softcap, None), plan, {"x": x, "nothing": None}, out, stream)
+    formula = Formula((plan.cap,), formulas.softcap, None)
+    return _map(formula, plan, {"x": x, "no second operand": None}, out, stream)
 
 
 def scale(
@@ -63,59 +75,46 @@ def scale(
 ) -> Any:
     """See `qref.scale`."""
     plan = plan_scale(x, factor, residual=residual, dtype=dtype)
-    formula = ((plan.factor,), formulas.scale, plan.divide)
+    formula = Formula((plan.factor,), formulas.scale, plan.divide)
     return _map(formula, plan, {"x": x, "residual": residual}, out, stream)
 
 
 def _map(
-    formula: tuple[tuple[float, ...], Any, Any],
+    formula: Formula,
     plan: GluPlan | SoftcapPlan | ScalePlan,
     inputs: dict[str, Any],
     out: Any,
     stream: Any,
 ) -> Any:
-    """`formula` is the kernel's numbers, its function and that function's STEPS."""
     count, width = math.prod(plan.shape[:-1]), plan.shape[-1]
     with arrays.working_on(stream):
         result = target(out, plan.shape, plan.dtype, width)
         operands = [*(source(array, role, width) for role, array in inputs.items()), result]
         is_sparse = isinstance(plan, GluPlan) and plan.sparsity is not None
         launch = _sparse_launch if is_sparse else _launch
-        launch(count, width, operands, (*formula, arrays.triton_dtype(plan.step_dtype))).run()
+        launch(count, width, operands, formula, arrays.triton_dtype(plan.step_dtype)).run()
         return arrays.delivered(result.data, out, *inputs.values())
 
 
 def _launch(
-    count: int, width: int, operands: list[Rows | None], formula: tuple[Any, ...]
+    count: int, width: int, operands: list[Rows | None], formula: Formula, step: tl.dtype
 ) -> RowLaunch:
-    widest = width
-    if all(rows is None or rows.data.is_contiguous() for rows in operands):
-        count, width, widest = 1, count * width, _WIDEST  # one long row keeps every warp full
+    is_flat = all(rows is None or rows.data.is_contiguous() for rows in operands)
+    if is_flat:
+        count, width = 1, count * width  # one long row keeps every warp full
         operands = [rows and rows._replace(pitch=0, step=1) for rows in operands]
     vector = vector_length(operands, width)
-    rows, columns, warps = tile_shape(widest, _WIDEST, operands[:2], vector)
-    arguments = (count, width, *operands, *formula, rows, columns, vector)
-    return RowLaunch(
-        map_kernel, (ceil_div(width, columns), ceil_div(count, rows)), arguments, warps
-    )
+    rows, columns, warps = tile_shape(_WIDEST if is_flat else width, _WIDEST, operands[:2], vector)
+    blocks = (ceil_div(width, columns), ceil_div(count, rows))
+    arguments = (count, width, *operands, *formula, step, rows, columns, vector)
+    return RowLaunch(map_kernel, blocks, arguments, warps)
 
 
 def _sparse_launch(
-    count: int, width: int, operands: list[Rows | None], formula: tuple[Any, ...]
+    count: int, width: int, operands: list[Rows | None], formula: Formula, step: tl.dtype
 ) -> RowLaunch:
-    numbers, _, steps, step = formula
     vector = vector_length(operands, width)
     rows, columns, warps = tile_shape(width, LONG_ROW_TILE, operands[:2], vector)
-    arguments = (
-        count,
-        width,
-        *operands,
-        numbers,
-        steps,
-        step,
-        rows,
-        columns,
-        vector,
-        width <= columns,
-    )
+    tile = (rows, columns, vector, width <= columns)
+    arguments = (count, width, *operands, formula.numbers, formula.steps, step, *tile)
     return RowLaunch(sparse_glu_kernel, (ceil_div(count, rows) if width else 0,), arguments, warps)

@@ -3,6 +3,8 @@
 Those that `map_kernel` applies all take `a, b, numbers, STEPS, step`.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 from triton.language import tensor
@@ -14,6 +16,21 @@ from qref_triton.numerics import round_to
 _ROOT_HALF = tl.constexpr(constants.ROOT_HALF)
 _GELU_LINEAR = tl.constexpr(constants.GELU_LINEAR)
 _GELU_CUBIC = tl.constexpr(constants.GELU_CUBIC)
+
+
+class GluNumbers(NamedTuple):
+    """Names for `qref.launch.steps.glu_numbers`. The last four are xIELU's."""
+
+    sparsity: float
+    limit: float
+    alpha: float
+    gate_softcap: float
+    up_softcap: float
+    up_offset: float
+    alpha_p: float
+    alpha_n: float
+    beta: float
+    eps: float
 
 
 @triton.jit
@@ -32,8 +49,7 @@ def capped(x: tensor, cap: tensor, step: tl.constexpr) -> tensor:
 
 
 @triton.jit
-def _activate(x: tensor, numbers: tl.tuple, STEPS: tl.constexpr, step: tl.constexpr) -> tensor:
-    _, _, alpha, gate_softcap, _, _, alpha_p, alpha_n, beta, eps = numbers
+def _activate(x: tensor, numbers: GluNumbers, STEPS: tl.constexpr, step: tl.constexpr) -> tensor:
     if STEPS.activation == "silu":
         result = silu(x)
     elif STEPS.activation == "gelu":
@@ -47,32 +63,32 @@ def _activate(x: tensor, numbers: tl.tuple, STEPS: tl.constexpr, step: tl.conste
     elif STEPS.activation == "sigmoid":
         result = sigmoid(x)
     elif STEPS.activation == "swish":
-        linear = capped(x, gate_softcap, step) if STEPS.gate_softcap else x
-        result = linear * round_to(sigmoid(round_to(x * alpha, step)), step)
-    else:
-        above = round_to(alpha_p * x, step) * x
-        below = round_to(round_to(expm1(at_most(x, eps)), step) - x, step) * alpha_n
-        result = round_to(tl.where(x > 0, above, below), step) + round_to(beta * x, step)
+        linear = capped(x, numbers.gate_softcap, step) if STEPS.gate_softcap else x
+        result = linear * round_to(sigmoid(round_to(x * numbers.alpha, step)), step)
+    else:  # xIELU
+        above = round_to(numbers.alpha_p * x, step) * x
+        growth = round_to(expm1(at_most(x, numbers.eps)), step)
+        below = round_to(growth - x, step) * numbers.alpha_n
+        result = round_to(tl.where(x > 0, above, below), step) + round_to(numbers.beta * x, step)
     return result
 
 
 @triton.jit
 def glu(
-    gate: tensor, up: tensor, numbers: tl.tuple, STEPS: tl.constexpr, step: tl.constexpr
+    gate: tensor, up: tensor, numbers: GluNumbers, STEPS: tl.constexpr, step: tl.constexpr
 ) -> tensor:
-    _, limit, _, _, up_softcap, up_offset, _, _, _, _ = numbers
     if STEPS.limit and not STEPS.limit_after:
-        gate = at_most(gate, limit)
+        gate = at_most(gate, numbers.limit)
     result = round_to(_activate(gate, numbers, STEPS, step), step)
     if STEPS.limit_after:
-        result = at_most(result, limit)
+        result = at_most(result, numbers.limit)
     if up is not None:
         if STEPS.limit:
-            up = clamp(up, negated(limit), limit)
+            up = clamp(up, negated(numbers.limit), numbers.limit)
         if STEPS.up_softcap:
-            up = capped(up, up_softcap, step)
+            up = capped(up, numbers.up_softcap, step)
         if STEPS.up_offset:
-            up = round_to(up + up_offset, step)
+            up = round_to(up + numbers.up_offset, step)
         result *= up
     return result
 

@@ -5,7 +5,7 @@ import triton.language as tl
 from triton.language import tensor
 
 from qref_triton.numerics import round_to
-from qref_triton.ops.activation.formulas import glu, relu
+from qref_triton.ops.activation.formulas import GluNumbers, glu, relu
 from qref_triton.ops.rows import Tile, load, row_sum, store, tile_at, tile_sum
 from qref_triton.runtime.rows import Rows
 
@@ -53,7 +53,7 @@ def sparse_glu_kernel(
     gate: Rows,
     up: Rows,
     out: Rows,
-    numbers: tl.tuple,
+    numbers: GluNumbers,
     STEPS: tl.constexpr,
     step: tl.constexpr,
     ROWS: tl.constexpr,
@@ -70,12 +70,11 @@ def sparse_glu_kernel(
         mean = tl.div_rn(tile_sum(values, whole.inside), count)
         squares = tile_sum((values - mean) * (values - mean), whole.inside)
     else:
-        mean = tl.div_rn(
-            row_sum(_deviations, (gate, 0.0), row, width, COLUMNS, VECTOR, False), count
-        )
+        total = row_sum(_deviations, (gate, 0.0), row, width, COLUMNS, VECTOR, False)
+        mean = tl.div_rn(total, count)
         squares = row_sum(_deviations, (gate, mean), row, width, COLUMNS, VECTOR, True)
     deviation = round_to(tl.sqrt_rn(tl.div_rn(squares, count)), step)
-    cutoff = round_to(round_to(mean, step) + round_to(deviation * numbers[0], step), step)
+    cutoff = round_to(round_to(mean, step) + round_to(deviation * numbers.sparsity, step), step)
 
     for first in range(0, width, COLUMNS):
         tile = tile_at(row, row < rows, first, width, COLUMNS, VECTOR)

@@ -11,7 +11,7 @@ from qref.config import Glu
 from qref.formats.bank import ExpertBank
 from qref.numerics.dots import Arithmetic
 from qref_triton.ops.experts.ladders import rung_for
-from qref_triton.ops.experts.layer import Layer, Tokens
+from qref_triton.ops.experts.layer import ExpertLayer, Tokens
 from qref_triton.ops.experts.scratch import chunk_layout, chunk_tokens, workspace_bytes
 from qref_triton.ops.matmul.call import require_arithmetic
 from qref_triton.runtime import arrays
@@ -78,7 +78,7 @@ def experts_workspace(
 
 
 def _run(plan: ExpertsPlan, tokens: Tokens, workspace: Any) -> None:
-    layer = Layer(plan, rung_for(plan))
+    layer = ExpertLayer(plan, rung_for(plan))
     is_few = layer.rung.is_few
     step = chunk_tokens(plan, is_few)
     memory = carved({"all": ((workspace_bytes(plan, is_few, step),), torch.uint8)}, workspace)

@@ -73,7 +73,7 @@ class Mlp:
         _run(multiplying(inner, [self.down], [scratch[f"{self.role} results"]]))
 
 
-class Layer:
+class ExpertLayer:
     def __init__(self, plan: ExpertsPlan, rung: Rung) -> None:
         self.plan, self.rung = plan, rung
         self.routed = Mlp("routed", plan.routed)

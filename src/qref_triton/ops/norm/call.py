@@ -13,7 +13,7 @@ from qref_triton.ops.rows import LONG_ROW_TILE
 from qref_triton.runtime import arrays
 from qref_triton.runtime.rows import RowLaunch, Rows, source, target, tile_shape, vector_length
 
-_WIDEST = 16384  # that a tile holds
+_WIDEST = 16384  # the longest row that one tile holds
 
 
 def norm(
@@ -71,6 +71,5 @@ def _normalize(plan: NormPlan, inputs: dict[str, Any], out: Rows, kept: Rows | N
         arguments = (plan.groups, width, job, steps, rows, columns, vector)
         RowLaunch(norm_kernel, (ceil_div(plan.groups, rows),), arguments, warps).run()
     else:
-        RowLaunch(
-            long_norm_kernel, (plan.groups,), (width, job, steps, LONG_ROW_TILE, vector), 16
-        ).run()
+        long_arguments = (width, job, steps, LONG_ROW_TILE, vector)
+        RowLaunch(long_norm_kernel, (plan.groups,), long_arguments, warps=16).run()

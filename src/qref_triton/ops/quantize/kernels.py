@@ -108,7 +108,8 @@ def _place(
     """Threads past an edge repeat the last block there. They store the same bytes, unmasked."""
     number = (first_row_tile + tl.program_id(0)) * BLOCKS + tl.arange(0, BLOCKS)[:, None]
     row = number >> shape.shift
-    block = (first_column_tile + tl.program_id(1) - row << shape.shift) + number
+    # The column tile's first block, plus the low `shift` bits of the number.
+    block = ((first_column_tile + tl.program_id(1) - row) << shape.shift) + number
     matrix = first_matrix + tl.program_id(2)
     return Place(matrix, tl.minimum(row, shape.rows - 1), tl.minimum(block, shape.blocks - 1))
 

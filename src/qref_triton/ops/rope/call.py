@@ -14,7 +14,9 @@ from qref_triton.ops.rope.kernels import Angles, rope_kernel
 from qref_triton.runtime import arrays
 from qref_triton.runtime.rows import RowLaunch, Rows, target, vector_length
 
-_TILE_PAIRS, _MOST_PAIRS, _WARPS = 512, 256, 1  # in a tile, and in one head of it
+_TILE_PAIRS = 512
+_MOST_PAIRS = 256  # of one head, in a tile
+
 _uploaded: WeakKeyDictionary[RopeTable, dict[torch.device, list[torch.Tensor]]] = (
     WeakKeyDictionary()
 )
@@ -55,7 +57,7 @@ def rope(
             *(RopeSteps.of(plan), *tile, vector),
         )
         blocks = (ceil_div(tokens, tile[0]),)
-        RowLaunch(rope_kernel, blocks, arguments, _WARPS).run()
+        RowLaunch(rope_kernel, blocks, arguments, warps=1).run()
         return arrays.delivered(result.data, out, x, positions)
 
 
@@ -72,8 +74,6 @@ def _angles(table: RopeTable, positions: torch.Tensor) -> Angles:
     if positions.device not in copies:
         copies[positions.device] = [arrays.upload(table.frequencies), arrays.upload(table.axes)]
     frequencies, axes = copies[positions.device]
-    strides, scales = (
-        (positions.stride(0), positions.stride(-1)),
-        (table.cos_scale, table.sin_scale),
-    )
+    strides = (positions.stride(0), positions.stride(-1))
+    scales = (table.cos_scale, table.sin_scale)
     return Angles(positions, *strides, frequencies, axes if positions.ndim == 2 else None, *scales)
