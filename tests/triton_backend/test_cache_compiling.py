@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_exact_instructions
+from helpers import activations
+from triton_compiling import assert_keeps_its_order, exact_kernel
 
 import qref
 import qref_triton
@@ -18,7 +19,6 @@ from qref_triton.ops.attention.schedule import Schedule
 from qref_triton.ops.dequantize.caches import cache_decoding
 from qref_triton.ops.quantize.call import encoding
 from qref_triton.runtime import arrays
-from qref_triton.runtime.launch import compiled
 
 # Every encoding function once. The architectures and the dtypes take turns.
 ENCODERS = [
@@ -32,10 +32,8 @@ ENCODERS = [
 ]
 
 
-def exact_kernel(launch, arch):
-    kernel = compiled(launch.variant(), arch)
-    assert kernel.metadata.shared <= Device.of_arch(f"sm_{arch}").shared_bytes
-    assert_exact_instructions(kernel.asm["ptx"])
+def checked_kernel(launch, arch):
+    kernel = exact_kernel(launch.variant(), f"sm_{arch}")
     # ExLlamaV2 rounds every step to float16, and a logarithm takes float64.
     assert not re.search(r"\b(add|sub|mul)\.f(16|64)|\bfma\.rn\.f(16|64)", kernel.asm["ptx"])
     return kernel
@@ -55,7 +53,7 @@ def test_encoders_compile_to_exact_instructions_and_wide_loads(format, rule):
     turn = ENCODERS.index((format, rule))
     x = activations((4, 256), (np.float16, BFLOAT16, np.float32)[turn % 3])
     for launch in launches_of(format, rule, x):
-        assert "ld.global.v4.b32" in exact_kernel(launch, (75, 90)[turn % 2]).asm["ptx"]
+        assert "ld.global.v4.b32" in checked_kernel(launch, (75, 90)[turn % 2]).asm["ptx"]
 
 
 def test_shapes_do_not_multiply_encoders():
@@ -70,7 +68,7 @@ def test_decoders_compile_to_exact_instructions(format, arch):
     w = qref.quantize(activations((2, 64)), format)
     with qref_triton.interpret():
         launch = cache_decoding(w, torch.empty(2, 64, dtype=torch.float16))
-    exact_kernel(launch, arch)
+    checked_kernel(launch, arch)
 
 
 @pytest.mark.parametrize(
@@ -82,6 +80,5 @@ def test_attention_fits_the_card_and_keeps_its_order(arch, arithmetic, keys, val
     k, v = (qref.quantize(activations((8, 1, 64)), format) for format in (keys, values))
     plan = plan_attention(activations((1, 1, 64)), k, v, arithmetic=arithmetic)
     schedule = Schedule.without_memory(plan, Device.of_arch(f"sm_{arch}"))
-    kernel = exact_kernel(schedule.attending(ladder(plan.arithmetic)[-1]), arch)
-    # With more than two neighbours along K in a thread, products change steps.
-    assert set(re.findall(r"kWidth = (\d+)", kernel.asm["ttgir"])) <= {"2"}
+    kernel = checked_kernel(schedule.attending(ladder(plan.arithmetic)[-1]), arch)
+    assert_keeps_its_order(kernel)

@@ -5,10 +5,10 @@ import re
 import pytest
 import torch
 from helpers import FORMATS, activations, assert_exact_instructions, random_tensor
+from triton_compiling import assert_keeps_its_order, exact_kernel
 
 import qref_triton
 from qref.arguments.matmul import plan_matmul
-from qref.launch import Device
 from qref.launch.ladder import force_rung
 from qref_triton.ops.dequantize.call import decoding
 from qref_triton.ops.matmul.call import schedule
@@ -68,13 +68,9 @@ def test_shapes_do_not_multiply_kernels():
     ],
 )
 def test_matmul_fits_the_card_and_keeps_its_order(arch, arithmetic, rung):
-    x, w, card = activations((1, 256)), random_tensor("q2_k", (16, 256)), Device.of_arch(arch)
+    x, w = activations((1, 256)), random_tensor("q2_k", (16, 256))
     plan = plan_matmul(x, w, arithmetic=arithmetic)
     with qref_triton.interpret(arch), force_rung(rung):
         launches = schedule(plan, x, None, torch.empty(1, 16), None)
     for launch in launches:
-        kernel = compiled(launch.variant(), card.arch)
-        assert kernel.metadata.shared <= card.shared_bytes
-        assert_exact_instructions(kernel.asm["ptx"])
-        # With more than two neighbours along K in a thread, products change steps.
-        assert set(re.findall(r"kWidth = (\d+)", kernel.asm["ttgir"])) <= {"2"}
+        assert_keeps_its_order(exact_kernel(launch.variant(), arch))

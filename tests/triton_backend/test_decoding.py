@@ -10,6 +10,7 @@ import qref
 import qref_triton
 from qref.formats import PlainFormat
 from qref.numerics import FLOATS, quiet_nan
+from qref_triton.formats.ggml.q8 import decode_q8_0
 from qref_triton.ops.dequantize.call import decoding
 from qref_triton.runtime.arrays import download
 from qref_triton.runtime.weights import row_weights
@@ -115,6 +116,15 @@ def test_no_load_leaves_the_memory_of_the_weights(monkeypatch, format):
         offsets = [(addresses.astype(np.int64) - one.data_ptr(), one.nbytes()) for one in owned]
         inside = [(at >= 0) & (at + size <= length) for at, length in offsets]
         assert np.any(inside, axis=0).all() and not (addresses % size).any()
+
+
+def test_any_decoder_may_say_that_it_gives_minus_zero(monkeypatch):
+    """Q8_0's stands in for a new one, whose rows have no header."""
+    monkeypatch.setattr(decode_q8_0, "gives_minus_zero", True, raising=False)
+    block = np.float16(1).tobytes() + bytes([0x80, 3]) + bytes(30)
+    w = qref.QTensor("q8_0", (1, 32), {"data": np.frombuffer(block, np.uint8)})
+    assert_same_bytes(qref_triton.dequantize(w)[0, :3], np.float32([-0.0, 3, 0]))
+    assert qref_triton.matmul(np.full((1, 32), 127, np.float32), w, arithmetic="int8") == 3 * 127
 
 
 def test_a_prepared_weight_is_not_copied_again():

@@ -7,7 +7,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from helpers import assert_exact_instructions
+from triton_compiling import assert_keeps_its_order, exact_kernel
 
 import qref
 import qref_triton
@@ -18,7 +18,6 @@ from qref_triton.numerics import dot_arithmetic
 from qref_triton.ops.attention.ladder import ladder, suits
 from qref_triton.ops.attention.schedule import Schedule
 from qref_triton.runtime.allocation import allocated_bytes
-from qref_triton.runtime.launch import compiled
 
 
 def need(schedule, device, rung):
@@ -33,12 +32,9 @@ def assert_chosen_rung_fits(arch, job, head, cache="f16", arithmetic=None):
     rung = choose_rung(ladder(plan.arithmetic), partial(suits, plan), needs, device)
     assert schedule.attending(rung).shared_bytes(device) == needs(rung)
     for launch in schedule.launches(rung):
-        kernel = compiled(launch.variant(), device.arch)
-        assert kernel.metadata.shared <= device.shared_bytes
+        kernel = exact_kernel(launch.variant(), arch)
         assert f".target {arch}" in kernel.asm["ptx"]
-        assert_exact_instructions(kernel.asm["ptx"])
-        # With more than two neighbours along K in a thread, products change steps.
-        assert set(re.findall(r"kWidth = (\d+)", kernel.asm["ttgir"])) <= {"2"}
+        assert_keeps_its_order(kernel)
         # ptxas has been seen to miscompile a mixture.
         assert set(re.findall(r"swizzlingByteWidth = (\d+)", kernel.asm["ttgir"])) <= {"128"}
 

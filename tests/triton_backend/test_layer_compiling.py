@@ -4,38 +4,22 @@ import re
 
 import numpy as np
 import pytest
-from helpers import activations, assert_exact_instructions
+from helpers import activations
 from layer_formats import any_weights
+from triton_compiling import assert_keeps_its_order, exact_kernel, variants_of
 
 import qref
 import qref_triton
 from qref.formats import layer_formats
-from qref.launch import Device
 from qref.launch.ladder import force_rung
 from qref_triton.formats import find_family
-from qref_triton.runtime.launch import Launch, compiled
 
 BY_DECODER = {find_family(each).decode: each for each in layer_formats() if not each.rotates}
 
 
-def variants_of(arch, call):
-    """What `call` would launch on such a card."""
-    variants = []
-    with pytest.MonkeyPatch.context() as patch, qref_triton.interpret(arch):
-        for operation in ("matmul", "experts"):
-            patch.setattr(f"qref_triton.ops.{operation}.call.require_arithmetic", lambda _: None)
-        patch.setattr(Launch, "run", lambda launch: variants.append(launch.variant()))
-        call()
-    return list(dict.fromkeys(variants))
-
-
 def checked_kernel(variant, arch):
-    card = Device.of_arch(arch)
-    kernel = compiled(variant, card.arch)
-    assert kernel.metadata.shared <= card.shared_bytes
-    assert_exact_instructions(kernel.asm["ptx"])
-    # With more than two neighbours along K in a thread, products change steps.
-    assert set(re.findall(r"kWidth = (\d+)", kernel.asm["ttgir"])) <= {"2"}
+    kernel = exact_kernel(variant, arch)
+    assert_keeps_its_order(kernel)
     return kernel
 
 
