@@ -80,16 +80,14 @@ class Exl3(LayerFormat):
         column_blocks, block_of_k = np.unique(k // BLOCK, return_inverse=True)
         inputs = (BLOCK * column_blocks[:, None] + np.arange(BLOCK)).reshape(1, -1)
         chosen_inputs = BLOCK * block_of_k + k % BLOCK
-        full_weight = _fused if self.rounding == "fused" else _unfused
+        input_scales = self.scales(w, "input", k[None])
+        along_inputs, along_outputs = _FUSED if self.rounding == "fused" else _UNFUSED
         values = np.empty((len(n), len(k)), np.float16)
         for block in np.unique(n // BLOCK):
             outputs, rows = BLOCK * block + np.arange(BLOCK)[:, None], n // BLOCK == block
-            band = full_weight(
-                self.trellis.decode(w, outputs, inputs).codes,
-                self.scales(w, "input", inputs),
-                self.scales(w, "output", outputs),
-            )
-            values[rows] = band[np.ix_(n[rows] % BLOCK, chosen_inputs)]
+            band = along_inputs(self.trellis.decode(w, outputs, inputs).codes)[:, chosen_inputs]
+            band = along_outputs(band, input_scales)[n[rows] % BLOCK]
+            values[rows] = band * self.scales(w, "output", n[rows, None])
         return Terms(values, np.ones((), np.float32))
 
     def rotation(self, w: Layer) -> Rotation:
@@ -126,23 +124,36 @@ def rotated(x: Array) -> Array:
     return cast(butterflies(cast(x, FLOAT32), _STRIDES) * _NORMALIZER, x.dtype)
 
 
-def _fused(values: Array, input_scales: Array, output_scales: Array) -> Array:
-    """float16 [128, K] of T -> the weight, as the kernel `reconstruct_had_slice` rounds it."""
-    first, rest, normalizer = _STRIDES[:2], _STRIDES[2:], np.float16(_NORMALIZER)
-    values = butterflies(butterflies(values, first) * normalizer, rest)
-    # Along the outputs, the first two strides are in float32.
-    values = cast(butterflies(cast(values.T, FLOAT32), first), FLOAT16)
-    values = butterflies(values * normalizer, rest).T
-    return np.asarray(values * input_scales * output_scales)
+# The two ways from float16 [128, K] of T to the weight, all but its output scales. Each is a
+# product with H along the inputs, and then one along the outputs, where columns no longer mix.
 
 
-def _unfused(values: Array, input_scales: Array, output_scales: Array) -> Array:
-    """The same as `get_weight_tensor` rounds it, with an FMA chain for each product with H."""
-    hadamard = rotated(np.eye(BLOCK, dtype=np.float32))
-    values = cast(dot(values.reshape(-1, BLOCK), hadamard), FLOAT16).reshape(values.shape)
-    values = cast(dot(hadamard, (values * input_scales).T), FLOAT16)
-    return np.asarray(values * output_scales)
+def _fused_inputs(values: Array) -> Array:
+    """As the kernel `reconstruct_had_slice` rounds."""
+    return butterflies(butterflies(values, _STRIDES[:2]) * np.float16(_NORMALIZER), _STRIDES[2:])
 
+
+def _fused_outputs(values: Array, input_scales: Array) -> Array:
+    """Here the first two strides are in float32."""
+    values = cast(butterflies(cast(values.T, FLOAT32), _STRIDES[:2]), FLOAT16)
+    values = butterflies(values * np.float16(_NORMALIZER), _STRIDES[2:]).T
+    return np.asarray(values * input_scales)
+
+
+def _unfused_inputs(values: Array) -> Array:
+    """As `get_weight_tensor` rounds, with an FMA chain for each product with H."""
+    return cast(dot(values.reshape(-1, BLOCK), _hadamard()), FLOAT16).reshape(values.shape)
+
+
+def _unfused_outputs(values: Array, input_scales: Array) -> Array:
+    return cast(dot(_hadamard(), (values * input_scales).T), FLOAT16)
+
+
+def _hadamard() -> Array:
+    return rotated(np.eye(BLOCK, dtype=np.float32))
+
+
+_FUSED, _UNFUSED = (_fused_inputs, _fused_outputs), (_unfused_inputs, _unfused_outputs)
 
 LISTED = (
     Exl3(bits=4, codebook="mul1"),
