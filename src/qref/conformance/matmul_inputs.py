@@ -115,6 +115,16 @@ def fused_ties(format: RowFormat, generator: Generator) -> Arguments:
     return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
 
 
+def subnormal_ties(format: RowFormat, generator: Generator) -> Arguments:
+    """As `fused_ties`, where the sum is a subnormal float32, whose last place is 2^-149."""
+    x, w = np.zeros((4, 256), np.float32), np.zeros((1, 256), np.float32)
+    # The addend is an odd number of last places, and the product is just short of half of one.
+    x[:, 0] = np.ldexp([2**22 + 1, -(2**22) - 1] * 2, -49)
+    x[:, 1] = np.ldexp([1 + 2**-23] * 2 + [-1 - 2**-23] * 2, -50)
+    w[0, :2] = np.ldexp([1, 1 - 2**-23], -100)
+    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+
+
 def edge_weights(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
     """A row of weights for each awkward float16: as its first scale, or as a plain weight."""
     values = np.append(numbers.edges(FLOAT16), np.float16(np.nan))[:, None]

@@ -65,6 +65,8 @@ def _products(format: RowFormat, arithmetic: str) -> Iterator[Product]:
     if arithmetic == "ieee" and format.name == "f32":
         purpose = "Sums that a multiply-add by way of float64 would round twice."
         yield Product("fused-ties", purpose, inputs.fused_ties)
+        purpose = "Subnormal sums that a multiply-add by way of float64 would round twice."
+        yield Product("subnormal-ties", purpose, inputs.subnormal_ties)
     if format.name in _IN_FULL and arithmetic in ("ieee", "int8", "sm90"):
         yield from _sizes(format)
         yield from _layouts(format)

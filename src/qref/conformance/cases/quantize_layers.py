@@ -138,6 +138,14 @@ def _tiny_float16(generator: Generator, shape: Shape) -> Array:
     return cast(_tiny(generator, shape), FLOAT16)
 
 
+def _least_normal(generator: Generator, shape: Shape) -> Array:
+    """float16 blocks of 32 whose extremes go from half to one and a half times 2^-14."""
+    peaks = np.resize(np.arange(16, 48) / 32, (shape[0], shape[1] // 32)).repeat(32, axis=1)
+    fractions = generator.integers(-16, 16, *shape) / 16
+    fractions[:, ::32] = 1
+    return cast(np.ldexp(fractions * peaks, -14), FLOAT16)
+
+
 def _midpoints(format: LayerFormat, generator: Generator, shape: Shape) -> Array:
     """Every 8 values hold the extremes that make the scale 1."""
     if isinstance(format, Bnb):
@@ -180,6 +188,8 @@ def _recipes(format: LayerFormat) -> Iterator[tuple[str, str, _Draw, Shape]]:
     if isinstance(format, Mx):
         purpose = "float16 blocks whose scales that type cannot hold."
         yield "tiny-float16", purpose, _tiny_float16, _TALLER
+        purpose = "float16 blocks whose extremes are on both sides of that type's least normal."
+        yield "least-normal", purpose, _least_normal, (4, 256)
     yield "ragged", "Sizes that fill no tile.", _ordinary, (133, 333)
     yield "three-axes", "A stack, in which each matrix has its own scales.", _ordinary, (2, 8, 128)
 
