@@ -8,8 +8,8 @@ import sys
 import numpy as np
 
 import qref
-from qref.teach.comparison import compare
-from qref.teach.sample import matrices
+from qref.teach.compare.comparison import compare
+from qref.teach.compare.sample import matrices
 
 FORMATS = ["q4_0", "q8_0", "ggml.mxfp4", "bnb-nf4", "bnb_int8", "fp8-128x128"]
 

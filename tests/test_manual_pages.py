@@ -67,7 +67,6 @@ def test_adding_a_format_takes_new_files_alone(tmp_path):
     after = contents(tmp_path)
     assert {name for name in before if after[name] != before[name] and ".pyc" not in name} <= {
         "spec/formats/README.md",
-        "spec/mistakes.md",
         "src/qref/conformance/manifest.sha256",
     }
     for name, meaning in (("toy4", "4-bit codes"), ("toy_layer", "eight codes to a word")):

@@ -10,7 +10,6 @@ import pytest
 from helpers import assert_same_bytes
 
 import qref
-from qref.cli import main
 from qref.conformance import select_cases
 from qref.conformance.catalogue import all_mistakes
 from qref.conformance.directory.calls import read_call
@@ -18,7 +17,6 @@ from qref.conformance.directory.export import export_case
 from qref.conformance.runtimes._torch_arrays import from_torch, to_torch
 from qref.conformance.suite import run_cases
 from qref.formats import layer_formats
-from qref.teach.mistakes import page
 
 ROOT = Path(__file__).parents[2]
 MISTAKES = {mistake.name: mistake for mistake in all_mistakes()}
@@ -66,29 +64,15 @@ def test_these_families_of_formats_have_mistakes_of_their_own():
     }  # fmt: skip
 
 
-def test_the_page_is_fresh():
-    assert (ROOT / "spec" / "mistakes.md").read_text("utf-8") == page(), "run `make spec`"
-
-
-@pytest.fixture
-def explain(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(["explain", *arguments])
-        return exit.value.code, *capsys.readouterr()
-
-    return run
-
-
 def test_explain_tells_a_mistake_in_words_and_in_json(explain):
     mistake = MISTAKES["q8_1-sum-overflows"]
-    status, out, _ = explain("Q8-1-Sum-Overflows")
-    told = " ".join(out.split())
-    assert status == 0 and f"Fix {mistake.fix}" in told and f"Seen in {mistake.source}" in told
+    done = explain("Q8-1-Sum-Overflows")
+    told = " ".join(done.out.split())
+    assert done.status == 0 and f"Fix {mistake.fix}" in told and f"Seen in {mistake.source}" in told
     for arguments in ((mistake.name, "--json"), ("--json", mistake.name)):
-        facts = json.loads(explain(*arguments)[1])
+        facts = json.loads(explain(*arguments).out)
         assert facts == {"format_version": 1, "kind": "mistake", **mistake.to_json()}
-    assert "Defined in" in explain("aqlm-codes-offset-by-half")[1]
+    assert "Defined in" in explain("aqlm-codes-offset-by-half").out
 
 
 @pytest.mark.parametrize(
@@ -102,8 +86,8 @@ def test_explain_tells_a_mistake_in_words_and_in_json(explain):
     ids=["mistyped", "part", "control", "long"],
 )
 def test_explain_answers_another_name_in_one_line(explain, name, hint):
-    status, out, err = explain(name)
-    assert (status, out, err.count("\n")) == (2, "", 1) and hint in err
+    done = explain(name)
+    assert (done.status, done.out, done.err.count("\n")) == (2, "", 1) and hint in done.err
 
 
 TILED = ["attention/[gs][ro]*/ieee/prefill", "attention/grouped/ieee/no-tokens"]

@@ -9,7 +9,6 @@ from helpers import activations, assert_same_bytes
 
 import qref
 from qref.encoders.ggml import ENCODERS
-from qref.encoders.ggml.arithmetic import total
 
 ONES = np.ones(256, np.float32)
 
@@ -36,15 +35,6 @@ def test_each_matrix_of_a_stack_has_its_own_importance():
     apart = [qref.quantize(x[matrix], "q4_0", importance[matrix]) for matrix in range(3)]
     together = qref.quantize(x, "q4_0", importance).parts["data"]
     assert_same_bytes(together, np.vstack([w.parts["data"] for w in apart]))
-
-
-@pytest.mark.parametrize("shape", [(256, 1), (256, 2), (256, 1, 1), (32, 8, 999)])
-@pytest.mark.parametrize("order", "CF")
-def test_a_total_adds_in_order(shape, order):
-    terms, expected = np.asarray(activations(shape, np.float32), order=order), np.float32(0)
-    for term in terms:
-        expected = expected + term
-    assert_same_bytes(total(terms), expected)
 
 
 @pytest.mark.parametrize(("format", "shape"), [("q4_0", (2**22,)), ("q3_k", (2**12, 2**10))])

@@ -2,7 +2,7 @@
 
 import json
 import tracemalloc
-from types import SimpleNamespace
+from functools import partial
 from xml.etree import ElementTree
 
 import gguf
@@ -13,7 +13,6 @@ from manual import commands
 from safetensors.numpy import save_file
 
 import qref
-from qref.cli import main
 from qref.formats import all_formats
 from qref.teach.compare.comparison import compare
 
@@ -48,13 +47,8 @@ def model(tmp_path):
 
 
 @pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main(["compare", *map(str, arguments)])
-        return SimpleNamespace(status=exit.value.code or 0, **capsys.readouterr()._asdict())
-
-    return run
+def run(run):
+    return partial(run, "compare")
 
 
 def test_errors_and_sizes_are_those_of_the_gguf_package(model):

@@ -26,6 +26,7 @@ from qref.teach.spec_pages import format_page, format_pages, stale_pages
 SPEC = Path(__file__).parents[2] / "spec"
 FORMATS = SPEC / "formats"
 OPERATIONS = [SPEC / f"{name}.md" for name in OPERATION_PAGES]
+WITH_EXAMPLES = [p for p in sorted(SPEC.rglob("*.md")) if "```pycon" in p.read_text("utf-8")]
 SUBJECTS = [*OPERATIONS, *(FORMATS / f"{name}.md" for name in format_pages())]
 
 
@@ -67,7 +68,7 @@ def test_every_known_mistake_is_on_the_page_of_a_subject():
     assert not [each.name for each in all_mistakes() if f"mistakes.md#{each.name})" not in text]
 
 
-@pytest.mark.parametrize("page", [*OPERATIONS, FORMATS / "exl3.md"], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.stem)
 def test_the_worked_examples_print_what_the_page_says(page):
     text = page.read_text("utf-8").replace("```", "\n")
     examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)

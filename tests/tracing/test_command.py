@@ -10,29 +10,21 @@ import pytest
 from dumps import FROZEN, IDS, MODEL, copied
 from oracles import small_models
 
-from qref.cli import main
-
 ROOT = Path(__file__).parents[2]
 
 
-def _status(*arguments):
-    with pytest.raises(SystemExit) as exit:
-        main(list(map(str, arguments)))
-    return exit.value.code
-
-
-def test_a_finding_is_status_1_in_text_and_in_json(tmp_path, capsys):
-    assert _status("trace", MODEL, "--against", FROZEN, "--ids", list(IDS)) == 0
-    assert capsys.readouterr().out.startswith("llama.cpp: ok (8 tokens; 33 steps: 33 within bound)")
+def test_a_finding_is_status_1_in_text_and_in_json(tmp_path, run):
+    done = run("trace", MODEL, "--against", FROZEN, "--ids", list(IDS))
+    assert done.status == 0
+    assert done.out.startswith("llama.cpp: ok (8 tokens; 33 steps: 33 within bound)")
 
     copied(FROZEN, tmp_path, change={"head.output": lambda x: x * 2}, runtime="\x1b[2Jmine")
-    assert _status("trace", MODEL, "--against", tmp_path) == 1
-    text = capsys.readouterr().out
-    assert "Finding: wrong-values in head.output" in text
-    assert "\x1b" not in text
-    assert _status("trace", MODEL, "--against", tmp_path, "--json") == 1
-    document = json.loads(capsys.readouterr().out)
-    assert (document["format_version"], document["ok"]) == (1, False)
+    done = run("trace", MODEL, "--against", tmp_path)
+    assert done.status == 1 and "Finding: wrong-values in head.output" in done.out
+    assert "\x1b" not in done.out
+    done = run("trace", MODEL, "--against", tmp_path, "--json")
+    document = json.loads(done.out)
+    assert (done.status, document["format_version"], document["ok"]) == (1, 1, False)
     assert document["findings"][0]["steps"] == ["head.output"]
     assert document["steps"][-1]["verdict"] == "wrong"
 
@@ -52,18 +44,17 @@ def test_a_finding_is_status_1_in_text_and_in_json(tmp_path, capsys):
         (("--against", MODEL), "Not a directory"),
     ],
 )
-def test_bad_input_is_status_2_and_one_line(arguments, message, capsys):
-    assert _status("trace", MODEL, *arguments) == 2
-    (line,) = capsys.readouterr().err.splitlines()
-    assert message in line
+def test_bad_input_is_status_2_and_one_line(arguments, message, run):
+    done = run("trace", MODEL, *arguments)
+    (line,) = done.err.splitlines()
+    assert done.status == 2 and message in line
 
 
 @pytest.mark.slow
-def test_the_commands_of_the_manual(tmp_path, monkeypatch):
+def test_the_commands_of_the_manual(tmp_path, monkeypatch, run):
     pytest.importorskip("transformers")
     (tmp_path / "original").symlink_to(small_models.folder("llama"))
     (tmp_path / "model.gguf").symlink_to(small_models.converted("llama"))
-    monkeypatch.chdir(tmp_path)
     commands = manual.commands("tracing.md")
     assert len(commands) == 7
     for program, *arguments in commands:
@@ -71,5 +62,5 @@ def test_the_commands_of_the_manual(tmp_path, monkeypatch):
             monkeypatch.setattr(sys, "argv", arguments)
             runpy.run_path(str(ROOT / arguments[0]), run_name="__main__")
         else:
-            assert _status(*arguments) == 0, arguments
-    assert _status("trace", "original", "--against", "recording") == 0
+            assert run(*arguments).status == 0, arguments
+    assert run("trace", "original", "--against", "recording").status == 0

@@ -11,7 +11,8 @@ from typing import Any
 
 from qref.arguments.arrays import float_array, float_dtype, result_dtype, shape_of
 from qref.errors import QrefError
-from qref.formats import Format, PlainFormat, QTensor, row_formats
+from qref.formats import Format, PlainFormat, QTensor
+from qref.formats.registry import plain_format_of
 from qref.formats.tensor import MAX_ELEMENTS
 from qref.numerics import FLOAT32, FLOATS, TensorCore, as_dtype
 from qref.numerics.dots import Arithmetic, find_arithmetic
@@ -179,7 +180,6 @@ def checked_compute_dtype(
 
 
 def plain_format(name: str, dtype: DType) -> PlainFormat:
-    for format in row_formats():
-        if isinstance(format, PlainFormat) and format.dtype == dtype:
-            return format
+    if format := plain_format_of(dtype):
+        return format
     raise QrefError(f"{name} is {dtype}, which is no plain format; packed bytes go in a QTensor")

@@ -6,11 +6,9 @@ from dataclasses import replace
 
 from qref.conformance.case import Lapse
 from qref.conformance.catalogue import mistakes_for
-from qref.conformance.judge import Verdict
 from qref.conformance.patterns import WHOLLY_UNWRITTEN
 from qref.conformance.result import Result
 
-_PASSING = (Verdict.EXACT, Verdict.WITHIN_BOUND)
 _MEMORY = "shared memory"
 
 # An output could be all one value for another reason, but hardly this many of a subject's.
@@ -43,7 +41,7 @@ def _is_unwritten(result: Result) -> bool:
 
 def _accounted_for(lapse: Lapse, group: Sequence[Result]) -> list[Result]:
     """The group's failures, if the lapse would spoil each of them and no case that passed."""
-    passing = [result for result in group if result.verdict in _PASSING]
+    passing = [result for result in group if result.passes]
     if lapse.says is None:
         failures = [result for result in group if result.difference]
         is_telling = sum(map(_is_unwritten, failures)) >= _ENOUGH_UNWRITTEN

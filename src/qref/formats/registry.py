@@ -11,9 +11,10 @@ from typing import TypeVar
 
 from qref.errors import QrefError, UnsupportedError
 from qref.formats.caches import CACHE_FORMATS, companded_cache
-from qref.formats.declaration import Format, RowFormat
+from qref.formats.declaration import Format, PlainFormat, RowFormat
 from qref.formats.layers import LayerFormat
 from qref.formats.options import parsed
+from qref.numerics.dtypes import DType
 
 _Named = TypeVar("_Named")
 
@@ -30,6 +31,10 @@ _RETIRED_GGML_TYPES = {
     37: "IQ4_NL_4_8",
     38: "IQ4_NL_8_8",
 }
+
+
+class UnknownFormatError(QrefError):
+    """The name is of no format and no family, so it may well be of something else."""
 
 
 @cache
@@ -78,7 +83,7 @@ def find_format(name: str | Format) -> Format:
     first, *words = wanted.split("-")
     if family := _families_by_name().get(first):
         return family(**parsed(family, words))
-    raise QrefError(f"unknown format {name!r}: {_hint(wanted)}")
+    raise UnknownFormatError(f"unknown format {name!r}: {_hint(wanted)}")
 
 
 def _hint(wanted: str) -> str:
@@ -104,6 +109,12 @@ def find_ggml_type(type_id: int) -> RowFormat:
     if type_id in _RETIRED_GGML_TYPES:
         raise QrefError(f"ggml type {type_id} ({_RETIRED_GGML_TYPES[type_id]}) is retired")
     raise QrefError(f"unknown ggml type {type_id}")
+
+
+def plain_format_of(dtype: DType) -> PlainFormat | None:
+    """The format in which an array of `dtype` is stored as it is, if there is one."""
+    plain = (format for format in row_formats() if isinstance(format, PlainFormat))
+    return next((format for format in plain if format.dtype == dtype), None)
 
 
 @cache

@@ -13,7 +13,8 @@ from qref.checkpoint.huggingface.shards import read_model
 from qref.checkpoint.json_files import read_json
 from qref.checkpoint.tensors import Checkpoint, Reader, Refusal
 from qref.errors import QrefError
-from qref.formats import PlainFormat, QTensor, row_formats
+from qref.formats import QTensor
+from qref.formats.registry import plain_format_of
 
 _COMMON_PLACES = (
     "config.json:quantization_config",
@@ -116,7 +117,6 @@ def _layers(
 def _plain(stored: StoredArray) -> QTensor:
     """A scalar becomes a vector of one value."""
     array = stored.array()
-    for format in row_formats():
-        if isinstance(format, PlainFormat) and format.dtype == array.dtype:
-            return QTensor(format, array.shape or (1,), {"data": array.reshape(-1)})
+    if format := plain_format_of(array.dtype):
+        return QTensor(format, array.shape or (1,), {"data": array.reshape(-1)})
     raise QrefError(f"it is {array.dtype}, which is no format on its own")

@@ -119,7 +119,7 @@ def _width_fields(parameters: Parameters, proportional: bool) -> dict[str, Any]:
     if family.latent:
         return {"width": settings.require("qk_rope_head_dim", whole), "trailing": True}
 
-    head = _head_size(settings)
+    head = head_size(settings)
     widths = settings.given("rotary_dim", *(["qk_rope_head_dim"] if family.trailing else []))
     if fraction is None and not widths:
         fraction = _default_fraction(parameters)
@@ -147,7 +147,7 @@ def _default_fraction(parameters: Parameters) -> Any:
     return defaults.get(_FRACTION)
 
 
-def _head_size(settings: Settings) -> int:
+def head_size(settings: Settings) -> int:
     is_global = settings.layer_type == FULL and "per_layer_config" not in settings.values
     head = settings.get("global_head_dim", whole) if is_global else None
     head = head or settings.get("head_dim", whole)
@@ -180,7 +180,7 @@ def _axis_fields(parameters: Parameters) -> dict[str, Any]:
 
 def _check_lengths(rope: Rope, settings: Settings) -> None:
     """`qref.rope` would refuse these too, but later, and without naming the config's key."""
-    pairs = (rope.width or _head_size(settings)) // 2
+    pairs = (rope.width or head_size(settings)) // 2
     for key, values in (("short_factor", rope.divisors), ("long_factor", rope.long_divisors)):
         if rope.schedule == "longrope" and len(values) != pairs:
             raise QrefError(f"{key} has {len(values)} entries, and {pairs} pairs turn")

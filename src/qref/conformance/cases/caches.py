@@ -13,7 +13,7 @@ from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operat
 from qref.conformance.cases import quantize as in_files
 from qref.conformance.generator import Generator
 from qref.conformance.recipes import MANY, Draw, Shape
-from qref.conformance.wording import hexadecimal, number
+from qref.conformance.wording import with_bits
 from qref.encoders.ggml import CACHE_ENCODERS, CACHE_RULE
 from qref.formats import CACHE_FORMATS, CacheFormat, QTensor, find_format
 from qref.formats.caches import EXL2_CACHES, EXL2_STRIDES, EXL3_STRIDES
@@ -55,8 +55,7 @@ def _explain_value(call: Call, at: Index, kernel: Kernel | None) -> list[Remark]
     lines = [f"block {first // size} of row {row}"]
     for name, part in select(w, slice(row, row + 1), slice(first, first + size)).parts.items():
         if part.size <= 2:  # a rotated value depends on too many codes to show
-            shown = (f"{number(each)} ({hexadecimal(each)})" for each in part.reshape(-1))
-            lines.append(f"{name} = {', '.join(shown)}")
+            lines.append(f"{name} = {', '.join(map(with_bits, part.reshape(-1)))}")
     return [Remark("Fed by", "\n".join(lines))]
 
 

@@ -24,6 +24,8 @@ from qref.formats import (
     all_formats,
     find_format,
 )
+from qref.formats.exl2 import Exl2
+from qref.formats.exl3 import Exl3
 from qref.numerics import Array
 from qref.parallel import ordered_map
 from qref.teach.compare.sample import Rows, matrices, sample
@@ -162,12 +164,13 @@ def _unusable(format: Format, drawn: list[Rows]) -> str | None:
         isinstance(format, PlainFormat) and format.dtype.kind == "i"
     ):
         return "not for weights"
+    if isinstance(format, Exl2 | Exl3):
+        return "written from activations"
     try:  # an empty call's refusal tells whether there is an encoder
         probe = np.empty((0, _PROBED_WIDTH), np.float32)
         quantize_rule(quantize_format(probe, format, np.ones(_PROBED_WIDTH, "f4"), False), None)
-    except QrefError as error:
-        is_calibrated = "quantize_calibrated" in str(error)
-        return "written from activations" if is_calibrated else "qref has no encoder"
+    except QrefError:
+        return "qref has no encoder"
     for rows in drawn:
         if misfit := _misfit(format, rows):
             return misfit

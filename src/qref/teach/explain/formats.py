@@ -23,6 +23,7 @@ from qref.formats import (
     layer_formats,
 )
 from qref.formats.options import options_of
+from qref.formats.registry import UnknownFormatError
 from qref.teach.decoder_trace.block_specimen import BlockSpecimen
 from qref.teach.decoder_trace.layer_specimen import LayerSpecimen
 from qref.teach.decoder_trace.specimen import Specimen
@@ -228,9 +229,9 @@ def format_named(name: str) -> Format | None:
     """None if it is no format's name. A wrong option of a family or a compander is an error."""
     try:
         return find_format(name)
-    except QrefError as error:
-        if str(error).startswith("unknown format") and not re.match(r"kv\.exl3_q.*_a", name):
-            return None
+    except UnknownFormatError:
+        return None
+    except QrefError:
         for format in layer_formats():  # a family that needs options stands for its first member
             if name in (format.family, format.family.rpartition(".")[2]):
                 return format

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from qref.checkpoint import load
 from qref.config import Rope
 from qref.config.reading.layers import common_to_layers
-from qref.config.reading.rope_huggingface import _head_size
+from qref.config.reading.rope_huggingface import head_size
 from qref.config.reading.settings import Settings, whole
 from qref.config.reading.sources import read_settings
 from qref.config.rope import MAX_WIDTH
@@ -52,7 +52,7 @@ def model_rope(model: Path, layer_type: str | None, layer: int | None) -> ModelR
 
 def _head(settings: Settings) -> int:
     if not settings.is_gguf:
-        return _head_size(settings)
+        return head_size(settings)
     if head := settings.get("attention.key_length", whole):
         return int(head)
     heads = settings.require("attention.head_count", whole)

@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance import alternatives, conventions
+from qref.conformance import conventions
+from qref.conformance.alternatives.activation import glu_alternatives, scale_alternatives
+from qref.conformance.alternatives.attention import attention_alternatives
+from qref.conformance.alternatives.experts import experts_alternatives
+from qref.conformance.alternatives.norm import norm_alternatives
+from qref.conformance.alternatives.rope import rope_alternatives
+from qref.conformance.alternatives.routing import route_alternatives
 from qref.conformance.case import Call, Lapse, Misreading
 from qref.conformance.catalogue import all_mistakes, kin_of
 from qref.conformance.replay.graph import Node
@@ -18,13 +24,13 @@ from qref.model import Model
 from qref.numerics import FLOAT32, Array
 
 _ALTERNATIVES = {
-    "norm": alternatives.norm_alternatives,
-    "rope": alternatives.rope_alternatives,
-    "glu": alternatives.glu_alternatives,
-    "scale": alternatives.scale_alternatives,
-    "route": alternatives.route_alternatives,
-    "experts": alternatives.experts_alternatives,
-    "attention": alternatives.attention_alternatives,
+    "norm": norm_alternatives,
+    "rope": rope_alternatives,
+    "glu": glu_alternatives,
+    "scale": scale_alternatives,
+    "route": route_alternatives,
+    "experts": experts_alternatives,
+    "attention": attention_alternatives,
 }
 
 
