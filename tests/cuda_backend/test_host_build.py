@@ -9,8 +9,9 @@ from helpers import FORMATS, assert_same_bytes, random_tensor
 
 import qref
 from qref.formats.codebooks import codebook
-from qref_cuda.formats import decoder_type, element_type
+from qref_cuda.formats import decoder_type
 from qref_cuda.runtime.compiler import SOURCES, decoder_includes
+from qref_cuda.runtime.spelling import element_type
 
 DRIVER = """
 template <class Format, class Out>

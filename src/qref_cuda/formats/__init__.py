@@ -51,11 +51,6 @@ def require_in_place(format: Format) -> None:
         raise UnsupportedError(f"the CUDA backend reads {format} only as a weight")
 
 
-def element_type(dtype: DType) -> str:
-    """The C++ name of a dtype: f32, bf16, i8."""
-    return dtype.name.replace("float", "f").replace("int", "i")
-
-
 def row_alignment(format: RowFormat) -> int:
     """What its decoder assumes of the address of every row."""
     if isinstance(format, Blocks):

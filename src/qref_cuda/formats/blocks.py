@@ -26,9 +26,3 @@ class Blocks(RowFormat):
 
     def values(self, data: Array) -> Array:
         raise UnsupportedError(f"only the CUDA backend reads {self}")
-
-
-def instance(template: str, *arguments: str | int) -> str:
-    """The C++ spelling of a template's instance."""
-    words = (str(word).lower() if isinstance(word, int) else word for word in arguments)
-    return f"{template}<{', '.join(words)}>"

@@ -23,11 +23,11 @@ from qref_cuda.ops.rows import (
     number_words,
     octets_per_thread,
     row_words,
-    steps_literal,
     team_shape,
 )
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import instance, struct_literal
 
 _MOST_THREADS = 128
 
@@ -61,7 +61,7 @@ def launch_glu(call: Call, plan: GluPlan, rows: int, gate: Rows, up: Rows, out: 
 
 def _glu_formula(plan: GluPlan) -> _Formula:
     steps = GluSteps.of(plan)
-    return _Formula(f"Glu<{steps_literal(steps)}>", glu_numbers(plan), steps.sparse)
+    return _Formula(instance("Glu", struct_literal(steps)), glu_numbers(plan), steps.sparse)
 
 
 def softcap(

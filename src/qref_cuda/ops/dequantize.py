@@ -10,13 +10,14 @@ from qref.formats import CacheFormat, Format, LayerFormat, PlainFormat, QTensor,
 from qref.formats.exl3 import BLOCK, Exl3
 from qref.launch import ceil_div
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import codebook_address, decoder_type, element_type, require_decoder
+from qref_cuda.formats import codebook_address, decoder_type, require_decoder
 from qref_cuda.formats.caches import CacheParts, in_whole_eights
 from qref_cuda.ops.repack import decode_layer, ids_argument
 from qref_cuda.ops.weights import Repacked, Weight, place, summing_order
 from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import element_type
 
 _WARPS, _STEPS = 8, 4
 _TRANSFORMED = "ops/dequantize_transformed.cu"

@@ -14,10 +14,10 @@ from qref_cuda.ops.rows import (
     number_words,
     octets_per_thread,
     row_words,
-    steps_literal,
     team_shape,
 )
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import struct_literal
 
 _MOST_THREADS = 512
 
@@ -72,7 +72,7 @@ def _normalize(plan: NormPlan, inputs: dict[str, Any], outs: list[Any], stream: 
     threads = team_shape(width, octets, _MOST_THREADS)
     whole = width <= 8 * octets * threads[0]
     variant: tuple[str | int, ...] = (
-        steps_literal(NormSteps.of(plan)),
+        struct_literal(NormSteps.of(plan)),
         *types,
         min(threads[0], 32),
         octets,

@@ -10,13 +10,14 @@ from qref.formats import Format, LayerFormat, QTensor
 from qref.formats.exl3 import Exl3, padded
 from qref.launch import ceil_div
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import element_type, packed_rows, table_address
+from qref_cuda.formats import packed_rows, table_address
 from qref_cuda.formats.blocks import Blocks
 from qref_cuda.formats.layers import layer_decoder
 from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Ordering, TrellisDecoder
 from qref_cuda.runtime.arrays import ABSENT, DeviceArray, Matrix
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import element_type
 
 _SOURCE = "ops/repack.cu"
 _THREADS, _STEPS = 256, 4

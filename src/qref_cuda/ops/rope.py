@@ -9,19 +9,18 @@ from qref.arguments.rope import RopeTable, check_positions, plan_rope
 from qref.config import Rope
 from qref.launch import ceil_div
 from qref.launch.steps import RopeSteps, require_room_in_place
-from qref_cuda.formats import element_type
 from qref_cuda.ops.rows import (
     RowCall,
     is_regular,
     number_words,
     octets_per_thread,
     row_words,
-    steps_literal,
     value_strides,
 )
 from qref_cuda.runtime.arrays import DeviceArray, is_on_device, upload
 from qref_cuda.runtime.compiler import Kernel
 from qref_cuda.runtime.driver import Gpu
+from qref_cuda.runtime.spelling import element_type, struct_literal
 
 _THREADS, _MOST_LANES = 128, 32
 _uploaded: WeakKeyDictionary[RopeTable, dict[Gpu, list[DeviceArray]]] = WeakKeyDictionary()
@@ -61,7 +60,7 @@ def rope(
         Kernel(
             "ops/rope.cu",
             "rope",
-            (steps_literal(steps), source.type, element_type(seen.dtype), rounds, regular),
+            (struct_literal(steps), source.type, element_type(seen.dtype), rounds, regular),
         ),
         (ceil_div(tokens, tokens_at_once), head_tiles),
         threads,

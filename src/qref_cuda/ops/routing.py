@@ -10,8 +10,9 @@ from qref.config import Router
 from qref.launch import ceil_div
 from qref.launch.rows import next_power_of_two, output_pair
 from qref.launch.steps import RouteSteps, route_counts, route_numbers
-from qref_cuda.ops.rows import RowCall, Rows, number_words, row_words, steps_literal
+from qref_cuda.ops.rows import RowCall, Rows, number_words, row_words
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import struct_literal
 
 _WARPS = 4  # tokens of a block
 
@@ -48,7 +49,9 @@ def route(
     per_lane = (next_power_of_two(ceil_div(n, 32)) for n in (router.experts, router.top_k))
     sizes = (plan.tokens, 0 if table is None else table.shape[0], *route_counts(plan))
     call.launch(
-        Kernel("ops/routing.cu", "route_tokens", (steps_literal(steps), *types, *per_lane, _WARPS)),
+        Kernel(
+            "ops/routing.cu", "route_tokens", (struct_literal(steps), *types, *per_lane, _WARPS)
+        ),
         (ceil_div(plan.tokens, _WARPS), 1),
         (32, _WARPS),
         (*row_words([*inputs, ids, weights]), *sizes, *number_words(*route_numbers(plan))),

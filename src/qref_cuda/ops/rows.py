@@ -2,16 +2,14 @@
 
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, fields
-from functools import cache
 from typing import Any, NamedTuple
 
 from qref.launch import ceil_div
 from qref.launch.rows import RowLayout, next_power_of_two, require_distinct, row_layout
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import element_type
 from qref_cuda.runtime.arrays import DeviceArray
 from qref_cuda.runtime.call import Call, writable
+from qref_cuda.runtime.spelling import element_type
 
 _BYTES_IN_FLIGHT = 64  # what each thread asks of memory before it waits
 _FEWEST_LANES = 4  # narrower rows are not worth kernels of their own
@@ -88,14 +86,3 @@ def row_words(operands: Sequence[Rows]) -> list[int]:
 def number_words(*numbers: float) -> tuple[int, ...]:
     """Each as a kernel's `Number`."""
     return struct.unpack(f"<{len(numbers)}I", struct.pack(f"<{len(numbers)}f", *numbers))
-
-
-@cache
-def steps_literal(steps: Any) -> str:
-    """A value of `qref.launch.steps` in C++. A string is a member of the enum its field names."""
-    members = (
-        f".{field.name} = "
-        + (f"{field.name.title()}::{value}" if isinstance(value, str) else str(value).lower())
-        for field, value in zip(fields(steps), astuple(steps), strict=True)
-    )
-    return f"{type(steps).__name__}{{{', '.join(members)}}}"

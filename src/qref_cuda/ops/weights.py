@@ -20,20 +20,14 @@ from qref.formats.tensor import host_bytes
 from qref.launch import ceil_div
 from qref.numerics import FLOAT16, FLOAT32
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import (
-    codebook_bytes,
-    decoder_type,
-    element_type,
-    is_settled,
-    packed_rows,
-    require_decoder,
-)
+from qref_cuda.formats import codebook_bytes, decoder_type, is_settled, packed_rows, require_decoder
 from qref_cuda.formats.blocks import Blocks
 from qref_cuda.formats.layers import layer_decoder
 from qref_cuda.formats.layers.decoder import Ordering, TrellisDecoder
 from qref_cuda.ops.repack import by_matrix, decode_layer, find_order, inner_shape, repack
 from qref_cuda.runtime.arrays import ABSENT, DeviceArray, Matrix, reserve, upload, view
 from qref_cuda.runtime.call import Call, device
+from qref_cuda.runtime.spelling import element_type
 
 
 class Repacked(QTensor):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from qref.errors import QrefError
 from qref_cuda.runtime.libraries import ffi, nvrtc
+from qref_cuda.runtime.spelling import instance
 
 SOURCES = Path(__file__).parents[1]
 
@@ -26,8 +27,7 @@ class Kernel(NamedTuple):
     arguments: tuple[str | int | bool, ...]
 
     def __str__(self) -> str:
-        words = (str(word).lower() if isinstance(word, int) else word for word in self.arguments)
-        return f"{self.template}<{', '.join(words)}>"
+        return instance(self.template, *self.arguments)
 
 
 def compile_kernel(kernel: Kernel, arch: int, ptx: bool = False) -> bytes:

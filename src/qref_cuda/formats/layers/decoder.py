@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from qref.errors import UnsupportedError
 from qref.formats import Format
 from qref.launch import ceil_div
-from qref_cuda.formats.blocks import Blocks, instance
+from qref_cuda.formats.blocks import Blocks
+from qref_cuda.runtime.spelling import instance
 
 # The group of a scale that covers a whole axis. No axis may be this long.
 WHOLE_AXIS = 2**30

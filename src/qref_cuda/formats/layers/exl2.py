@@ -6,10 +6,7 @@ import numpy as np
 
 from qref.formats.exl2 import Exl2
 from qref_cuda.formats.layers.decoder import Decoder, Ordering, describe
-from qref_cuda.formats.layers.terms import (
-    unsigned,
-    zero_type,
-)
+from qref_cuda.formats.layers.terms import unsigned, zero_type
 
 
 @describe.register

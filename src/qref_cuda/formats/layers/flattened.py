@@ -3,9 +3,9 @@
 from qref.formats.bitnet import BitNet
 from qref.formats.bnb import Bnb
 from qref.formats.hqq import Hqq
-from qref_cuda.formats.blocks import instance
 from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Decoder, describe
 from qref_cuda.formats.layers.terms import table_terms, unsigned, working_type
+from qref_cuda.runtime.spelling import instance
 
 
 @describe.register

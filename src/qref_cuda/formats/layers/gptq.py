@@ -5,9 +5,9 @@ from dataclasses import replace
 from qref.formats.awq import Awq, AwqGemv, AwqGemvFast
 from qref.formats.gptq import Gptq
 from qref.formats.marlin import Marlin
-from qref_cuda.formats.blocks import instance
 from qref_cuda.formats.layers.decoder import Decoder, Ordering, describe
 from qref_cuda.formats.layers.terms import group_of, grouped
+from qref_cuda.runtime.spelling import instance
 
 
 @describe.register

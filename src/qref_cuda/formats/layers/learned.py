@@ -2,9 +2,9 @@
 
 from qref.formats.aqlm import Aqlm
 from qref.formats.compressed_tensors import CtLut
-from qref_cuda.formats.blocks import instance
 from qref_cuda.formats.layers.decoder import Decoder, describe
 from qref_cuda.formats.layers.terms import working_type
+from qref_cuda.runtime.spelling import instance
 
 
 @describe.register

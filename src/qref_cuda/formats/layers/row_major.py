@@ -11,7 +11,6 @@ from qref.formats.minifloats import levels
 from qref.formats.mlx import Mlx
 from qref.formats.mx import Mx, Mxfp4, Mxfp6
 from qref.formats.nvfp4 import CtNvfp4, Nvfp4
-from qref_cuda.formats.blocks import instance
 from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Decoder, Ordering, describe
 from qref_cuda.formats.layers.terms import (
     group_of,
@@ -21,6 +20,7 @@ from qref_cuda.formats.layers.terms import (
     working_type,
     zero_type,
 )
+from qref_cuda.runtime.spelling import instance
 
 
 @describe.register

@@ -7,8 +7,8 @@ import numpy as np
 
 from qref.formats.gptq import GroupedFormat
 from qref.numerics import Array
-from qref_cuda.formats.blocks import instance
 from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Decoder
+from qref_cuda.runtime.spelling import instance
 
 
 def unsigned(template: str, *arguments: str | int, bits: int, **terms: Any) -> Decoder:

@@ -2,8 +2,8 @@
 
 from qref.formats.exl3 import Exl3
 from qref.formats.exl3_trellis import Trellis
-from qref_cuda.formats.blocks import instance
 from qref_cuda.formats.layers.decoder import Decoder, TrellisDecoder, describe
+from qref_cuda.runtime.spelling import instance
 
 
 @describe.register

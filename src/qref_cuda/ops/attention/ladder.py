@@ -12,9 +12,9 @@ from qref.launch.ladder import RungReport, choose_rung, survey
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, TENSOR_CORES, TensorCore
 from qref.numerics.dots import Arithmetic
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import decoder_type, element_type, require_in_place
-from qref_cuda.ops.rows import steps_literal
+from qref_cuda.formats import decoder_type, require_in_place
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import element_type, struct_literal
 
 # Sizes are rounded up to these, so that few kernels serve every head.
 _WIDTHS, _HEADS = (64, 128, 256), (64, 128, 256, 512, MAX_HEAD)
@@ -71,7 +71,7 @@ class Rung(NamedTuple):
     def kernel(self, plan: AttentionPlan, regular: bool = True) -> Kernel:
         """`regular`: plain caches can be read in whole, aligned eights."""
         step = plan.arithmetic.step if isinstance(plan.arithmetic, TensorCore) else 0
-        engine = (element_type(_stored_dtype(plan)), step, steps_literal(self.tiling(plan)))
+        engine = (element_type(_stored_dtype(plan)), step, struct_literal(self.tiling(plan)))
         formats = (decoder_type(plan.key_format), decoder_type(plan.value_format))
         arguments = (*engine, *formats, regular, self.shared_bytes(plan))
         return Kernel("ops/attention/attend.cu", "attend", arguments)

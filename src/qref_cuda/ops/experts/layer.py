@@ -15,7 +15,6 @@ from qref.launch import ceil_div
 from qref.launch.rows import RowLayout
 from qref.numerics import FLOAT32, FLOATS
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import element_type
 from qref_cuda.ops.activation import launch_glu
 from qref_cuda.ops.experts.schedule import Schedule, inner_of, pitch
 from qref_cuda.ops.matmul.operands import Operands, Routing, read_bias
@@ -24,6 +23,7 @@ from qref_cuda.ops.weights import Transforms, place
 from qref_cuda.runtime.arrays import ABSENT, Matrix
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import element_type
 
 _SOURCE = "ops/experts/kernels.cu"
 GROUP_PAIRS = Kernel(_SOURCE, "group_pairs", (MAX_EXPERTS,))

@@ -7,12 +7,13 @@ from qref.arguments.matmul import MatmulPlan
 from qref.formats import RowFormat
 from qref.formats.registry import find_row_format
 from qref.launch import ceil_div
-from qref_cuda.formats import decoder_type, element_type
+from qref_cuda.formats import decoder_type
 from qref_cuda.ops.dequantize import decode_rows
 from qref_cuda.ops.matmul.operands import SLICE_BYTES, Operands, cut, rows_per_slice
 from qref_cuda.runtime.arrays import Matrix
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import element_type
 from qref_cuda.runtime.tensor_maps import can_map, tensor_map
 
 _BOX = 64  # values along K in one copy: the 128 bytes that the swizzle spans

@@ -8,17 +8,12 @@ from qref.arguments.matmul import MatmulPlan
 from qref.formats import BlockFormat, PlainFormat, RowFormat
 from qref.launch import Device, ceil_div
 from qref.numerics import TensorCore
-from qref_cuda.formats import (
-    codebook_address,
-    codebook_bytes,
-    decoder_type,
-    element_type,
-    row_alignment,
-)
+from qref_cuda.formats import codebook_address, codebook_bytes, decoder_type, row_alignment
 from qref_cuda.formats.blocks import Blocks
 from qref_cuda.ops.matmul.operands import Operands, cut, rows_per_slice
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import element_type
 from qref_cuda.runtime.tensor_maps import NO_TENSOR_MAP, can_map, tensor_map
 
 _PADDED_TO = 256  # activations.cuh

@@ -9,13 +9,13 @@ from qref.formats import RowFormat
 from qref.formats.exl3 import Exl3
 from qref.launch import ceil_div
 from qref.numerics import FLOAT32
-from qref_cuda.formats import element_type
 from qref_cuda.ops.matmul.operands import Operands
 from qref_cuda.ops.repack import inner_shape
 from qref_cuda.ops.weights import ordering_of, rows_format
 from qref_cuda.runtime.arrays import Matrix
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import element_type
 
 _THREADS = 128
 

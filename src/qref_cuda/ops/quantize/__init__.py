@@ -10,11 +10,12 @@ from qref.errors import QrefError
 from qref.formats import BlockFormat, Format, QTensor
 from qref.launch import ceil_div
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import codebook_address, element_type
+from qref_cuda.formats import codebook_address
 from qref_cuda.ops.quantize.encoders import Encoder, encoder_for
 from qref_cuda.ops.rows import RowCall, is_regular, row_words
 from qref_cuda.runtime.arrays import is_on_device, view
 from qref_cuda.runtime.compiler import Kernel
+from qref_cuda.runtime.spelling import element_type
 
 _SOURCE, _THREADS = "ops/quantize/kernels.cu", 128
 CLEARING_KERNEL = Kernel(_SOURCE, "encoders::clear", (_THREADS,))
