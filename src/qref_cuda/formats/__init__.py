@@ -10,7 +10,6 @@ import numpy as np
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import CacheFormat, Format, LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.formats.codebooks import codebook
-from qref.numerics.dtypes import DType
 from qref_cuda.formats.blocks import Blocks
 from qref_cuda.formats.layers import has_layer_decoder
 from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device, upload

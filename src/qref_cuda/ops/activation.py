@@ -16,15 +16,7 @@ from qref.launch import ceil_div
 from qref.launch.rows import RowLayout
 from qref.launch.steps import GluSteps, glu_numbers
 from qref.numerics import FLOAT32
-from qref_cuda.ops.rows import (
-    RowCall,
-    Rows,
-    is_regular,
-    number_words,
-    octets_per_thread,
-    row_words,
-    team_shape,
-)
+from qref_cuda.ops.rows import RowCall, Rows, Team, number_words, row_words
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
 from qref_cuda.runtime.spelling import instance, struct_literal
@@ -106,7 +98,7 @@ def _map(
     operands = [call.source(array, what, width) for what, array in inputs.items()]
     operands.append(call.target(out, plan.shape, plan.dtype, width))
     _launch(call, formula, count, width, operands)
-    return call.results()[0]
+    return call.result()
 
 
 def _launch(call: Call, formula: _Formula, count: int, width: int, operands: list[Rows]) -> None:
@@ -115,21 +107,14 @@ def _launch(call: Call, formula: _Formula, count: int, width: int, operands: lis
         count, width = 1, count * width
         operands = [rows._replace(layout=RowLayout(0)) for rows in operands]
 
-    regular = is_regular(operands, width)
-    octets = octets_per_thread(operands[:2], regular)
-    threads = (_MOST_THREADS, 1) if count == 1 else team_shape(width, octets, _MOST_THREADS)
-    tiles = ceil_div(width, 8 * octets * threads[0])
-    variant: tuple[str | int, ...] = (
-        formula.type,
-        *(rows.type for rows in operands),
-        min(threads[0], 32),
-        octets,
-        regular,
-    )
+    team = Team.of(operands, width, _MOST_THREADS)
+    if count == 1:
+        team = team._replace(threads=_MOST_THREADS, rows=1)
+    tiles, types = ceil_div(width, team.tile_size), (rows.type for rows in operands)
     call.launch(
-        Kernel("ops/activation.cu", "map_rows", variant),
-        (min(tiles, 1) if formula.sparse else tiles, ceil_div(count, threads[1])),
-        threads,
+        Kernel("ops/activation.cu", "map_rows", (formula.type, *types, *team.template_arguments)),
+        (min(tiles, 1) if formula.sparse else tiles, ceil_div(count, team.rows)),
+        team.block,
         (count, width, *row_words(operands), *number_words(*formula.numbers)),
         early=True,
     )

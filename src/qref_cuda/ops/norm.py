@@ -7,15 +7,7 @@ from qref.config import Norm
 from qref.launch import ceil_div
 from qref.launch.rows import output_pair
 from qref.launch.steps import NormSteps
-from qref_cuda.ops.rows import (
-    RowCall,
-    Rows,
-    is_regular,
-    number_words,
-    octets_per_thread,
-    row_words,
-    team_shape,
-)
+from qref_cuda.ops.rows import RowCall, Rows, Team, number_words, row_words
 from qref_cuda.runtime.compiler import Kernel
 from qref_cuda.runtime.spelling import struct_literal
 
@@ -67,23 +59,13 @@ def _normalize(plan: NormPlan, inputs: dict[str, Any], outs: list[Any], stream: 
     else:
         operands.append(call.target(outs[1], plan.shape, plan.residual_dtype, width))
 
-    regular = is_regular(operands, width)
-    octets = octets_per_thread(operands[:2], regular)
-    threads = team_shape(width, octets, _MOST_THREADS)
-    whole = width <= 8 * octets * threads[0]
-    variant: tuple[str | int, ...] = (
-        struct_literal(NormSteps.of(plan)),
-        *types,
-        min(threads[0], 32),
-        octets,
-        regular,
-        whole,
-    )
+    team, steps = Team.of(operands, width, _MOST_THREADS), struct_literal(NormSteps.of(plan))
+    whole = width <= team.tile_size
     numbers = number_words(plan.eps, plan.weight_offset, plan.residual_limit)
     call.launch(
-        Kernel("ops/norm.cu", "norm_rows", variant),
-        (1, ceil_div(plan.groups, threads[1])),
-        threads,
+        Kernel("ops/norm.cu", "norm_rows", (steps, *types, *team.template_arguments, whole)),
+        (1, ceil_div(plan.groups, team.rows)),
+        team.block,
         (plan.groups, width, *row_words(operands), plan.weight_groups, *numbers),
     )
     return call.results()

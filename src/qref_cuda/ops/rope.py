@@ -44,7 +44,7 @@ def rope(
     (tokens, heads, head), pairs = plan.shape, plan.width // 2
     source, target = call.source(x, "x", head), call.target(out, plan.shape, plan.dtype, head)
     if 0 in plan.shape:
-        return call.results()[0]
+        return call.result()
     if source.address == target.address:
         require_room_in_place(plan, 8 * _MOST_LANES)
     if call.is_captured():
@@ -72,7 +72,7 @@ def rope(
         ),
         shared_bytes=64 * tokens_at_once * (1 + steps.split_pairs) * lanes,
     )
-    return call.results()[0]
+    return call.result()
 
 
 def _angles(gpu: Gpu, table: RopeTable, positions: DeviceArray) -> tuple[int, ...]:

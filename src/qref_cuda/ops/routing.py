@@ -48,10 +48,9 @@ def route(
     types = (rows.type for rows in (*inputs, weights))
     per_lane = (next_power_of_two(ceil_div(n, 32)) for n in (router.experts, router.top_k))
     sizes = (plan.tokens, 0 if table is None else table.shape[0], *route_counts(plan))
+    variant: tuple[str | int, ...] = (struct_literal(steps), *types, *per_lane, _WARPS)
     call.launch(
-        Kernel(
-            "ops/routing.cu", "route_tokens", (struct_literal(steps), *types, *per_lane, _WARPS)
-        ),
+        Kernel("ops/routing.cu", "route_tokens", variant),
         (ceil_div(plan.tokens, _WARPS), 1),
         (32, _WARPS),
         (*row_words([*inputs, ids, weights]), *sizes, *number_words(*route_numbers(plan))),

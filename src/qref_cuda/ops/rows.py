@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from qref.launch import ceil_div
-from qref.launch.rows import RowLayout, next_power_of_two, require_distinct, row_layout
+from qref.launch.rows import RowLayout, next_power_of_two, row_layout
 from qref.numerics.dtypes import DType
 from qref_cuda.runtime.arrays import DeviceArray
-from qref_cuda.runtime.call import Call, writable
+from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.spelling import element_type
 
 _BYTES_IN_FLIGHT = 64  # what each thread asks of memory before it waits
@@ -38,21 +38,50 @@ class RowCall(Call):
 
     def __init__(self, inputs: Iterable[Any], outs: Iterable[Any], stream: Any) -> None:
         super().__init__([*inputs, *outs], None, stream)
-        self._results: list[Any] = []
 
     def source(self, array: Any, what: str, width: int) -> Rows:
         return Rows() if array is None else Rows.of(self.read(array, what), what, width)
 
     def target(self, out: Any, shape: tuple[int, ...], dtype: DType, width: int) -> Rows:
         """Where the next result goes: the caller's `out`, checked, or new memory."""
-        out = self._new_result(shape, dtype) if out is None else out
-        seen = writable(out, shape, dtype)
-        require_distinct(shape, seen.strides)
-        self._results.append(out)
-        return Rows.of(seen, "out", width)
+        return Rows.of(self._add_result(out, shape, dtype), "out", width)
 
-    def results(self) -> list[Any]:
-        return [one if self._stays_on_device else one.numpy() for one in self._results]
+
+class Team(NamedTuple):
+    """The `threads` that share a row, each moving `octets` runs of 8 values at a time.
+
+    A block has a team for each of `rows` rows.
+    """
+
+    threads: int
+    rows: int
+    octets: int
+    regular: bool
+
+    @classmethod
+    def of(cls, operands: Sequence[Rows], width: int, most_threads: int) -> "Team":
+        """The first two `operands` are the ones that stream in. `most_threads` is a power of 2."""
+        regular = is_regular(operands, width)
+        octets = octets_per_thread(operands[:2], regular)
+        threads = max(ceil_div(width, 8 * octets), _FEWEST_LANES)
+        if threads > 32:
+            return cls(min(32 * ceil_div(threads, 32), most_threads), 1, octets, regular)
+        lanes = next_power_of_two(threads)
+        return cls(lanes, _BLOCK // lanes, octets, regular)
+
+    @property
+    def block(self) -> tuple[int, int]:
+        return self.threads, self.rows
+
+    @property
+    def tile_size(self) -> int:
+        """How much of a row it holds at once."""
+        return 8 * self.octets * self.threads
+
+    @property
+    def template_arguments(self) -> tuple[int, int, bool]:
+        """Those of the kernel's `Team`: lanes, octets and regular."""
+        return min(self.threads, 32), self.octets, self.regular
 
 
 def value_strides(array: DeviceArray) -> tuple[int, ...] | None:
@@ -69,14 +98,6 @@ def is_regular(operands: Iterable[Rows], *lengths: int) -> bool:
 def octets_per_thread(inputs: Iterable[Rows], regular: bool) -> int:
     octet_bytes = sum(8 * rows.dtype.itemsize for rows in inputs if rows.dtype is not None)
     return max(_BYTES_IN_FLIGHT // next_power_of_two(octet_bytes), 1) if regular else 1
-
-
-def team_shape(width: int, octets: int, most: int) -> tuple[int, int]:
-    """The threads that share a row, at `most` that power of two, and the rows of a block."""
-    threads = max(ceil_div(width, 8 * octets), _FEWEST_LANES)
-    if threads > 32:
-        return min(32 * ceil_div(threads, 32), most), 1
-    return next_power_of_two(threads), _BLOCK // next_power_of_two(threads)
 
 
 def row_words(operands: Sequence[Rows]) -> list[int]:

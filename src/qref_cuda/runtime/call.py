@@ -8,6 +8,7 @@ import numpy as np
 
 from qref.errors import QrefError, UnsupportedError
 from qref.launch import Device, grid_chunks, restricted
+from qref.launch.rows import require_distinct
 from qref.numerics.dtypes import DType
 from qref_cuda.runtime import arrays
 from qref_cuda.runtime.arrays import DeviceArray, Stream
@@ -36,7 +37,8 @@ class Call:
     def __init__(self, inputs: Iterable[Any], out: Any, stream: Any) -> None:
         self.device = device()
         self.gpu = current_gpu()
-        self._result = out
+        self._out = out
+        self._results: list[Any] = []
         self._held: list[DeviceArray] = []  # until every launch that uses them is queued
         on_device = [array for array in (*inputs, out) if arrays.is_on_device(array)]
         self._stays_on_device = bool(on_device)
@@ -51,14 +53,23 @@ class Call:
         return self._held[-1]
 
     def output(self, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
-        """Where the result goes: the caller's `out`, checked, or new memory."""
-        if self._result is None:
-            self._result = self._new_result(shape, dtype)
-        out = writable(self._result, shape, dtype)
-        rows = out.matrix("out")
-        if rows.rows > 1 and abs(rows.pitch) < rows.width * dtype.itemsize:
-            raise QrefError("the rows of out overlap")
+        """Where the one result of this call goes."""
+        out = self._add_result(self._out, shape, dtype)
+        out.matrix("out")  # refuses rows that are not dense and evenly spaced
         return out
+
+    def _add_result(self, out: Any, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+        """The caller's `out`, if it can take a result of this shape and dtype, or new memory."""
+        out = self._new_result(shape, dtype) if out is None else out
+        seen = arrays.view(out, "out")
+        if (seen.shape, seen.dtype) != (shape, dtype):
+            given = f"{seen.dtype} {list(seen.shape)}"
+            raise QrefError(f"out must be {dtype} {list(shape)}, not {given}")
+        if seen.read_only:
+            raise QrefError("out is read-only")
+        require_distinct(shape, seen.strides)
+        self._results.append(out)
+        return seen
 
     def _new_result(self, shape: tuple[int, ...], dtype: DType) -> Any:
         if self._torch_tensor is None:
@@ -89,8 +100,12 @@ class Call:
         """Until every launch so far is done."""
         call("cuStreamSynchronize", self._stream.handle)
 
+    def results(self) -> list[Any]:
+        return [one if self._stays_on_device else one.numpy() for one in self._results]
+
     def result(self) -> Any:
-        return self._result if self._stays_on_device else self._result.numpy()
+        (only,) = self.results()
+        return only
 
     def launch(
         self,
@@ -118,13 +133,3 @@ class Call:
             config = ffi().new("launch_config *", (*layout, *attributes))
             all_words = (*chunk.first, *words)
             load(self.gpu, kernel, self.device.arch, len(all_words)).launch(config, all_words)
-
-
-def writable(out: Any, shape: tuple[int, ...], dtype: DType) -> DeviceArray:
-    """A caller's `out`, if it can take a result of this shape and dtype."""
-    seen = arrays.view(out, "out")
-    if (seen.shape, seen.dtype) != (shape, dtype):
-        raise QrefError(f"out must be {dtype} {list(shape)}, not {seen.dtype} {list(seen.shape)}")
-    if seen.read_only:
-        raise QrefError("out is read-only")
-    return seen
