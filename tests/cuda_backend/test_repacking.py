@@ -16,8 +16,10 @@ import qref_cuda
 from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import any_bits, layer_tensor, wide
 from qref.formats import LayerFormat, find_format, layer_formats, row_formats
+from qref.formats.bnb import BnbInt8
 from qref.launch import Device
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32
+from qref_cuda.formats.layers.decoder import Reads, describe
 from qref_cuda.ops.weights import Repacked
 from qref_cuda.runtime.arrays import upload
 from qref_cuda.runtime.compiler import compile_kernel
@@ -187,6 +189,25 @@ def test_a_strided_part_is_refused(cuda):
     strided = qref.QTensor(w.format, w.shape, {**w.parts, "scales": scales}, "up")
     with pytest.raises(qref.QrefError, match="'up': scales must be contiguous"):
         cuda.dequantize(strided)
+
+
+class Stepped(BnbInt8):
+    """Its scales hold something that no format of qref's does."""
+
+    def parts(self, outputs, inputs):
+        codes, scales = super().parts(outputs, inputs)
+        return codes, replace(scales, holds="steps")
+
+
+@describe.register
+def _(format: Stepped, out: str):
+    return replace(describe(BnbInt8(), out), reads=Reads(scales="steps"))
+
+
+def test_a_part_may_hold_anything(cuda):
+    w = tensor("bnb_int8", (3, 256))
+    stepped = qref.QTensor(Stepped(), w.shape, w.parts)
+    assert_same_bytes(cuda.dequantize(stepped), qref.dequantize(w))
 
 
 def compile_launches(gpu, arch, operations):

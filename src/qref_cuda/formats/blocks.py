@@ -8,6 +8,8 @@ from qref.formats import RowFormat
 from qref.formats.declaration import Field
 from qref.numerics import Array
 
+_NO_GGML_TYPE = -1
+
 
 @dataclass(frozen=True, repr=False)
 class Blocks(RowFormat):
@@ -19,10 +21,18 @@ class Blocks(RowFormat):
 
     @classmethod
     def of(
-        cls, decoder: str, size: int, nbytes: int, group: int, offsets: bool, table: bytes
+        cls,
+        decoder: str,
+        size: int,
+        nbytes: int,
+        group: int,
+        *,
+        has_offsets: bool = False,
+        table: bytes = b"",
     ) -> Self:
+        """Blocks of `size` values in `nbytes`, with a scale for each `group` of values."""
         fields = (Field("bytes", "uint8", nbytes, "as the decoder lays them out"),)
-        return cls(decoder, -1, size, fields, group, offsets, table)
+        return cls(decoder, _NO_GGML_TYPE, size, fields, group, has_offsets, table)
 
     def values(self, data: Array) -> Array:
         raise UnsupportedError(f"only the CUDA backend reads {self}")

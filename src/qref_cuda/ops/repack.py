@@ -2,34 +2,27 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import Format, LayerFormat, QTensor
 from qref.formats.exl3 import Exl3, padded
+from qref.formats.parts import Part
 from qref.launch import ceil_div
 from qref.numerics.dtypes import DType
 from qref_cuda.formats import packed_rows, table_address
 from qref_cuda.formats.blocks import Blocks
 from qref_cuda.formats.layers import layer_decoder
 from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Ordering, TrellisDecoder
-from qref_cuda.runtime.arrays import ABSENT, DeviceArray, Matrix
+from qref_cuda.runtime.arrays import DeviceArray, Matrix
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.compiler import Kernel
 from qref_cuda.runtime.spelling import element_type
 
 _SOURCE = "ops/repack.cu"
 _THREADS, _STEPS = 256, 4
-
-# The members of layer.cuh's Layer, each as the things that it may hold.
-_MEMBERS = (
-    ("codes",),
-    ("scales", "scale_codes"),
-    ("zeros", "offsets", "nested_offset"),
-    ("global", "largest_scales", "nested_scales"),
-    ("tables", "nested_table"),
-)
 
 
 def inner_shape(format: Format, outputs: int, inputs: int) -> tuple[int, int]:
@@ -43,11 +36,12 @@ def repack(call: Call, w: QTensor, blocks: Blocks, order: Matrix, target: Matrix
         sizes = (w.row_format.header_bytes, w.row_format.block_bytes)
         kernel = Kernel(_SOURCE, "spread_headers", (blocks.name, *sizes))
         rows = (*packed_rows(call, w), *target)
-        return _launch(call, kernel, blocks.row_bytes(w.width) // 2, w.rows, rows)
-    kernel = Kernel(_SOURCE, "repack", (layer_decoder(w.format, "f32").type, blocks.name))
-    # Many rows to a block, because most formats put neighbouring outputs in one cache line.
-    arguments = (*_layer(call, w, order), *target)
-    return _launch(call, kernel, target.width // 32, target.rows, arguments, across=8)
+        _launch(call, kernel, blocks.row_bytes(w.width) // 2, w.rows, rows)
+    else:
+        kernel = Kernel(_SOURCE, "repack", (layer_decoder(w.format).type, blocks.name))
+        arguments = (*_layer(call, w, order), *target)
+        # Many rows to a block, because most formats put neighbouring outputs in one cache line.
+        _launch(call, kernel, target.width // 32, target.rows, arguments, across=8)
 
 
 def decode_layer(
@@ -97,21 +91,35 @@ def ids_argument(ids: DeviceArray | None) -> tuple[int, int]:
     return (0, 0) if ids is None else (ids.address, ids.dtype.itemsize)
 
 
+class _Stored(NamedTuple):
+    """See layer.cuh."""
+
+    address: int = 0
+    pitch: int = 0
+    matrix_bytes: int = 0
+
+    @classmethod
+    def of(cls, call: Call, w: QTensor, part: Part | None) -> "_Stored":
+        if part is None:
+            return cls()
+        matrices = by_matrix(call, w, part.name)
+        pitch = math.prod(part.shape[1:]) * np.dtype(part.dtype).itemsize
+        return cls(matrices.address, pitch, matrices.pitch)
+
+
 def _layer(call: Call, w: QTensor, order: Matrix) -> list[int]:
+    """The members of layer.cuh's Layer."""
     assert isinstance(w.format, LayerFormat)
     if max(w.shape[-2:]) >= WHOLE_AXIS:
         raise UnsupportedError(f"the CUDA backend takes {w.format} with axes below 2^30")
-    words: list[int] = []
-    declared = w.format.parts(*w.shape[-2:])
-    for member in _MEMBERS:
-        part = next((part for part in declared if part.holds in member), None)
-        stored = ABSENT if part is None else by_matrix(call, w, part.name)
-        if stored.address % 4 and part is not None and part.name == "trellis":
-            raise w.error("trellis must be aligned to 4 bytes")
-        pitch = 0 if part is None else math.prod(part.shape[1:]) * np.dtype(part.dtype).itemsize
-        words += (stored.address, pitch, stored.pitch)
-    table = table_address(call, layer_decoder(w.format, "f32").table)
-    return [*words, order.address, order.width, *inner_shape(w.format, *w.shape[-2:]), table]
+    decoder, shape = layer_decoder(w.format), w.shape[-2:]
+    parts = {part.holds: part for part in w.format.parts(*shape)}
+    arrays = [_Stored.of(call, w, parts.get(holds)) for holds in decoder.reads]
+    if isinstance(decoder, TrellisDecoder) and arrays[0].address % 4:
+        raise w.error("trellis must be aligned to 4 bytes")
+    words = [word for array in arrays for word in array]
+    table = table_address(call, decoder.table)
+    return [*words, order.address, order.width, *inner_shape(w.format, *shape), table]
 
 
 def _launch(

@@ -96,7 +96,7 @@ def rows_format(format: Format, width: int, dtype: DType) -> RowFormat:
 
 
 def ordering_of(format: Format) -> Ordering | None:
-    return layer_decoder(format, "f32").ordering if isinstance(format, LayerFormat) else None
+    return layer_decoder(format).ordering if isinstance(format, LayerFormat) else None
 
 
 def place(call: Call, w: QTensor, dtype: DType) -> Weight:
@@ -157,12 +157,12 @@ def _with_headers(format: BlockFormat) -> Blocks:
     """See formats/ik/levels.cuh."""
     scale_bytes = np.dtype(format.header[0].type).itemsize
     nbytes, table = scale_bytes + format.block_bytes, codebook_bytes(format)
-    return Blocks.of(decoder_type(format), format.block_size, nbytes, 32, False, table)
+    return Blocks.of(decoder_type(format), format.block_size, nbytes, group=32, table=table)
 
 
 def _decoded_dtype(format: Format, dtype: DType) -> DType:
     """A trellis has values of float16, whatever is asked for."""
-    return FLOAT16 if isinstance(layer_decoder(format, "f32"), TrellisDecoder) else dtype
+    return FLOAT16 if isinstance(layer_decoder(format), TrellisDecoder) else dtype
 
 
 def _scale_parts(format: Exl3) -> tuple[str, str]:

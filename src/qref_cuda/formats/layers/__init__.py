@@ -18,7 +18,7 @@ def has_layer_decoder(format: Format) -> bool:
 
 
 @lru_cache(maxsize=1024)  # EXL2 has a format for nearly every layer
-def layer_decoder(format: Format, out: str) -> Decoder:
+def layer_decoder(format: Format, out: str = "f32") -> Decoder:
     """For values of the C++ type `out`. Only its rule and its sums' roundings depend on that."""
     _import_families()
     return describe(format, out)

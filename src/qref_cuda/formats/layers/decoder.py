@@ -26,16 +26,34 @@ class Ordering(NamedTuple):
     group_size: int = 1
 
 
+class Reads(NamedTuple):
+    """For each array of layer.cuh's Layer, what the part behind it `holds`.
+
+    An array has no data if the format has no such part.
+    """
+
+    codes: str = "codes"
+    scales: str = "scales"
+    extras: str = "zeros"
+    factors: str = "factors"
+    tables: str = "tables"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Decoder:
-    """C++ types, as layer.cuh and terms.cuh explain them.
+    """A format's decoder. The strings are C++ types, as layer.cuh and terms.cuh explain them.
 
-    `group` neighbouring inputs share their scale and extra. With `offsets`, int8 turns the extra
-    into an offset; without, it takes it from the codes. `bands` equal bands of outputs share words
-    of memory.
+    type: the struct that derives from Layer, which `reads` the format's parts.
+    element, bits: what a code stands for, and its width.
+    group: how many neighbouring inputs share their `scale` and `extra`.
+    rule: how the three make a value. With `has_one_extra`, its extra is the same along a row.
+    offsets: int8 turns the extra into an offset, and does not subtract it from the codes.
+    table: the decoder's codebook.
+    bands: how many equal bands of outputs share words of memory.
     """
 
     type: str
+    reads: Reads = Reads()  # noqa: RUF009
     element: str
     bits: int = 0
     group: int = 1
@@ -62,11 +80,13 @@ class Decoder:
         terms = (self.element, self.scale, self.extra, self.rule, self.offsets)
         name = instance("CodeBlocks", *terms, size, nbytes, group)
         table = self.table if self.element.startswith("Table") else b""
-        return Blocks.of(name, size, nbytes, group, self.offsets, table)
+        return Blocks.of(name, size, nbytes, group, has_offsets=self.offsets, table=table)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrellisDecoder(Decoder):
+    """Its codes overlap, and are read as 32-bit words. Its values are float16."""
+
     doubled_rate: int
 
     def blocks(self, width: int) -> Blocks | None:
@@ -74,7 +94,7 @@ class TrellisDecoder(Decoder):
         if size < 32 or self.doubled_rate not in _WINDOW_RATES:
             return None
         name = instance("Windows", self.element, self.doubled_rate, size)
-        return Blocks.of(name, size, size, size, False, b"")
+        return Blocks.of(name, size, nbytes=size, group=size)
 
 
 @singledispatch

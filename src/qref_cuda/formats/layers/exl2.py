@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qref.formats.exl2 import Exl2
-from qref_cuda.formats.layers.decoder import Decoder, Ordering, describe
+from qref_cuda.formats.layers.decoder import Decoder, Ordering, Reads, describe
 from qref_cuda.formats.layers.terms import unsigned, zero_type
 
 
@@ -15,5 +15,5 @@ def _(format: Exl2, out: str) -> Decoder:
     return unsigned(
         "Exl2", widest, bits=widest, group=math.gcd(*(run.group_size for run in format.runs)),
         scale="f16", extra=zero_type(False, widest), ordering=Ordering("q_invperm", "places"),
-        table=np.array(format.runs, np.uint32).tobytes(),
+        table=np.array(format.runs, np.uint32).tobytes(), reads=Reads(factors="largest_scales"),
     )  # fmt: skip

@@ -3,15 +3,20 @@
 from qref.formats.bitnet import BitNet
 from qref.formats.bnb import Bnb
 from qref.formats.hqq import Hqq
-from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Decoder, describe
+from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Decoder, Reads, describe
 from qref_cuda.formats.layers.terms import table_terms, unsigned, working_type
 from qref_cuda.runtime.spelling import instance
+
+_NESTED_SCALES = Reads(
+    scales="scale_codes", extras="nested_offset", factors="nested_scales", tables="nested_table"
+)
 
 
 @describe.register
 def _(format: Bnb, out: str) -> Decoder:
     decoder = instance("Bnb", format.group_size, format.nested)
-    return Decoder(type=decoder, group=format.group_size, **table_terms(format.table))
+    reads = _NESTED_SCALES if format.nested else Reads()
+    return Decoder(type=decoder, reads=reads, group=format.group_size, **table_terms(format.table))
 
 
 @describe.register

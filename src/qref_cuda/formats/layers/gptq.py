@@ -5,7 +5,7 @@ from dataclasses import replace
 from qref.formats.awq import Awq, AwqGemv, AwqGemvFast
 from qref.formats.gptq import Gptq
 from qref.formats.marlin import Marlin
-from qref_cuda.formats.layers.decoder import Decoder, Ordering, describe
+from qref_cuda.formats.layers.decoder import Decoder, Ordering, Reads, describe
 from qref_cuda.formats.layers.terms import group_of, grouped
 from qref_cuda.runtime.spelling import instance
 
@@ -23,8 +23,8 @@ def _(format: Awq, out: str) -> Decoder:
 
 @describe.register
 def _(format: AwqGemvFast, out: str) -> Decoder:
-    rule = instance("FusedOffset", out)
-    return replace(grouped(format, "AwqGemvFast"), extra="f16", rule=rule, offsets=True)
+    decoder, rule = grouped(format, "AwqGemvFast"), instance("FusedOffset", out)
+    return replace(decoder, reads=Reads(extras="offsets"), extra="f16", rule=rule, offsets=True)
 
 
 @describe.register

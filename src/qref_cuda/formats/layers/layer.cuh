@@ -53,6 +53,7 @@ struct Order {
 };
 
 struct Layer {
+  // The format's parts. Which is which, its Python module says; see `Reads` in decoder.py.
   Stored codes, scales, extras, factors, tables;
   Order order;
   i64 outputs, inputs;

@@ -11,7 +11,7 @@ from qref.formats.minifloats import levels
 from qref.formats.mlx import Mlx
 from qref.formats.mx import Mx, Mxfp4, Mxfp6
 from qref.formats.nvfp4 import CtNvfp4, Nvfp4
-from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Decoder, Ordering, describe
+from qref_cuda.formats.layers.decoder import WHOLE_AXIS, Decoder, Ordering, Reads, describe
 from qref_cuda.formats.layers.terms import (
     group_of,
     grouped,
@@ -71,6 +71,7 @@ def _(format: Nvfp4, out: str) -> Decoder:
     division = format.division if isinstance(format, CtNvfp4) else None
     return Decoder(
         type=instance("Nvfp4", format.is_swizzled, division == "reciprocal"),
+        reads=Reads(factors="global"),
         **table_terms(levels("e2m1", 4, format.zero_sign), per_one=2),
         group=16, scale="e4m3", extra="f32", has_one_extra=True,
         rule=instance("SecondFactor", division == "divide", format.scale_order == "element"),
@@ -91,7 +92,7 @@ def _(format: Mlx, out: str) -> Decoder:
     return unsigned(
         "TiledPairs", bits, 1, group, scale, scale,
         bits=bits, group=group, scale=scale, extra=scale, offsets=True,
-        rule=instance("PlusOffset", working_type(scale, out)),
+        rule=instance("PlusOffset", working_type(scale, out)), reads=Reads(extras="offsets"),
     )  # fmt: skip
 
 
