@@ -10,17 +10,19 @@ import numpy as np
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import CacheFormat, Format, LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.formats.codebooks import codebook
+from qref.numerics.dtypes import DType
 from qref_cuda.formats.blocks import Blocks
 from qref_cuda.formats.layers import has_layer_decoder
 from qref_cuda.runtime.arrays import DeviceArray, Matrix, is_on_device, upload
 from qref_cuda.runtime.call import Call
 from qref_cuda.runtime.driver import Gpu
+from qref_cuda.runtime.spelling import instance
 
 
 def decoder_type(format: Format) -> str:
     """The C++ name of its decoder: Q4_K, GGML_MXFP4."""
     if isinstance(format, CacheFormat) and format.compander:
-        return f"Exl3Cache<{format.bits}, {format.compander}>"
+        return instance("Exl3Cache", format.bits, format.compander)
     return format.name if isinstance(format, Blocks) else format.name.upper().replace(".", "_")
 
 
@@ -48,6 +50,11 @@ def require_in_place(format: Format) -> None:
     is_in_blocks = isinstance(format, RowFormat) and not format.header
     if not (is_in_blocks or isinstance(format, CacheFormat)):
         raise UnsupportedError(f"the CUDA backend reads {format} only as a weight")
+
+
+def is_plain(format: Format, dtype: DType) -> bool:
+    """Whether it is nothing but values of `dtype`."""
+    return isinstance(format, PlainFormat) and format.dtype == dtype
 
 
 def row_alignment(format: RowFormat) -> int:

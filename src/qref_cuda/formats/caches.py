@@ -8,7 +8,7 @@ from qref_cuda.runtime.call import Call
 
 
 class CacheParts(NamedTuple):
-    """A cache on the device. `codes` has its width in values."""
+    """A cache on the device. `codes` has its width in values, and `scales` is an address or 0."""
 
     codes: Matrix
     scales: int
@@ -24,7 +24,8 @@ class CacheParts(NamedTuple):
         alignment = 1 if w.format.block_size == 1 else 8 if w.format.bits == 8 else 4
         if codes % alignment:
             raise w.error(f"the codes of a {w.format} cache must be aligned to {alignment} bytes")
-        return cls(Matrix(codes, w.rows, w.width, w.width * w.format.bits // 8), (*scales, 0)[0])
+        rows = Matrix(codes, w.rows, w.width, w.width * w.format.bits // 8)
+        return cls(rows, scales[0] if scales else 0)
 
     @property
     def decoder(self) -> tuple[int, int]:

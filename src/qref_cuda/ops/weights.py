@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qref.arguments.decoding import require_qtensor
+from qref.arguments.matmul import plain_format
 from qref.backend import Preparable
 from qref.formats import BlockFormat, Format, LayerFormat, QTensor, RowFormat, find_row_format
 from qref.formats.bank import ExpertBank
@@ -63,10 +64,10 @@ class Weight(NamedTuple):
 def prepare(w: Preparable) -> Preparable:
     """The same tensor on the device, or the same bank with its weights and biases there."""
     if isinstance(w, ExpertBank):
-        return w.map(lambda each: prepare(each) if isinstance(each, QTensor) else _array(each))
+        return w.map(lambda each: prepare(each) if isinstance(each, QTensor) else _on_device(each))
     require_qtensor(w)
     require_decoder(w.format)
-    device()
+    device()  # refuses, if there is none
     if isinstance(w, Repacked):
         return w
     if blocks := blocks_of(w.format, w.width, FLOAT32):
@@ -74,7 +75,8 @@ def prepare(w: Preparable) -> Preparable:
     if not any(isinstance(part, np.ndarray) for part in w.parts.values()):
         return w
     parts = {"data": host_bytes(w)} if isinstance(w.format, RowFormat) else w.parts
-    return QTensor(w.format, w.shape, {name: _array(part) for name, part in parts.items()}, w.name)
+    on_device = {name: _on_device(part) for name, part in parts.items()}
+    return QTensor(w.format, w.shape, on_device, w.name)
 
 
 @lru_cache(maxsize=1024)
@@ -92,7 +94,7 @@ def rows_format(format: Format, width: int, dtype: DType) -> RowFormat:
         return blocks
     if not isinstance(format, LayerFormat):
         return find_row_format(format)
-    return find_row_format(element_type(_decoded_dtype(format, dtype)))
+    return plain_format("a decoded weight", _decoded_dtype(format, dtype))
 
 
 def ordering_of(format: Format) -> Ordering | None:
@@ -121,6 +123,7 @@ def place(call: Call, w: QTensor, dtype: DType) -> Weight:
 
 
 def summing_order(call: Call, w: QTensor) -> Matrix:
+    """int32 [matrices, K]: the input at each place of a row, unless that is 0, 1, 2..."""
     if not (ordering := ordering_of(w.format)):
         return ABSENT
     if isinstance(w, Repacked):
@@ -139,7 +142,7 @@ def _repacked(w: QTensor, blocks: Blocks) -> Repacked:
         order = parts["order"].matrix("order")
         find_order(call, w, ordering, order)
     if isinstance(w.format, Exl3):
-        parts |= {name: _array(w.parts[name]) for name in _scale_parts(w.format)}
+        parts |= {name: _on_device(w.parts[name]) for name in _scale_parts(w.format)}
     repack(call, w, blocks, order, rows._replace(address=parts["blocks"].address))
     call.wait()  # so that every stream may read it at once
     return Repacked(w.format, w.shape, parts, w.name)
@@ -154,7 +157,7 @@ def _rows(w: QTensor, format: RowFormat) -> Matrix:
 
 
 def _with_headers(format: BlockFormat) -> Blocks:
-    """See formats/ik/levels.cuh."""
+    """Its own blocks, each after a copy of the row's scale; see formats/ik/levels.cuh."""
     scale_bytes = np.dtype(format.header[0].type).itemsize
     nbytes, table = scale_bytes + format.block_bytes, codebook_bytes(format)
     return Blocks.of(decoder_type(format), format.block_size, nbytes, group=32, table=table)
@@ -169,6 +172,6 @@ def _scale_parts(format: Exl3) -> tuple[str, str]:
     return ("su", "sv") if format.signs else ("suh", "svh")
 
 
-def _array(array: Any) -> DeviceArray:
+def _on_device(array: Any) -> DeviceArray:
     device()
     return upload(array) if isinstance(array, np.ndarray) else view(array, "an array to prepare")

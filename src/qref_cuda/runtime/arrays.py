@@ -101,6 +101,11 @@ class DeviceArray:
         return Matrix(self.address, rows, width, pitch)
 
 
+def dense_strides(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
+    """Those of a contiguous array, in bytes."""
+    return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
+
+
 def is_on_device(array: object) -> bool:
     # torch's interface raises for some device tensors, so it is asked another way.
     return bool(getattr(array, "is_cuda", False)) or hasattr(array, "__cuda_array_interface__")
@@ -134,7 +139,7 @@ def _foreign_view(array: Any) -> DeviceArray:
     else:
         interface = array.__cuda_array_interface__
     address, read_only = interface["data"]
-    dense = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+    dense = dense_strides(shape, dtype)
     strides = tuple(interface.get("strides") or dense)
     gaps = 0 not in shape and any(
         n > 1 and a != b for n, a, b in zip(shape, strides, dense, strict=True)

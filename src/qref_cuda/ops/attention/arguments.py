@@ -1,6 +1,5 @@
 """A call's arrays as the structs that the kernels take."""
 
-import math
 from typing import Any, NamedTuple
 
 from qref.arguments.attention import AttentionPlan
@@ -9,7 +8,7 @@ from qref.formats import CacheFormat, Format, PlainFormat, QTensor
 from qref.numerics import FLOATS
 from qref_cuda.formats import codebook_address, packed_rows
 from qref_cuda.formats.caches import CacheParts, in_whole_eights
-from qref_cuda.runtime.arrays import DeviceArray
+from qref_cuda.runtime.arrays import DeviceArray, dense_strides
 from qref_cuda.runtime.call import Call
 
 
@@ -52,7 +51,8 @@ class Cache(NamedTuple):
     def of(cls, call: Call, plan: AttentionPlan, cache: Any, what: str) -> "Cache":
         if not isinstance(cache, QTensor):
             array = call.read(cache, what)
-            return cls((0,), array.address, array.shape[-1], *(0, *_row_pitches(array, what))[-3:])
+            *pages, slot, head = _row_pitches(array, what)
+            return cls((0,), array.address, array.shape[-1], pages[0] if pages else 0, slot, head)
         decoder: tuple[int, ...]
         if isinstance(cache.format, CacheFormat):
             parts = CacheParts.of(call, cache)
@@ -85,16 +85,16 @@ def batch_words(call: Call, plan: AttentionPlan, indices: dict[str, Any]) -> lis
             words += (0, 0, 0, 0)
         else:
             array = call.read(given, what)
-            words += (array.address, array.dtype.itemsize, *_pitches(array), 0)[:4]
+            row, *column = _pitches(array)
+            words += (array.address, array.dtype.itemsize, row, column[0] if column else 0)
     tokens = (plan.tokens, plan.sequences, plan.tokens // plan.sequences, plan.group)
     return [*words, *tokens, plan.pages, plan.page_size, plan.capacity, plan.before, plan.after]
 
 
 def _pitches(array: DeviceArray) -> list[int]:
     """In bytes. That of an axis of one is never used, so it must not spoil the alignment."""
-    shape, size = array.shape, array.dtype.itemsize
-    strides = array.strides or [math.prod(shape[axis + 1 :]) * size for axis in range(len(shape))]
-    return [stride if length > 1 else 0 for length, stride in zip(shape, strides, strict=True)]
+    strides = array.strides or dense_strides(array.shape, array.dtype)
+    return [stride if n > 1 else 0 for n, stride in zip(array.shape, strides, strict=True)]
 
 
 def _row_pitches(array: DeviceArray, what: str) -> list[int]:

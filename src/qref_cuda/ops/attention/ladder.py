@@ -12,7 +12,7 @@ from qref.launch.ladder import RungReport, choose_rung, survey
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, TENSOR_CORES, TensorCore
 from qref.numerics.dots import Arithmetic
 from qref.numerics.dtypes import DType
-from qref_cuda.formats import decoder_type, require_in_place
+from qref_cuda.formats import decoder_type, is_plain, require_in_place
 from qref_cuda.runtime.compiler import Kernel
 from qref_cuda.runtime.spelling import element_type, struct_literal
 
@@ -56,8 +56,8 @@ class Rung(NamedTuple):
     def tiling(self, plan: AttentionPlan) -> Tiling:
         """Wider values than a tile's go to several blocks, each of which works out the scores."""
         widest = _MOST_ROW_BYTES // _stored_dtype(plan).itemsize
-        width = min(_round_up(max(plan.value_head, min(plan.head, 128)), _WIDTHS), widest)
-        head = _round_up(max(plan.head, width), _HEADS)
+        width = min(_size_class(max(plan.value_head, min(plan.head, 128)), _WIDTHS), widest)
+        head = _size_class(max(plan.head, width), _HEADS)
         resident = self.resident if width <= 128 else min(self.resident, 2)
         return Tiling(self.rows, self.keys, self.warps, self.depth, resident, width, head)
 
@@ -131,10 +131,11 @@ def _stored_dtype(plan: AttentionPlan) -> DType:
     """The type of a tile. Widening is exact, so a 16-bit cache waits until it is multiplied."""
     if plan.compute_dtype == FLOAT32 and plan.key_format == plan.value_format:
         for half in (FLOAT16, BFLOAT16):
-            if decoder_type(plan.key_format) == element_type(half).upper():
+            if is_plain(plan.key_format, half):
                 return half
     return plan.compute_dtype
 
 
-def _round_up(size: int, classes: tuple[int, ...]) -> int:
+def _size_class(size: int, classes: tuple[int, ...]) -> int:
+    """The first that is large enough, or else the last."""
     return next((one for one in classes if one >= size), classes[-1])

@@ -9,7 +9,7 @@ from qref.arguments.routing import check_indices
 from qref.config import Glu
 from qref.formats.bank import ExpertBank
 from qref.numerics.dots import Arithmetic
-from qref_cuda.ops.experts.layer import Layer
+from qref_cuda.ops.experts.layer import ExpertLayer
 from qref_cuda.ops.experts.schedule import schedule
 from qref_cuda.ops.matmul import require_arithmetic
 from qref_cuda.ops.matmul.operands import cut
@@ -36,24 +36,15 @@ def experts(
 ) -> Any:
     """See `qref.experts` and `qref.backend.Backend`."""
     plan = plan_experts(
-        x,
-        ids,
-        weights,
-        bank,
-        glu,
-        weight_input=weight_input,
-        shared=shared,
-        shared_glu=shared_glu,
-        shared_logits=shared_logits,
-        arithmetic=arithmetic,
-        compute_dtype=compute_dtype,
-        dtype=dtype,
-    )
+        x, ids, weights, bank, glu, weight_input=weight_input,
+        shared=shared, shared_glu=shared_glu, shared_logits=shared_logits,
+        arithmetic=arithmetic, compute_dtype=compute_dtype, dtype=dtype,
+    )  # fmt: skip
     require_arithmetic(plan.routed.products["down"].arithmetic)
     if isinstance(ids, np.ndarray):
         check_indices("ids", ids, plan.experts, "experts")
     chosen = schedule(plan, device())
-    layer = Layer(chosen, x, ids, weights, shared_logits, out, stream, workspace)
+    layer = ExpertLayer(chosen, x, ids, weights, shared_logits, out, stream, workspace)
     for tokens in cut(plan.tokens if plan.hidden else 0, chosen.tokens):
         layer.run(tokens)
     return layer.call.result()
@@ -76,17 +67,8 @@ def experts_workspace(
 ) -> int:
     """How many bytes of `workspace` are enough for that call of `experts`."""
     plan = plan_experts(
-        x,
-        ids,
-        weights,
-        bank,
-        glu,
-        weight_input=weight_input,
-        shared=shared,
-        shared_glu=shared_glu,
-        shared_logits=shared_logits,
-        arithmetic=arithmetic,
-        compute_dtype=compute_dtype,
-        dtype=dtype,
-    )
+        x, ids, weights, bank, glu, weight_input=weight_input,
+        shared=shared, shared_glu=shared_glu, shared_logits=shared_logits,
+        arithmetic=arithmetic, compute_dtype=compute_dtype, dtype=dtype,
+    )  # fmt: skip
     return schedule(plan, device()).scratch_bytes

@@ -35,7 +35,9 @@ def weighing_kernel(dtype: DType) -> Kernel:
     return Kernel(_SOURCE, "weigh_inputs", (element_type(dtype),))
 
 
-class Layer:
+class ExpertLayer:
+    """A call of `experts`, with its arrays placed and its scratch laid out."""
+
     def __init__(
         self,
         schedule: Schedule,
@@ -91,6 +93,8 @@ class Layer:
         multiply: Callable[[str, Operands], None],
         routing: Routing,
     ) -> None:
+        """out = down(glu(gate(x), up(x))), where `multiply` does a named weight's plain product."""
+
         def project(name: str, x: Matrix, out: Matrix) -> None:
             whole = replace(products[name], x=x, out=out, routing=routing)
             scratch = self.scratch["transformed"]

@@ -9,6 +9,7 @@ import numpy as np
 from qref.arguments.matmul import MatmulPlan, plan_matmul
 from qref.errors import UnsupportedError
 from qref.launch import Device
+from qref.launch.attention import own_tensor_core
 from qref.launch.ladder import force_rung
 from qref.numerics import BFLOAT16, FLOAT32, Array, TensorCore
 from qref.numerics.dots import Arithmetic, find_arithmetic
@@ -65,7 +66,7 @@ def matmul_workspace(
 def native_arithmetic() -> str:
     """This GPU's tensor-core arithmetic, or "ieee" if a probe shows that the model is not its."""
     found = device()
-    name = next(f"sm{first}" for first in (100, 90, 80, 75) if found.arch >= first)
+    name = own_tensor_core(found)
     return name if _can_run(find_arithmetic(name), found) else "ieee"
 
 
@@ -142,4 +143,5 @@ def _can_run(model: TensorCore, found: Device) -> bool:
         with force_rung(rung_name):
             return behaves_like(product, model)
 
-    return all(map(passes, {rung.instruction: rung.name for rung in ladder(model, found)}.values()))
+    one_of_each = {rung.instruction: rung.name for rung in ladder(model, found)}
+    return all(map(passes, one_of_each.values()))

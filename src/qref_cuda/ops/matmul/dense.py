@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from qref.arguments.matmul import MatmulPlan
+from qref.arguments.matmul import MatmulPlan, plain_format
 from qref.formats import RowFormat
-from qref.formats.registry import find_row_format
 from qref.launch import ceil_div
-from qref_cuda.formats import decoder_type
+from qref_cuda.formats import is_plain
 from qref_cuda.ops.dequantize import decode_rows
 from qref_cuda.ops.matmul.operands import SLICE_BYTES, Operands, cut, rows_per_slice
 from qref_cuda.runtime.arrays import Matrix
@@ -17,6 +16,7 @@ from qref_cuda.runtime.spelling import element_type
 from qref_cuda.runtime.tensor_maps import can_map, tensor_map
 
 _BOX = 64  # values along K in one copy: the 128 bytes that the swizzle spans
+_THREADS = 384  # two warpgroups multiply, and one copies
 _MOST_ROWS = 2**20  # in a slice of either operand, so that tile numbers fit 32 bits
 
 
@@ -44,8 +44,9 @@ class DenseRung:
     def run(self, call: Call, whole: Operands, scratch: int) -> None:
         plan = whole.plan
         (kernel,) = self.kernels(plan, whole.format, 16, bulk=True)
+        shared_bytes = self.shared_bytes(plan, whole.format, 16)
         most_tokens, most_columns = self._slice_rows(plan)
-        x_format = find_row_format(element_type(plan.x_dtype))
+        x_format = plain_format("x", plan.x_dtype)
         x_scratch = scratch + min(whole.w.rows, most_columns) * _pitch(plan)
         for columns in cut(whole.w.rows, most_columns):
             strip = whole.with_columns(columns, columns)
@@ -56,13 +57,7 @@ class DenseRung:
                 blocks = min(tiles, call.device.multiprocessors)
                 maps = (*_boxes(x, self.tokens), *_boxes(w, self.rows))
                 arguments = (blocks, plan.width, *part.result_argument(), *maps)
-                call.launch(
-                    kernel,
-                    (blocks, 1),
-                    (384, 1),
-                    arguments,
-                    self.shared_bytes(plan, whole.format, 16),
-                )
+                call.launch(kernel, (blocks, 1), (_THREADS, 1), arguments, shared_bytes)
 
     def kernels(
         self, plan: MatmulPlan, format: RowFormat, alignment: int, bulk: bool
@@ -84,8 +79,7 @@ def _in_compute_dtype(
     call: Call, plan: MatmulPlan, format: RowFormat, source: Matrix, scratch: int
 ) -> Matrix:
     """`source` itself if the copy engine can read it, or else its decoding in `scratch`."""
-    right_type = decoder_type(format) == element_type(plan.compute_dtype).upper()
-    if right_type and can_map(source, 2 * source.width):
+    if is_plain(format, plan.compute_dtype) and can_map(source, 2 * source.width):
         return source
     target = source._replace(address=scratch, pitch=_pitch(plan))
     decode_rows(call, format, source, target, plan.compute_dtype)

@@ -18,6 +18,7 @@ from qref_cuda.runtime.tensor_maps import NO_TENSOR_MAP, can_map, tensor_map
 
 _PADDED_TO = 256  # activations.cuh
 _BARRIER_BYTES = 8
+_IMMA_SCRATCH = 40  # bytes to a row for each float of a Run; see IntegerMma::Scratch in int8.cuh
 _INT8_ENGINES = {"dp4a": ("Dp4a", "CodeTile"), "imma": ("IntegerMma", "CodeFragmentTile")}
 
 
@@ -144,10 +145,10 @@ class PackedRung:
             return _Engine(f"Fma<{compute}, {size}>", f"FloatTile<{tokens}>", 128)
         groups = 32 // min(format.group_size, 32)
         sums = groups if format.has_offsets else 0
-        scratch = self.rows * 40 * (groups + sums) if self.instruction == "imma" else 0
+        scratch = self.rows * _IMMA_SCRATCH * (groups + sums) if self.instruction == "imma" else 0
         engine, tile = _INT8_ENGINES[self.instruction]
         names = (f"{engine}<{decoder_type(format)}, {size}>", f"{tile}<{tokens}, {sums}>")
-        return _Engine(*names, 36 + 4 * sums, scratch)
+        return _Engine(*names, 32 + 4 * (1 + sums), scratch)  # the codes, their scale, their sums
 
 
 def _round_up(count: int, multiple: int) -> int:

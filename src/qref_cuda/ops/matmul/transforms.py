@@ -9,6 +9,7 @@ from qref.formats import RowFormat
 from qref.formats.exl3 import Exl3
 from qref.launch import ceil_div
 from qref.numerics import FLOAT32
+from qref.numerics.dtypes import DType
 from qref_cuda.ops.matmul.operands import Operands
 from qref_cuda.ops.repack import inner_shape
 from qref_cuda.ops.weights import ordering_of, rows_format
@@ -51,22 +52,24 @@ class Inner(NamedTuple):
     ) -> None:
         """Compute `whole`, with `multiply` for the plain product."""
         if not self.reorders and not self.rotates:
-            return multiply(whole)
+            multiply(whole)
+            return
         order, input_scales, output_scales, are_signs = whole.transforms
         rows, chosen = whole.out.rows, whole.routing.ids_argument()
         x = Matrix(scratch, rows, self.plan.width, self._x_pitch)
 
-        def launch(name: str, dtype: str, threads: int, *arguments: int) -> None:
-            kernel = Kernel("ops/matmul/transforms.cu", name, (dtype,))
+        def launch(name: str, dtype: DType, threads: int, *arguments: int) -> None:
+            """`threads` for each row."""
+            kernel = Kernel("ops/matmul/transforms.cu", name, (element_type(dtype),))
             call.launch(kernel, (ceil_div(threads, _THREADS), rows), (_THREADS, 1), arguments)
 
-        x_type, source = element_type(self.plan.x_dtype), (*whole.x, *chosen)
+        x_dtype, source = self.plan.x_dtype, (*whole.x, *chosen)
         if self.reorders:
-            launch("reorder_inputs", x_type, x.width, *source, order.address, order.width, *x)
-            return multiply(replace(whole, x=x))
-        totals = Matrix(scratch + rows * x.pitch, rows, self.columns, 4 * self.columns)
-        launch("rotate_inputs", x_type, x.width // 4, *source, *input_scales, are_signs, *x)
-        multiply(replace(whole, plan=self.plan, x=x, out=totals, bias=0))
-        arguments = (*totals, *chosen, *output_scales, are_signs, *whole.result_argument())
-        launch("rotate_outputs", element_type(whole.plan.dtype), totals.width // 4, *arguments)
-        return None
+            launch("reorder_inputs", x_dtype, x.width, *source, order.address, order.width, *x)
+            multiply(replace(whole, x=x))
+        else:
+            totals = Matrix(scratch + rows * x.pitch, rows, self.columns, 4 * self.columns)
+            launch("rotate_inputs", x_dtype, x.width // 4, *source, *input_scales, are_signs, *x)
+            multiply(replace(whole, plan=self.plan, x=x, out=totals, bias=0))
+            arguments = (*totals, *chosen, *output_scales, are_signs, *whole.result_argument())
+            launch("rotate_outputs", whole.plan.dtype, totals.width // 4, *arguments)

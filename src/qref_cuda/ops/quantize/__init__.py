@@ -18,6 +18,7 @@ from qref_cuda.runtime.compiler import Kernel
 from qref_cuda.runtime.spelling import element_type
 
 _SOURCE, _THREADS = "ops/quantize/kernels.cu", 128
+_SCALES = 1  # a plan's parts are the codes, then any scales, then any scale for each matrix
 CLEARING_KERNEL = Kernel(_SOURCE, "encoders::clear", (_THREADS,))
 
 
@@ -37,19 +38,21 @@ def quantize(
     call = RowCall([x, plan.scale], () if out is None else out.parts.values(), stream)
     addresses = [_target(call, plan, name, out) for name in plan.parts]
     is_empty = 0 in plan.shape
-    for n, (dtype, shape) in enumerate(plan.parts.values()):
-        if is_empty or (n == 1 and _is_swizzled(plan)):  # bytes that belong to no block
-            _clear(call, addresses[n], math.prod(shape) * dtype.itemsize)
-    held = None if plan.scale is None else call.read(plan.scale, "scale")
+    for index, (dtype, shape) in enumerate(plan.parts.values()):
+        # No thread writes the padding of swizzled scales, nor the scale of an empty matrix.
+        if is_empty or (index == _SCALES and _is_swizzled(plan)):
+            _clear(call, addresses[index], math.prod(shape) * dtype.itemsize)
+    cache_scale = None if plan.scale is None else call.read(plan.scale, "scale")
     if not is_empty:
-        _encode(call, plan, x, addresses, held.address if held else _table(call, plan.format))
+        given = cache_scale.address if cache_scale else _table(call, plan.format)
+        _encode(call, plan, x, addresses, given)
     if out is not None:
         return out
 
     parts = dict(zip(plan.parts, call.results(), strict=True))
     on_host = any(isinstance(part, np.ndarray) for part in parts.values())
-    if held:
-        parts["scale"] = plan.scale if on_host or is_on_device(plan.scale) else held
+    if cache_scale:
+        parts["scale"] = plan.scale if on_host or is_on_device(plan.scale) else cache_scale
     w = QTensor(plan.format, plan.shape, parts)
     return checked_result(x, w) if on_host else w
 
@@ -64,15 +67,17 @@ def peaks_kernel(encoder: Encoder, dtype: DType, regular: bool) -> Kernel:
 
 
 def _encode(call: RowCall, plan: QuantizePlan, x: Any, addresses: list[int], given: int) -> None:
+    """`addresses` are those of the plan's parts. For `given`, see encoder.cuh's Others."""
     encoder, rows = encoder_for(plan), call.source(x, "x", plan.shape[-1])
     regular = is_regular([rows], encoder.block_size)
     *stack, outputs, inputs = (1, *plan.shape)
     count = math.prod(plan.shape) // encoder.block_size
     source = (*row_words([rows]), count, inputs // encoder.block_size)
-    grid = (ceil_div(outputs, encoder.tile[0]), ceil_div(inputs, encoder.tile[1]))
-    tiles, blocks, peaks = (outputs, *encoder.tile, *grid), (ceil_div(count, _THREADS), 1), 0
+    down, across = ceil_div(outputs, encoder.tile[0]), ceil_div(inputs, encoder.tile[1])
+    tiles, blocks = (outputs, *encoder.tile, down, across), (ceil_div(count, _THREADS), 1)
+    peaks = 0
     if encoder.needs_peaks:
-        size = 4 * math.prod((*stack, *grid))
+        size = 4 * math.prod(stack) * down * across
         peaks = call.scratch(size, None)
         _clear(call, peaks, size)
         kernel = peaks_kernel(encoder, plan.x_dtype, regular)
