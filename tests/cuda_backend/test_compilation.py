@@ -36,6 +36,6 @@ def test_a_second_compilation_comes_from_the_disk(monkeypatch):
 
 
 def test_a_format_without_a_decoder_is_named():
-    kernel = compiler.Kernel("ops/dequantize.cu", "dequantize", ("Q9_9", "f32", 1, True))
+    kernel = compiler.Kernel("ops/dequantize/rows.cu", "dequantize", ("Q9_9", "f32", 1, True))
     with pytest.raises(qref.QrefError, match="Q9_9"):
         compiler.compile_kernel(kernel, 75)

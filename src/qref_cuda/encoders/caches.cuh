@@ -40,7 +40,7 @@ DEVICE float largest_number(Floats<32> values) {
 }
 
 // A whole number as a code. NaN gives 0.
-template <int bits> DEVICE u32 held(float whole) {
+template <int bits> DEVICE u32 clamped_code(float whole) {
   return whole > 0 ? fminf(whole, (1 << bits) - 1) : 0;
 }
 
@@ -65,7 +65,7 @@ template <int bits> struct Exl2Cache {
       static_cast<f16 *>(site.scales)[2 * site.index + group] =
           narrow<f16>(largest / reach, 0).at[0];
       block.template put_codes<bits, 32>(4 * bits * group, [&](int n) {
-        return held<bits>(
+        return clamped_code<bits>(
             rintf(through<f16>(through<f16>(rotated.at[n] / largest) * reach + reach)));
       });
     }
@@ -106,7 +106,7 @@ template <int bits, int compander = 0> struct Exl3Cache {
     Bits<4 * bits> block;
     put_planes<8>(block, [&](int n) {
       if constexpr (compander > 0) return companded(rotated.at[n] * factor);
-      else return held<bits>(floorf(rotated.at[n] * factor * reach + reach));
+      else return clamped_code<bits>(floorf(rotated.at[n] * factor * reach + reach));
     });
     return block;
   }

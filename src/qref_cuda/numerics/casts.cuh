@@ -125,3 +125,11 @@ template <class T> DEVICE T missing() {
   else if constexpr (is_same<T, double>) return reinterpret<double>(0x7FF8000000000000ull);
   else return narrow<T>(reinterpret<float>(0x7FC00000u), 0.0f).at[0];
 }
+
+// Call `body` with a value of type number `index` in qref.numerics.FLOATS. These types are
+// chosen at run time because each compiled variant costs a second, and a branch costs nothing.
+DEVICE void with_float_type(i64 index, auto body) {
+  if (index == 0) body(float{});
+  else if (index == 1) body(f16{});
+  else body(bf16{});
+}

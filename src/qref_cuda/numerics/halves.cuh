@@ -2,7 +2,7 @@
 #pragma once
 #include "numerics/casts.cuh"
 
-// `value` rounded to T, and widened again.
+// `value` rounded to T, and widened again. It equals functions.cuh's `round_to`.
 template <class T> DEVICE float through(float value) {
   if constexpr (is_same<T, float>) return value;
   else return widen(T{u16(round_pair<T>(value, 0))});

@@ -1,1 +1,1 @@
-"""One module for each operation, beside the kernels that it launches."""
+"""One module or folder for each operation, beside the kernels that it launches."""

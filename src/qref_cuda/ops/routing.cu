@@ -199,7 +199,8 @@ __global__ void __launch_bounds__(32 * warps)
     __shared__ Floats<count> held[warps][32];
     held[threadIdx.y][lane()] = values;
     __syncwarp();
-    weights = each<slots>([&](int n) { return held[threadIdx.y][ids[n] / count].at[ids[n] % count]; });
+    weights =
+        each<slots>([&](int n) { return held[threadIdx.y][ids[n] / count].at[ids[n] % count]; });
     if constexpr (steps.choose_first)
       weights = Slots::template scores<steps.score>(weights, all_slots);
   }

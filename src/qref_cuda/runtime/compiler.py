@@ -20,7 +20,7 @@ _OPTIONS = ("-std=c++20", "-default-device", "-minimal", *_EXACT)
 
 
 class Kernel(NamedTuple):
-    """A template in a source file, such as "ops/dequantize.cu", and its arguments."""
+    """A template in a source file, such as "ops/norm.cu", and its arguments."""
 
     source: str
     template: str

@@ -1,6 +1,6 @@
 // MXFP4 and NVFP4 as ggml packs them: doubled E2M1 values, so halved scales.
 #pragma once
-#include "formats/ggml/iq4.cuh"
+#include "formats/lookup.cuh"
 
 struct GGML_MXFP4 : Scaled<32, 17, 32> {
   enum { e = 0, qs = 1 };

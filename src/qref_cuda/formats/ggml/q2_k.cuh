@@ -1,11 +1,6 @@
 // Q2_K: 16 groups of 16, each with a 4-bit scale and a 4-bit minimum.
 #pragma once
-#include "formats/decoder.cuh"
-
-// A run of 32 bytes holds 128 elements, 32 in each pair of bits. Several formats do this.
-template <int to = 0> DEVICE u32 two_bit_runs(auto block, u32 field, Index i) {
-  return moved<2, to>(block.word(field + i / 128 * 32 + i % 32), i / 32 % 4);
-}
+#include "formats/runs.cuh"
 
 struct Q2_K : Scaled<256, 84, 16, true> {
   enum { scales = 0, qs = 16, d = 80, dmin = 82 };

@@ -1,6 +1,6 @@
 // Q6_K: 16 groups of 16 six-bit codes, each with a signed byte for its scale.
 #pragma once
-#include "formats/ggml/q2_k.cuh"
+#include "formats/runs.cuh"
 
 struct Q6_K : Scaled<256, 210, 16> {
   enum { ql = 0, qh = 128, scales = 192, d = 208 };

@@ -1,6 +1,6 @@
 // TQ1_0 and TQ2_0: the digits 0, 1 and 2, five or four to a byte.
 #pragma once
-#include "formats/ggml/q2_k.cuh"
+#include "formats/runs.cuh"
 
 struct TQ1_0 : Scaled<256, 54, 256> {
   enum { d = 52 };

@@ -1,8 +1,8 @@
 // What ik_llama.cpp's types share.
 #pragma once
 #include "formats/ggml/iq4.cuh"
-#include "formats/ggml/q2_k.cuh"
 #include "formats/lookup.cuh"
+#include "formats/runs.cuh"
 
 // A type with one d to a row is read from blocks that each begin with a copy of it; see
 // ops/repack.cu. That also puts their codes at multiples of 4 bytes.
@@ -16,19 +16,6 @@ struct UnderRowScale : Scaled<size, sizeof(D) + own_bytes, 32> {
 // Four int8 levels, raised by `shift` if the low bit of `flags` is set. No carry leaves a byte.
 template <int shift> DEVICE u32 raised(u32 levels, u32 flags) {
   return (levels & 127 * EACH_BYTE) + (flags & 1) * shift * EACH_BYTE ^ levels & 128 * EACH_BYTE;
-}
-
-// Of 32 bytes, bit b belongs to elements 32b to 32b + 31.
-template <int to> DEVICE u32 one_bit_runs(auto block, u32 field, Index i) {
-  return moved<1, to>(block.word(field + i % 32), i / 32);
-}
-
-DEVICE u32 four_bit_runs(auto block, u32 field, Index i) {
-  return pieces<4>(block.word(field + i / 64 * 32 + i % 32), i / 32 % 2);
-}
-
-DEVICE u32 iq4_levels(const u32 *codebook, auto block, u32 field, Index i) {
-  return sixteen_levels(codebook, block.word(field + i / 32 * 16 + i % 16), i / 16 % 2);
 }
 
 // Number `index` of those, `width` bits wide, that follow each other from `field`.

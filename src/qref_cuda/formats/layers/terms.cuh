@@ -1,7 +1,6 @@
 // From a code, a scale and one extra number to a value: what a code stands for is its Element,
 // and how the three combine is its Rule. Each also says what the int8 arithmetic takes.
 #pragma once
-#include "formats/ggml/iq4.cuh"
 #include "formats/lookup.cuh"
 #include "numerics/halves.cuh"
 

@@ -1,6 +1,5 @@
 // The ends of a softmax: the sink that starts it, the merging of segments, and the quotient.
 #pragma once
-#include "ops/matmul/result.cuh"
 #include "ops/rows.cuh"
 
 constexpr float LOWEST = -0x1.fffffep127f, LOG2_E = 0x1.715476p+0f;

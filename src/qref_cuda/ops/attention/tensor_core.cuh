@@ -5,7 +5,7 @@
 #pragma once
 #include "ops/attention/fragments.cuh"
 #include "ops/attention/tiles.cuh"
-#include "ops/matmul/tensor_core.cuh"
+#include "ops/mma.cuh"
 
 template <class Half, int step, Tiling tiling> struct MmaEngine {
   using Stored = Half;

@@ -3,14 +3,6 @@
 #include "numerics/casts.cuh"
 #include "runtime/launch.cuh"
 
-// Call `body` with a value of type number `index` in qref.numerics.FLOATS. These types are
-// chosen at run time because each compiled variant costs a second, and a branch costs nothing.
-DEVICE void with_float_type(i64 index, auto body) {
-  if (index == 0) body(float{});
-  else if (index == 1) body(f16{});
-  else body(bf16{});
-}
-
 struct Result {
   Matrix out; // [tokens, weight rows]
   i64 out_type;
@@ -29,7 +21,6 @@ struct Result {
   }
 
   template <class Out> DEVICE void store(i64 token, i64 column, float value) const {
-    if (token < out.rows && column < out.width)
-      out.row<Out>(token)[column] = narrow<Out>(value, 0).at[0];
+    if (token < out.rows && column < out.width) out.row<Out>(token)[column] = narrow<Out>(value, 0).at[0];
   }
 };

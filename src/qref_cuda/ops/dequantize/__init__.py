@@ -20,7 +20,6 @@ from qref_cuda.runtime.compiler import Kernel
 from qref_cuda.runtime.spelling import element_type
 
 _WARPS, _STEPS = 8, 4
-_TRANSFORMED = "ops/dequantize_transformed.cu"
 _WINDOW_BYTES = 60 * 2**10  # every card gives a block 64 KiB
 
 
@@ -52,6 +51,7 @@ def gather(
 
 
 def _decode(call: Call, w: QTensor, target: Matrix, dtype: DType, ids: DeviceArray | None) -> None:
+    """Each way has a kernel in this folder, but for a layer that is still as it was stored."""
     if isinstance(w.format, CacheFormat):
         _decode_cache(call, w.format, CacheParts.of(call, w), target, dtype, ids)
     elif isinstance(w.format, Exl3):
@@ -82,7 +82,7 @@ def _decode_reordered(
     call: Call, w: Weight, outputs: int, target: Matrix, dtype: DType, ids: DeviceArray | None
 ) -> None:
     types, order = (decoder_type(w.format), element_type(dtype)), w.transforms.order
-    kernel = Kernel(_TRANSFORMED, "dequantize_reordered", types)
+    kernel = Kernel("ops/dequantize/reordered.cu", "dequantize_reordered", types)
     column_bytes = 2 * dtype.itemsize  # a block takes two rows
     window = min(target.width, _WINDOW_BYTES // column_bytes)
     matrices, outputs = (order.rows, outputs) if ids is None else (1, target.rows)
@@ -104,19 +104,21 @@ def _decode_rotated(
     types = (decoder_type(w.format), f"{format.rounding.title()}Rounding", element_type(dtype))
     _, input_scales, output_scales, are_signs = w.transforms
     scales = (*input_scales, are_signs, *output_scales, are_signs)
-    arguments = (0, *w.rows, *ids_argument(ids), *target, *scales, outputs)
+    no_codebook = 0
+    arguments = (no_codebook, *w.rows, *ids_argument(ids), *target, *scales, outputs)
     blocks = (w.rows.width // BLOCK, w.rows.rows // BLOCK if ids is None else target.rows)
-    call.launch(Kernel(_TRANSFORMED, "dequantize_rotated", types), blocks, (256, 1), arguments)
+    kernel = Kernel("ops/dequantize/rotated.cu", "dequantize_rotated", types)
+    call.launch(kernel, blocks, (256, 1), arguments)
 
 
 def cache_kernel(format: CacheFormat, dtype: DType, regular: bool) -> Kernel:
     arguments = (decoder_type(format), element_type(dtype), regular)
-    return Kernel("ops/dequantize_cache.cu", "dequantize_cache", arguments)
+    return Kernel("ops/dequantize/cache.cu", "dequantize_cache", arguments)
 
 
 def decoding_kernel(format: Format, dtype: DType, regular: bool) -> Kernel:
     arguments = (decoder_type(format), element_type(dtype), _STEPS, regular)
-    return Kernel("ops/dequantize.cu", "dequantize", arguments)
+    return Kernel("ops/dequantize/rows.cu", "dequantize", arguments)
 
 
 def decode_rows(
