@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 import triton
+from cuda_builds import NATIVE, assert_compiles
 from helpers import random_tensor
 
 import qref
@@ -18,8 +19,6 @@ from qref.numerics import BFLOAT16, FLOAT16, FLOAT32
 from qref_cuda.ops.attention import MERGE_KERNEL
 from qref_cuda.ops.attention.ladder import rung_for
 from qref_cuda.runtime.compiler import compile_kernel
-
-NATIVE = {75: "sm75", 80: "sm80", 89: "sm80", 90: "sm90", 120: "sm100"}
 
 
 def plan_of(arithmetic, head, value_head=None, tokens=256, dtype=FLOAT16):
@@ -77,7 +76,7 @@ def test_decoders_irregular_caches_and_the_merge_compile():
     k = qref.QTensor("iq3_s", (1, 1, 256), random_tensor("iq3_s", (1, 256)).parts)
     plan = plan_attention(q, k, v)
     for kernel in (rung_for(plan, Device.of_arch("sm_120")).kernel(plan, False), MERGE_KERNEL):
-        assert compile_kernel(kernel, 120).startswith(b"\x7fELF")
+        assert_compiles(kernel, 120)
 
 
 @pytest.mark.parametrize("arch", NATIVE)

@@ -3,14 +3,13 @@
 import itertools
 
 import pytest
+from cuda_builds import ARCHITECTURES, assert_compiles
 from helpers import FORMATS
 
 import qref
 from qref.numerics import FLOATS
 from qref_cuda.ops.dequantize import decoding_kernel
 from qref_cuda.runtime import compiler
-
-ARCHITECTURES = (75, 80, 89, 90, 120)
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +23,7 @@ def test_decoding_compiles(format):
     regular = itertools.cycle((True, False))
     for arch, dtype in zip(ARCHITECTURES, itertools.cycle(format.output_dtypes)):
         kernel = decoding_kernel(format, dtype, next(regular))
-        assert compiler.compile_kernel(kernel, arch).startswith(b"\x7fELF")
+        assert_compiles(kernel, arch)
 
 
 def test_a_second_compilation_comes_from_the_disk(monkeypatch):

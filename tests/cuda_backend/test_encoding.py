@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from backend_cases import is_excused
+from cuda_builds import ARCHITECTURES, assert_compiles
 from helpers import activations, assert_exact_instructions, assert_same_bytes
 
 import qref
@@ -22,7 +23,6 @@ from qref_cuda.ops.quantize.encoders import encoder_for
 from qref_cuda.runtime.arrays import Stream, allocate, upload
 from qref_cuda.runtime.compiler import compile_kernel
 
-ARCHITECTURES = (75, 80, 89, 90, 120)
 # One of each kind of encoder, with the dtype of x.
 ENCODERS = [
     ("q8_1", "ggml", FLOAT32),
@@ -151,7 +151,7 @@ def test_encoding_compiles(encoder, arch):
     if find_format(format) in CACHE_FORMATS:
         kernels.append(cache_kernel(find_format(format), dtype, regular))
     for kernel in kernels:
-        assert compile_kernel(kernel, arch).startswith(b"\x7fELF")
+        assert_compiles(kernel, arch)
     assert_exact_instructions(compile_kernel(kernels[0], arch, ptx=True).decode())
 
 
@@ -163,4 +163,4 @@ def test_attention_over_caches_compiles(arch, arithmetic, formats):
     q = activations((1, 1, 64))
     plan = plan_attention(q, *(qref.quantize(q, name) for name in formats), arithmetic=arithmetic)
     kernel = rung_for(plan, Device.of_arch(f"sm_{arch}")).kernel(plan)
-    assert compile_kernel(kernel, arch).startswith(b"\x7fELF")
+    assert_compiles(kernel, arch)

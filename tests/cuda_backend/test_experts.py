@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cuda_builds import ARCHITECTURES, assert_compiles
 from helpers import FORMATS, activations, assert_same_bytes, weights
 from on_device import OnDevice
 
@@ -20,7 +21,6 @@ from qref.numerics import FLOAT16
 from qref_cuda.ops.experts.layer import ADD_RESULTS, GROUP_PAIRS, weighing_kernel
 from qref_cuda.ops.experts.schedule import schedule
 from qref_cuda.ops.matmul.packed import span_alignments
-from qref_cuda.runtime.compiler import compile_kernel
 
 HOPPER, TURING = Device.of_arch("sm_90"), Device.of_arch("sm_75")
 
@@ -84,13 +84,13 @@ def test_every_format_has_rungs_that_fit_turing():
                     assert need <= TURING.shared_bytes
 
 
-@pytest.mark.parametrize("arch", [75, 80, 89, 90, 120])
+@pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_kernels_compile(arch):
     plan = outline(Q4_K, 100, arithmetic="int8")
     rung = schedule(plan, Device.of_arch(f"sm_{arch}")).rungs["down"]
     products = rung.kernels(plan.routed.products["down"], Q4_K, 16, arch == 90, routed=True)
     for kernel in (GROUP_PAIRS, ADD_RESULTS, weighing_kernel(FLOAT16), *products):
-        assert compile_kernel(kernel, arch).startswith(b"\x7fELF")
+        assert_compiles(kernel, arch)
 
 
 @pytest.mark.gpu

@@ -1,16 +1,14 @@
 """The CUDA decoders and casts, built by the host's C++ compiler, against the reference."""
 
-import subprocess
-
-import cffi
 import numpy as np
 import pytest
+from cuda_builds import host_library
 from helpers import FORMATS, assert_same_bytes, random_tensor
 
 import qref
 from qref.formats.codebooks import codebook
 from qref_cuda.formats import decoder_type
-from qref_cuda.runtime.compiler import SOURCES, decoder_includes
+from qref_cuda.runtime.compiler import decoder_includes
 from qref_cuda.runtime.spelling import element_type
 
 DRIVER = """
@@ -30,18 +28,15 @@ PAIRS = [(format, dtype) for format in FORMATS for dtype in format.output_dtypes
 
 @pytest.fixture(scope="module")
 def decode_on_host(tmp_path_factory):
-    ffi, source = cffi.FFI(), decoder_includes() + DRIVER
+    functions = {}
     for format, dtype in PAIRS:
         decoder, out = decoder_type(format), element_type(dtype)
-        ffi.cdef(f"void {decoder}_{out}({PARAMETERS});")
-        source += f"""extern "C" void {decoder}_{out}({PARAMETERS}) {{
-            static_assert({decoder}::block_bytes == {format.block_bytes});
-            decode_row<{decoder}, {out}>(table, row, width, out); }}\n"""
-    built = tmp_path_factory.mktemp("host") / "decoders.so"
-    flags = ["-std=c++20", "-ffp-contract=off", "-fno-strict-aliasing", "-shared", "-fPIC"]
-    command = ["g++", *flags, f"-I{SOURCES}", "-xc++", "-", "-o", built]
-    subprocess.run(command, input=source, text=True, check=True)
-    library = ffi.dlopen(str(built))
+        functions[f"void {decoder}_{out}({PARAMETERS})"] = (
+            f"static_assert({decoder}::block_bytes == {format.block_bytes});"
+            f"decode_row<{decoder}, {out}>(table, row, width, out);"
+        )
+    folder = tmp_path_factory.mktemp("host")
+    ffi, library = host_library(folder, decoder_includes() + DRIVER, functions)
 
     def decode(w, dtype):
         name = w.format.codebook

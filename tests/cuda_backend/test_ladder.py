@@ -3,6 +3,7 @@
 import itertools
 
 import pytest
+from cuda_builds import NATIVE, assert_compiles
 from helpers import FORMATS, activations, random_tensor
 
 from qref.arguments.matmul import plan_matmul
@@ -11,9 +12,6 @@ from qref.launch import Device
 from qref.numerics import BFLOAT16, FLOAT16
 from qref_cuda.ops.matmul.ladder import ladder, rung_for
 from qref_cuda.ops.matmul.packed import span_alignments
-from qref_cuda.runtime.compiler import compile_kernel
-
-NATIVE = {75: "sm75", 80: "sm80", 89: "sm80", 90: "sm90", 120: "sm100"}
 
 
 def plan_of(format, arithmetic, dtype=FLOAT16):
@@ -48,4 +46,4 @@ def test_kernels_compile_with_the_planned_shared_memory(arch, arithmetic):
     for rung, format in zip(chosen, map(find_format, names), strict=False):
         plan = plan_of(format, arithmetic, BFLOAT16 if arch == 80 else FLOAT16)
         for kernel in rung.kernels(plan, format, span_alignments(format)[-1], bulk=arch == 90):
-            assert compile_kernel(kernel, arch).startswith(b"\x7fELF")
+            assert_compiles(kernel, arch)

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from cuda_builds import ARCHITECTURES, assert_compiles
 from helpers import activations, assert_same_bytes, random_tensor, weights
 
 import qref
@@ -22,7 +23,6 @@ from qref.numerics import BFLOAT16, FLOAT16, FLOAT32
 from qref_cuda.formats.layers.decoder import Reads, describe
 from qref_cuda.ops.weights import Repacked
 from qref_cuda.runtime.arrays import upload
-from qref_cuda.runtime.compiler import compile_kernel
 
 # Options that no listed format has, and that take other branches of a decoder.
 UNLISTED = [
@@ -221,13 +221,13 @@ def compile_launches(gpu, arch, operations):
         operations()
         assert gpu.queue
         for kernel in {kernel for kernel, _, _ in gpu.queue}:
-            assert compile_kernel(kernel, arch).startswith(b"\x7fELF")
+            assert_compiles(kernel, arch)
 
 
 @pytest.mark.slow
 def test_every_family_compiles(gpu_on_host):
     families = {getattr(format, "family", format): format for format in FORMATS}
-    for format, arch in zip(families.values(), itertools.cycle((75, 80, 89, 90, 120))):
+    for format, arch in zip(families.values(), itertools.cycle(ARCHITECTURES)):
         w = tensor(format, (8, 256))
         compile_launches(gpu_on_host, arch, lambda: qref_cuda.dequantize(uploaded(w)))  # noqa: B023
 

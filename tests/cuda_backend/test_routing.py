@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from cuda_builds import assert_compiles
 from route_calls import LONE_TOKEN, ROUTE_CALLS, check_bad_lookups
 
 import qref
 import qref_cuda
 from qref_cuda.runtime.arrays import DeviceArray
 from qref_cuda.runtime.call import Call
-from qref_cuda.runtime.compiler import compile_kernel
 
 
 def as_device_array(host):
@@ -42,7 +42,7 @@ def kernels(gpu_on_host, monkeypatch, tmp_path):
 )
 def test_each_kernel_is_exact_on_the_host_and_compiles(kernels, one, arch):
     one.check(route_on_views)
-    assert compile_kernel(kernels[0], arch).startswith(b"\x7fELF")
+    assert_compiles(kernels[0], arch)
 
 
 @pytest.mark.usefixtures("kernels")

@@ -1,12 +1,11 @@
 """RoPE, the norms and the activations without a GPU: host builds, and NVRTC for every card."""
 
 import itertools
-import subprocess
 from weakref import WeakKeyDictionary
 
-import cffi
 import numpy as np
 import pytest
+from cuda_builds import ARCHITECTURES, assert_compiles, host_library
 from function_inputs import FUNCTIONS, assert_is_the_reference, cuda_expression, function_inputs
 from helpers import assert_same_bytes
 from layer_calls import CALLS, forget_rope_tables
@@ -17,9 +16,7 @@ from qref.launch import Device
 from qref_cuda.ops import rope
 from qref_cuda.runtime import arrays, call
 from qref_cuda.runtime.arrays import DeviceArray
-from qref_cuda.runtime.compiler import SOURCES, compile_kernel
 
-ARCHITECTURES = (75, 80, 89, 90, 120)
 ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "relu")
 
 
@@ -27,16 +24,14 @@ ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "relu")
 def on_host(tmp_path_factory):
     expressions = {name: cuda_expression(name) for name in FUNCTIONS}
     expressions |= {name: f"narrow<f32>({name}(x), 0.0f).at[0]" for name in ACTIVATIONS}
-    ffi, source = cffi.FFI(), '#include "numerics/activations.cuh"\n'
-    for name, expression in expressions.items():
-        ffi.cdef(f"void map_{name}(float *values, int count);")
-        source += f"""extern "C" void map_{name}(float *values, int count) {{
-            for (int n = 0; n < count; ++n) {{
-                float x = values[n]; values[n] = {expression}; }} }}"""
-    built = tmp_path_factory.mktemp("host") / "functions.so"
-    command = ["g++", "-std=c++20", "-ffp-contract=off", "-shared", "-fPIC", f"-I{SOURCES}"]
-    subprocess.run([*command, "-xc++", "-", "-o", built], input=source, text=True, check=True)
-    library = ffi.dlopen(str(built))
+    functions = {
+        f"void map_{name}(float *values, int count)": (
+            f"for (int n = 0; n < count; ++n) {{ float x = values[n]; values[n] = {expression}; }}"
+        )
+        for name, expression in expressions.items()
+    }
+    folder = tmp_path_factory.mktemp("host")
+    ffi, library = host_library(folder, '#include "numerics/activations.cuh"\n', functions)
 
     def evaluate(name, x):
         values = x.copy()
@@ -100,7 +95,7 @@ def test_kernels_compile_for_every_generation(launched, source):
     kernels = list(dict.fromkeys(kernel for kernel in launched if kernel.source == source))
     assert len(kernels) >= len(ARCHITECTURES)
     for kernel, arch in zip(kernels, itertools.cycle(ARCHITECTURES)):
-        assert compile_kernel(kernel, arch).startswith(b"\x7fELF")
+        assert_compiles(kernel, arch)
 
 
 def test_sizes_and_numbers_do_not_multiply_kernels(launched):
