@@ -81,11 +81,15 @@ class DeviceArray:
 
     def numpy(self) -> Array:
         """Wait for the device, and copy it to the host."""
-        host = np.empty(self.shape, self.dtype)
         call("cuCtxSynchronize")  # as `out=`, it may have been written on any stream
-        if self.nbytes:
-            call("cuMemcpyDtoH_v2", host.ctypes.data, self.address, self.nbytes)
-        return host
+        if self.strides is None or not self.nbytes:
+            return _download(self.address, self.shape, self.dtype)
+        # A view comes back with its gaps, from its lowest value to its highest.
+        reaches = [(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)]
+        before = -sum(reach for reach in reaches if reach < 0)
+        size = sum(map(abs, reaches)) + self.dtype.itemsize
+        stretch = _download(self.address - before, (size,), np.dtype(np.uint8))
+        return np.ndarray(self.shape, self.dtype, stretch, before, self.strides).copy()
 
     def matrix(self, what: str) -> Matrix:
         """Its last axis as rows. They must be dense and evenly spaced: nothing is copied."""
@@ -167,6 +171,13 @@ def upload(host: Array) -> DeviceArray:
         call("cuMemcpyHtoD_v2", array.address, host.ctypes.data, host.nbytes)
         call("cuStreamSynchronize", 0)  # the copy may return while its last piece is on the way
     return array
+
+
+def _download(address: int, shape: tuple[int, ...], dtype: DType) -> Array:
+    host = np.empty(shape, dtype)
+    if host.nbytes:
+        call("cuMemcpyDtoH_v2", host.ctypes.data, address, host.nbytes)
+    return host
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, stream: Stream) -> DeviceArray:
