@@ -17,8 +17,8 @@ from qref.backend import Preparable
 from qref.formats import BlockFormat, Format, LayerFormat, QTensor, RowFormat, find_row_format
 from qref.formats.bank import ExpertBank
 from qref.formats.exl3 import Exl3
+from qref.formats.parts import round_up
 from qref.formats.tensor import host_bytes
-from qref.launch import ceil_div
 from qref.numerics import FLOAT16, FLOAT32
 from qref.numerics.dtypes import DType
 from qref_cuda.formats import codebook_bytes, decoder_type, is_settled, packed_rows, require_decoder
@@ -152,7 +152,7 @@ def _rows(w: QTensor, format: RowFormat) -> Matrix:
     """Still without an address. The pitch suits the widest copies."""
     *stack, outputs, inputs = (1, *w.shape)
     outputs, inputs = inner_shape(w.format, outputs, inputs)
-    pitch = ceil_div(format.row_bytes(inputs), 16) * 16
+    pitch = round_up(format.row_bytes(inputs), 16)
     return Matrix(0, math.prod(stack) * outputs, inputs, pitch)
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from qref.errors import UnsupportedError
 from qref.formats import Format
-from qref.launch import ceil_div
+from qref.formats.parts import round_up
 from qref_cuda.formats.blocks import Blocks
 from qref_cuda.runtime.spelling import instance
 
@@ -73,10 +73,10 @@ class Decoder:
         if size < 32 or group < 16:
             return None
         groups = size // group
-        scales = _round_up(groups * _BYTES.get(self.scale, 0), 4)
+        scales = round_up(groups * _BYTES.get(self.scale, 0), 4)
         extras = (1 if self.has_one_extra else groups) * _BYTES.get(self.extra, 0)
         # Blocks are whole words, and 256 values are whole chunks of 16 bytes.
-        nbytes = _round_up(size * self.bits // 8 + scales + extras, max(size // 16, 4))
+        nbytes = round_up(size * self.bits // 8 + scales + extras, max(size // 16, 4))
         terms = (self.element, self.scale, self.extra, self.rule, self.offsets)
         name = instance("CodeBlocks", *terms, size, nbytes, group)
         table = self.table if self.element.startswith("Table") else b""
@@ -101,7 +101,3 @@ class TrellisDecoder(Decoder):
 def describe(format: Format, out: str) -> Decoder:
     """Each family registers its own, in the module beside its header."""
     raise UnsupportedError(f"the CUDA backend has no decoder for {format}")
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple

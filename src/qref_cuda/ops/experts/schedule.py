@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 
 from qref.arguments.experts import BankPlan, ExpertsPlan
 from qref.arguments.matmul import MatmulPlan
+from qref.formats.parts import round_up
 from qref.launch import Device, ceil_div
 from qref.launch.ladder import choose_rung, force_rung
 from qref_cuda.ops.matmul.ladder import Rung, rung_for
@@ -48,7 +49,7 @@ class Schedule:
     def offsets(self) -> dict[str, int]:
         """Where each part of the scratch starts, and its "end"."""
         sizes = self._sizes()
-        starts = itertools.accumulate((ceil_div(n, 16) * 16 for n in sizes.values()), initial=0)
+        starts = itertools.accumulate((round_up(n, 16) for n in sizes.values()), initial=0)
         return dict(zip([*sizes, "end"], starts, strict=True))
 
     @property
@@ -116,7 +117,7 @@ def inner_of(product: MatmulPlan) -> Inner:
 
 def pitch(width: int, value_bytes: int) -> int:
     """Of a row in scratch. It is whole octets, which the activation moves fastest."""
-    return ceil_div(width, 8) * 8 * value_bytes
+    return round_up(width, 8) * value_bytes
 
 
 def _between_bytes(bank: BankPlan) -> int:

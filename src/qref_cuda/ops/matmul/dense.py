@@ -5,6 +5,7 @@ from typing import Literal
 
 from qref.arguments.matmul import MatmulPlan, plain_format
 from qref.formats import RowFormat
+from qref.formats.parts import round_up
 from qref.launch import ceil_div
 from qref_cuda.formats import is_plain
 from qref_cuda.ops.dequantize import decode_rows
@@ -72,7 +73,7 @@ class DenseRung:
 
 
 def _pitch(plan: MatmulPlan) -> int:
-    return ceil_div(plan.width, _BOX) * _BOX * 2
+    return round_up(plan.width, _BOX) * 2
 
 
 def _in_compute_dtype(

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from qref.arguments.matmul import MatmulPlan
 from qref.formats import BlockFormat, PlainFormat, RowFormat
+from qref.formats.parts import round_up
 from qref.launch import Device, ceil_div
 from qref.numerics import TensorCore
 from qref_cuda.formats import codebook_address, codebook_bytes, decoder_type, row_alignment
@@ -59,15 +60,15 @@ class PackedRung:
         engine = self._engine(plan, format)
         activations = self.tokens * span_values(format) // 32 * engine.bytes_per_32
         weights = self.stack * self.rows * _staged_pitch(format, alignment)
-        used = _round_up(weights, engine.alignment) + activations + _BARRIER_BYTES
-        slots = self.depth * _round_up(used, max(engine.alignment, 128))
+        used = round_up(weights, engine.alignment) + activations + _BARRIER_BYTES
+        slots = self.depth * round_up(used, max(engine.alignment, 128))
         board = 2 * 4 * self.split * self.rows * self.tokens if self.split > 1 else 0
         per_level = board + self.split * engine.scratch_bytes
         return self.split * slots + self.stack * per_level + len(codebook_bytes(format))
 
     def scratch_bytes(self, plan: MatmulPlan, format: RowFormat, tokens: int, columns: int) -> int:
         row_bytes = self.arranged_row_bytes(plan, format)
-        padded = _round_up(tokens, self.tokens)
+        padded = round_up(tokens, self.tokens)
         return min(padded, rows_per_slice(row_bytes, self.tokens)) * row_bytes
 
     def run(self, call: Call, whole: Operands, scratch: int) -> None:
@@ -121,7 +122,7 @@ class PackedRung:
         return Kernel("ops/matmul/arrange.cu", "arrange", arguments)
 
     def arranged_row_bytes(self, plan: MatmulPlan, format: RowFormat) -> int:
-        return _round_up(plan.width, _PADDED_TO) // 32 * self._engine(plan, format).bytes_per_32
+        return round_up(plan.width, _PADDED_TO) // 32 * self._engine(plan, format).bytes_per_32
 
     def _boxes(self, operands: Operands) -> tuple[int, ...]:
         """A tensor map over the packed weights as 32-bit words, if they lie so that one can be."""
@@ -149,10 +150,6 @@ class PackedRung:
         engine, tile = _INT8_ENGINES[self.instruction]
         names = (f"{engine}<{decoder_type(format)}, {size}>", f"{tile}<{tokens}, {sums}>")
         return _Engine(*names, 32 + 4 * (1 + sums), scratch)  # the codes, their scale, their sums
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return ceil_div(count, multiple) * multiple
 
 
 def _fair_share(blocks: int, device: Device) -> int:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from qref.arguments.matmul import MatmulPlan, Part
 from qref.formats import RowFormat
 from qref.formats.exl3 import Exl3
+from qref.formats.parts import round_up
 from qref.launch import ceil_div
 from qref.numerics import FLOAT32
 from qref.numerics.dtypes import DType
@@ -45,7 +46,7 @@ class Inner(NamedTuple):
 
     @property
     def _x_pitch(self) -> int:
-        return ceil_div(self.plan.width * self.plan.x_dtype.itemsize, 16) * 16
+        return round_up(self.plan.width * self.plan.x_dtype.itemsize, 16)
 
     def run(
         self, call: Call, whole: Operands, scratch: int, multiply: Callable[[Operands], None]
