@@ -24,7 +24,7 @@ from gpu_timing import (
 import qref
 from qref.backend import load_backend
 from qref.formats import RowFormat, all_formats
-from qref.formats.tensor import select
+from qref.formats.selection import select
 
 ROWS, WIDTH = 14336, 4096
 SAMPLED = np.r_[0:24, ROWS // 2 : ROWS // 2 + 24, ROWS - 24 : ROWS]

@@ -27,7 +27,7 @@ from gpu_timing import (
 
 import qref
 from qref.backend import load_backend
-from qref.formats.tensor import select
+from qref.formats.selection import select
 
 FORMATS = ["q4_0", "q8_0", "q2_k", "q4_k", "q6_k", "iq2_xxs", "iq3_s", "iq4_xs", "ggml.mxfp4"]
 SHAPES = [(14336, 4096), (4096, 14336)]

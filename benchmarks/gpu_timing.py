@@ -17,7 +17,7 @@ from qref.conformance.generator import Generator
 from qref.conformance.layer_inputs import layer_tensor
 from qref.conformance.runtimes._torch_arrays import from_torch
 from qref.formats import LayerFormat, find_format
-from qref.formats.tensor import select
+from qref.formats.selection import select
 
 DISTINCT_ROWS = 251
 

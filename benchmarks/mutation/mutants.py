@@ -22,7 +22,8 @@ _INCLUDED = (
 )
 # These name, check or convert things, and compute no operation's answer.
 _LEFT_OUT = (
-    "__init__ registry options tensor bank repacking formats/packing calibrated probe dtypes"
+    "__init__ registry options tensor selection bank repacking formats/packing "
+    "calibrated probe dtypes"
 )
 FILES = sorted(
     path.relative_to(ROOT).as_posix()

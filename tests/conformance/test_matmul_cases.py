@@ -11,7 +11,7 @@ from qref.conformance import Verdict, manifest, select_cases
 from qref.conformance.case import Call
 from qref.conformance.mistakes.matmul import MISTAKES
 from qref.conformance.trial import Trial
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import cast
 from qref.ops.matmul import factored
 

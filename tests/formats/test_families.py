@@ -15,7 +15,7 @@ from qref.conformance.misreadings import top_first, with_layout, with_options
 from qref.formats import BlockFormat, Field, ScaledCodes, find_format, pack, stack, unpack
 from qref.formats.gptq import Gptq
 from qref.formats.parts import Part
-from qref.formats.tensor import select
+from qref.formats.selection import select
 
 
 def tensor(format, *shape):

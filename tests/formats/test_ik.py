@@ -12,7 +12,7 @@ import qref
 from qref.conformance.mistakes.ik import MISTAKES
 from qref.conformance.provenance import explain_element
 from qref.formats.codebooks import codebook
-from qref.formats.tensor import select
+from qref.formats.selection import select
 
 RECORDED = json.loads(ik.DIGESTS.read_text())["types"]
 GAIN, CUBIC = MISTAKES

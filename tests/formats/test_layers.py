@@ -12,7 +12,7 @@ from qref.conformance.catalogue import all_mistakes
 from qref.conformance.generator import Generator
 from qref.conformance.trial import Trial
 from qref.formats import find_format, layer_formats, pack, stack, unpack
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import dot
 from qref.ops.matmul import factored, int8_operands
 

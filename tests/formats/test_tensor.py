@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import qref
 from qref.formats import find_format
-from qref.formats.tensor import select, slices
+from qref.formats.selection import select, slices
 
 RAW = random_tensor("q4_0", (2, 3, 64)).parts["data"]
 

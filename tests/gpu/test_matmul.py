@@ -7,7 +7,7 @@ from helpers import activations, assert_same_bytes, weights
 from on_device import OnDevice, to_device, to_host
 
 import qref
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import BFLOAT16, FLOAT16
 
 

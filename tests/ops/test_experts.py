@@ -12,7 +12,7 @@ from transformers.models.qwen2_moe.modeling_qwen2_moe import Qwen2MoeSparseMoeBl
 
 import qref
 from qref import ExpertBank, Router
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import BFLOAT16, FLOAT32, cast
 
 EXPERTS, HIDDEN, INNER = 4, 64, 32

@@ -8,7 +8,7 @@ from oracles import rational
 from oracles.rational import as_array, edge_values, rounded
 
 import qref
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import FLOATS, TENSOR_CORES, cast
 
 ARITHMETICS = ["ieee", "int8", "sm80", "sm90"]

@@ -21,7 +21,7 @@ from qref.conformance.result import Result
 from qref.conformance.trial import Trial
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import LayerFormat, QTensor
-from qref.formats.tensor import select, slices
+from qref.formats.selection import select, slices
 from qref.numerics import FLOATS, as_dtype
 from qref.numerics.dtypes import DType
 from qref.parallel import ordered_map

@@ -9,8 +9,8 @@ There are three kinds:
                      `parts.py`, `terms.py` and, for small floats, `minifloats.py`.
     cache formats    `caches.py`.
 
-`registry.py` finds a format by name. `tensor.py` and `bank.py` hold stored values, and
-`packing.py` and `repacking.py` take a layer apart and put it together.
+`registry.py` finds a format by name. `tensor.py` and `bank.py` hold stored values,
+`selection.py` cuts them, and `packing.py` and `repacking.py` take layers apart and join them.
 """
 
 from qref.formats.caches import CACHE_FORMATS, CacheFormat

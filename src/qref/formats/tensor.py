@@ -3,7 +3,7 @@
 import math
 import operator
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from qref.errors import QrefError
 from qref.formats.caches import CacheFormat
 from qref.formats.declaration import Format, PlainFormat, RowFormat
-from qref.formats.layers import Layer, LayerFormat, Window
+from qref.formats.layers import Layer, LayerFormat
 from qref.formats.registry import find_format, find_row_format
 from qref.numerics import Array, as_dtype
 from qref.numerics.dtypes import DType
@@ -21,7 +21,6 @@ from qref.numerics.dtypes import DType
 # A pointer's range, with room for a float64 per value. An empty tensor's axes must fit it too.
 MAX_ELEMENTS = 2**60 - 1
 _MAX_AXES = 64  # as in NumPy
-_TILE = 128  # the side of the largest square of a layer that is decoded together
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -159,14 +158,14 @@ def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
 def host_bytes(w: QTensor) -> Array:
     """uint8 [rows, row bytes] of a tensor on the host, in a `RowFormat`."""
     find_row_format(w.format)  # refuses any other
-    return _on_host(w, "data")
+    return host_part(w, "data")
 
 
 def layer_of(w: QTensor, matrix: int = 0) -> Layer:
     """One matrix of a tensor on the host, in a `LayerFormat`."""
     assert isinstance(w.format, LayerFormat)
     index: Any = (*np.unravel_index(matrix, w.shape[:-2]), ...)
-    parts = {name: _on_host(w, name)[index] for name in w.parts}
+    parts = {name: host_part(w, name)[index] for name in w.parts}
     return Layer(w.format, (w.shape[-2], w.width), parts)
 
 
@@ -175,70 +174,9 @@ def tensor_of(layer: Layer, name: str = "") -> QTensor:
     return QTensor(layer.format, layer.shape, layer.parts, name)
 
 
-def _on_host(w: QTensor, name: str) -> Array:
+def host_part(w: QTensor, name: str) -> Array:
     data = w.parts[name]
     if not isinstance(data, np.ndarray):
         kind = type(data).__name__
         raise w.error(f"the reference reads NumPy arrays, and this {name} is a {kind}")
     return data
-
-
-def select(w: QTensor, rows: slice | Array, columns: slice | Array = slice(None)) -> QTensor:
-    """Some rows of a host tensor, still packed: [rows, columns].
-
-    Where there are blocks, columns are a slice that cuts between them. A `LayerFormat`'s rows lie
-    in one matrix, and anything less than that matrix is a `Window`, which only the reference reads.
-    """
-    if isinstance(w.format, LayerFormat):
-        return _window(w, _indices(rows, w.rows), _indices(columns, w.width))
-    assert isinstance(columns, slice)
-    if isinstance(w.format, CacheFormat):
-        return _of_cache(w, w.format, rows, columns)
-    format, (start, stop, _) = w.row_format, columns.indices(w.width)
-    data = host_bytes(w)[rows, format.row_bytes(start) : format.row_bytes(stop)]
-    if format.header:
-        data = np.hstack([host_bytes(w)[rows, : format.header_bytes], data])
-    return QTensor(format, (len(data), stop - start), {"data": data}, w.name)
-
-
-def _of_cache(w: QTensor, format: CacheFormat, rows: slice | Array, columns: slice) -> QTensor:
-    start, stop, _ = columns.indices(w.width)
-    parts, size = {name: _on_host(w, name) for name in w.parts}, format.block_size
-    for field in format.fields:
-        matrix = parts[field.name].reshape(w.rows, w.width // size * field.count)
-        parts[field.name] = matrix[rows, start // size * field.count : stop // size * field.count]
-    return QTensor(format, (len(parts["codes"]), stop - start), parts, w.name)
-
-
-def _indices(chosen: slice | Array, length: int) -> Array:
-    return np.arange(*chosen.indices(length)) if isinstance(chosen, slice) else chosen
-
-
-def _window(w: QTensor, rows: Array, columns: Array) -> QTensor:
-    matrices, rows = np.divmod(rows.astype(np.int64), max(w.shape[-2], 1))
-    if (matrices != matrices[:1]).any():
-        raise w.error(f"the rows of {w.format} can be selected from one matrix at a time")
-    layer = layer_of(w, int(matrices[0]) if len(rows) else 0)
-    outputs, inputs = layer.shape
-    if np.array_equal(rows, np.arange(outputs)) and np.array_equal(columns, np.arange(inputs)):
-        return w if len(w.shape) == 2 else tensor_of(layer, w.name)
-    window = Window(whole=layer, rows=rows, columns=columns)
-    return QTensor(window, (len(rows), len(columns)), {}, w.name)
-
-
-def slices(w: QTensor, limit: int) -> Iterator[tuple[slice, slice]]:
-    """(rows, columns) that cover `w`, each of at most `limit` values or one block or tile."""
-    if w.width == 0 or w.rows == 0:
-        return
-    # A slice is whole pieces of `tall` × `wide` values, from one matrix of `height` rows.
-    if isinstance(w.format, RowFormat | CacheFormat):
-        height, tall, wide = w.rows, 1, w.format.block_size
-    else:
-        height, tall, wide = w.shape[-2], _TILE, _TILE
-    column_step = min(w.width, max(limit // min(tall, height) // wide, 1) * wide)
-    row_step = max(limit // w.width // tall, 1) * tall
-    for first in range(0, w.rows, height):
-        for row in range(first, first + height, row_step):
-            rows = slice(row, min(row + row_step, first + height))
-            for column in range(0, w.width, column_step):
-                yield rows, slice(column, column + column_step)

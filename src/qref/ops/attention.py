@@ -18,7 +18,7 @@ from qref.arguments.attention import (
 )
 from qref.config import Attention
 from qref.formats import Format, QTensor
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import FLOAT32, Array, cast, dot, exp2, fma, tanh
 from qref.numerics.dots import Arithmetic
 from qref.numerics.polynomial import single

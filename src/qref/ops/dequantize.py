@@ -6,7 +6,8 @@ import numpy as np
 
 from qref.arguments.decoding import checked_dtype, checked_row_ids
 from qref.formats import CacheFormat, LayerFormat, PlainFormat, QTensor
-from qref.formats.tensor import host_bytes, layer_of, select, slices
+from qref.formats.selection import select, slices
+from qref.formats.tensor import host_bytes, layer_of
 from qref.numerics import FLOAT16, Array, bits_of, cast
 from qref.numerics.dtypes import DType
 

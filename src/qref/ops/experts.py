@@ -6,7 +6,7 @@ from qref.arguments.experts import BankPlan, ExpertsPlan, plan_experts
 from qref.arguments.routing import check_indices
 from qref.config import Glu
 from qref.formats.bank import ExpertBank
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import FLOAT32, Array, cast, sigmoid
 from qref.numerics.dots import Arithmetic
 from qref.ops import activation

@@ -8,7 +8,8 @@ import numpy as np
 from qref.arguments.matmul import MatmulPlan, plan_matmul
 from qref.formats import BlockFormat, LayerFormat, QTensor
 from qref.formats.plain import F16
-from qref.formats.tensor import host_bytes, layer_of, select, tensor_of
+from qref.formats.selection import select
+from qref.formats.tensor import host_bytes, layer_of, tensor_of
 from qref.numerics import FLOAT16, FLOAT32, Array, TensorCore, cast, dot
 from qref.numerics.dots import Arithmetic
 from qref.numerics.int8 import INT8_BLOCK, int8_chain

@@ -16,7 +16,7 @@ from qref.encoders.plain import encode_plain
 from qref.errors import QrefError
 from qref.formats import BlockFormat, CacheFormat, Format, LayerFormat, PlainFormat, QTensor
 from qref.formats.ik.linear import Q6_0, Q8_KV
-from qref.formats.tensor import slices
+from qref.formats.selection import slices
 from qref.numerics import FLOAT32, Array, cast
 from qref.ops.rows import cut, require_host
 

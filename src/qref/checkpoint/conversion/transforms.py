@@ -7,7 +7,8 @@ import numpy as np
 
 from qref.errors import QrefError
 from qref.formats import QTensor, RowFormat
-from qref.formats.tensor import host_bytes, select
+from qref.formats.selection import select
+from qref.formats.tensor import host_bytes
 from qref.numerics import FLOAT32, Array
 from qref.ops.dequantize import dequantize
 

@@ -15,7 +15,7 @@ from qref.config.reading.sources import read_settings
 from qref.errors import QrefError
 from qref.formats import QTensor, RowFormat, stack
 from qref.formats.bank import ExpertBank
-from qref.formats.tensor import select
+from qref.formats.selection import select
 
 
 class Slot(NamedTuple):

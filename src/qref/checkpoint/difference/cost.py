@@ -8,7 +8,7 @@ from qref.checkpoint.difference.view import View, dots, lengths, spread
 from qref.encoders.ggml import ENCODERS
 from qref.errors import QrefError
 from qref.formats import Format, LayerFormat, PlainFormat
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import FLOAT32, Array
 from qref.ops.dequantize import dequantize
 from qref.ops.quantize import quantize

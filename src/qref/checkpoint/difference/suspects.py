@@ -20,7 +20,8 @@ from qref.checkpoint.difference.sides import Sides
 from qref.checkpoint.difference.view import View
 from qref.errors import QrefError
 from qref.formats import BlockFormat, QTensor
-from qref.formats.tensor import host_bytes, select
+from qref.formats.selection import select
+from qref.formats.tensor import host_bytes
 from qref.numerics import Array
 from qref.ops.dequantize import dequantize
 

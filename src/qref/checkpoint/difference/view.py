@@ -9,7 +9,7 @@ import numpy as np
 
 from qref.checkpoint.conversion.transforms import Transform
 from qref.formats import Format, PlainFormat, QTensor
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import FLOAT32, Array
 from qref.ops.dequantize import dequantize
 

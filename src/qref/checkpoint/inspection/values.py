@@ -9,7 +9,7 @@ from qref.checkpoint.conversion.architectures import converter_transforms
 from qref.checkpoint.conversion.weights import Weights
 from qref.checkpoint.finding import Finding
 from qref.formats import PlainFormat, QTensor
-from qref.formats.tensor import select, slices
+from qref.formats.selection import select, slices
 from qref.numerics import FLOAT32, Array
 from qref.ops.dequantize import dequantize
 

@@ -18,7 +18,7 @@ from qref.conformance.bounds.estimate import FUNCTION_ULPS, ROUNDOFF, Estimate, 
 from qref.conformance.bounds.matmul import product_estimate
 from qref.conformance.case import Bound, Call, OverflowingBound
 from qref.formats import CacheFormat, Format, QTensor
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import FLOAT32, Array, cast
 from qref.numerics.dtypes import float_info
 from qref.ops.dequantize import dequantize

@@ -10,7 +10,7 @@ from qref.conformance.bounds.activation import glu_estimate
 from qref.conformance.bounds.estimate import Estimate, exact
 from qref.conformance.bounds.matmul import product_estimate
 from qref.conformance.case import Bound, Call
-from qref.formats.tensor import select
+from qref.formats.selection import select
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,8 @@ from qref.conformance.bounds.rotated import rotated_estimate
 from qref.conformance.bounds.sums import LEAST_SUBNORMAL, summing_error
 from qref.conformance.case import Bound, Call
 from qref.formats import BlockFormat, LayerFormat, QTensor, ScaledCodes
-from qref.formats.tensor import host_bytes, layer_of, select
+from qref.formats.selection import select
+from qref.formats.tensor import host_bytes, layer_of
 from qref.numerics import FLOAT32, Array, TensorCore, cast
 from qref.numerics.dtypes import float_info
 from qref.numerics.int8 import INT8_BLOCK

@@ -13,8 +13,8 @@ from qref.conformance.bounds.estimate import ROUNDOFF, Estimate
 from qref.conformance.bounds.sums import LEAST_SUBNORMAL, summing_error
 from qref.formats import QTensor
 from qref.formats.exl3 import BLOCK, Exl3, padded, rotated
-from qref.formats.layers import Window
 from qref.formats.tensor import layer_of, tensor_of
+from qref.formats.window import Window
 from qref.numerics import Array, TensorCore
 from qref.numerics.dtypes import DType, float_info
 from qref.ops.dequantize import dequantize

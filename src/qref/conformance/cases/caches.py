@@ -17,7 +17,7 @@ from qref.conformance.wording import with_bits
 from qref.encoders.ggml import CACHE_ENCODERS, CACHE_RULE
 from qref.formats import CACHE_FORMATS, CacheFormat, QTensor, find_format
 from qref.formats.caches import EXL2_CACHES, EXL2_STRIDES, EXL3_STRIDES
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import FLOAT16, FLOAT32, FLOATS, Array, cast
 from qref.numerics.dtypes import DType
 from qref.numerics.hadamard import butterflies

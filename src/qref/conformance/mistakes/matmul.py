@@ -9,7 +9,8 @@ from qref.arguments.matmul import plan_matmul
 from qref.conformance.case import Kernel, Mistake
 from qref.errors import UnsupportedError
 from qref.formats import BlockFormat, PlainFormat, QTensor, ScaledCodes, all_formats, row_formats
-from qref.formats.tensor import host_bytes, select
+from qref.formats.selection import select
+from qref.formats.tensor import host_bytes
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.numerics.int8 import INT8_BLOCK, quantize_activations
 from qref.ops.dequantize import dequantize

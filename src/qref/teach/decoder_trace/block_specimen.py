@@ -11,7 +11,7 @@ from qref.conformance.blocks import ordinary_blocks
 from qref.conformance.generator import Generator
 from qref.conformance.layer_provenance import Piece
 from qref.formats import BlockFormat, CacheFormat, QTensor, RowFormat
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import Array, bits_of
 from qref.teach.decoder_trace.recording import Operation, Place, Recording, watched
 from qref.teach.decoder_trace.specimen import PROBES, Source, Specimen, fitted, held

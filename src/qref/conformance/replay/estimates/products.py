@@ -8,7 +8,7 @@ from qref.conformance.bounds.matmul import product_estimate
 from qref.conformance.replay.estimates.task import Task
 from qref.conformance.replay.precision import Precision
 from qref.formats import PlainFormat, QTensor
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import FLOAT32, Array
 
 _SLICE_WEIGHTS = 2**18

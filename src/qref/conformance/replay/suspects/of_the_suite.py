@@ -19,7 +19,7 @@ from qref.conformance.replay.graph import Node
 from qref.conformance.replay.spans import Change
 from qref.conformance.replay.suspects.suspect import MOST_DECODED, Cause, Suspect, with_decoded
 from qref.formats import QTensor, RowFormat
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.model import Model
 from qref.numerics import FLOAT32, Array
 

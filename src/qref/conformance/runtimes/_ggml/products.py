@@ -19,7 +19,7 @@ from qref.conformance.runtimes._ggml.graph import (
 from qref.errors import UnsupportedError
 from qref.formats import BlockFormat, Format
 from qref.formats.bank import ExpertBank
-from qref.formats.tensor import select
+from qref.formats.selection import select
 from qref.numerics import Array, TensorCore
 
 
