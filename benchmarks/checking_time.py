@@ -6,8 +6,8 @@ The kernel hands back the right answer and costs nothing. Starting Python is not
 import time
 
 from qref.conformance.catalogue import select_cases
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.selection import by_group
-from qref.conformance.trial import Trial
 
 
 def seconds(cases):

@@ -4,8 +4,8 @@ from functools import cache
 
 from qref.conformance import Verdict
 from qref.conformance.catalogue import all_cases, all_mistakes
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.directory.tiers import Tier, call_in
-from qref.conformance.trial import Trial
 
 
 @cache

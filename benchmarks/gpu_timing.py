@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from qref.backend import backend_names, load_backend
-from qref.conformance.blocks import ordinary_tensor
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import layer_tensor
+from qref.conformance.inputs.layer_weights import layer_tensor
+from qref.conformance.inputs.row_weights import ordinary_tensor
 from qref.conformance.runtimes._torch_arrays import from_torch
 from qref.formats import LayerFormat, find_format
 from qref.formats.selection import select

@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 
 from qref.conformance import Verdict
 from qref.conformance.catalogue import all_cases, all_mistakes
-from qref.conformance.suite import run_cases
+from qref.conformance.running.suite import run_cases
 
 QUICK = 1.0  # CPU seconds. After a diagnosis that took longer, an operation gets no second one.
 

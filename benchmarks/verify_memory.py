@@ -19,7 +19,7 @@ from cpu_timing import FLAT, peak_heap, timed, write_headers_alone
 
 import qref
 from qref.backend import load_backend
-from qref.conformance.verify import verify
+from qref.conformance.running.verify import verify
 from qref.formats import find_format
 
 WIDTH = 4096

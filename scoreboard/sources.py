@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qref.conformance.known import read_known_failures
+from qref.conformance.reports.known_failures import read_known_failures
 from qref.errors import QrefError
 
 FOLDER = Path(__file__).parent

@@ -6,8 +6,8 @@ import re
 import numpy as np
 
 import qref
-from qref.conformance.blocks import ordinary_tensor
 from qref.conformance.generator import Generator
+from qref.conformance.inputs.row_weights import ordinary_tensor
 from qref.formats import BlockFormat, find_format, row_formats
 from qref.numerics import bits_of
 

@@ -3,7 +3,7 @@
 from helpers import weights
 
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import layer_tensor
+from qref.conformance.inputs.layer_weights import layer_tensor
 from qref.formats import LayerFormat, find_format, row_formats
 
 IK_FORMATS = [format for format in row_formats() if format.name.startswith("ik.")]

@@ -10,8 +10,8 @@ import qref
 from qref.arguments.attention import plan_attention
 from qref.arguments.matmul import plan_matmul
 from qref.arguments.one_pass import plan_quantize
+from qref.conformance.inputs.sparse import is_sparse
 from qref.conformance.runtimes._torch_arrays import from_torch, to_torch, torch_dtype
-from qref.conformance.sparse import is_sparse
 from qref.numerics import as_dtype
 
 POISON = 0xA5

@@ -21,7 +21,7 @@ import mutants
 import probes
 
 from qref.conformance import Verdict, select_cases
-from qref.conformance.trial import Trial
+from qref.conformance.diagnosis.trial import Trial
 
 # CPU seconds. Most survivors change nothing, so only one that is known to gets the longer run.
 SHORT, LONG = 0.8, 15

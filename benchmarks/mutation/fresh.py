@@ -10,11 +10,13 @@ import numpy as np
 
 import qref
 from qref.config import Attention, Scale
-from qref.conformance import attention_inputs, conventions, experts_inputs, layer_inputs
-from qref.conformance.blocks import ordinary_tensor
 from qref.conformance.case import Call
 from qref.conformance.generator import Generator
-from qref.conformance.products import call_of
+from qref.conformance.inputs import attention as attention_inputs
+from qref.conformance.inputs import conventions, layer_weights
+from qref.conformance.inputs import experts as experts_inputs
+from qref.conformance.inputs.products import call_of
+from qref.conformance.inputs.row_weights import ordinary_tensor
 from qref.encoders.layers import rules_of
 from qref.formats import CACHE_FORMATS, QTensor, find_format, layer_formats, row_formats
 from qref.formats.options import options_of
@@ -75,9 +77,9 @@ class Dice:
 
     def weight(self, rows, tame=False):
         if self.pick(True, False):
-            fills = [layer_inputs.ordinary] + [layer_inputs.any_bits] * (not tame)
+            fills = [layer_weights.ordinary] + [layer_weights.any_bits] * (not tame)
             shape = (rows, self.pick(32 * self.size(20), self.size(600)))
-            return layer_inputs.layer_tensor(
+            return layer_weights.layer_tensor(
                 self.layer_format(), self.generator, shape, self.pick(*fills)
             )
         format = self.pick(*row_formats())

@@ -13,7 +13,7 @@ from safetensors.numpy import save, save_file
 
 import qref
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import layer_tensor
+from qref.conformance.inputs.layer_weights import layer_tensor
 from qref.formats import find_format
 
 GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32}

@@ -10,9 +10,9 @@ import pytest
 from helpers import FORMATS, random_tensor
 
 import qref
-from qref.conformance import verify as verification
 from qref.conformance.catalogue import all_mistakes
-from qref.conformance.verify import verify
+from qref.conformance.running import verify as verification
+from qref.conformance.running.verify import verify
 from qref.numerics import BFLOAT16, bits_of
 
 TENSORS = {

@@ -16,11 +16,11 @@ from manual import code, shell
 import qref
 from qref.conformance import select_cases
 from qref.conformance.catalogue import mistakes_for
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.directory.calls import read_call
 from qref.conformance.directory.expected import expected_arrays
 from qref.conformance.directory.tiers import Tier, call_in
 from qref.conformance.judge import judge
-from qref.conformance.trial import Trial
 from qref.numerics import bits_of
 
 ROOT = Path(__file__).parents[2]

@@ -11,11 +11,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import qref
 from qref.conformance import Verdict, manifest, select_cases
-from qref.conformance.attention_inputs import plan_of, slot_positions
 from qref.conformance.catalogue import all_mistakes
+from qref.conformance.diagnosis.trial import Trial
+from qref.conformance.inputs.attention import plan_of, slot_positions
 from qref.conformance.judge import inside
 from qref.conformance.mistakes import attention as mistakes
-from qref.conformance.trial import Trial
 from qref.numerics import cast
 
 MISTAKES = {mistake.name: mistake for mistake in mistakes.MISTAKES}

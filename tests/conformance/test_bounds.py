@@ -13,7 +13,7 @@ from qref.conformance import Verdict, select_cases
 from qref.conformance.bounds.estimate import ROUNDOFF, Estimate, exact
 from qref.conformance.bounds.norm import norm_bound
 from qref.conformance.bounds.rope import frequency_estimates, rope_bound
-from qref.conformance.trial import Trial
+from qref.conformance.diagnosis.trial import Trial
 from qref.numerics import BFLOAT16, FLOAT16, cast
 
 OPERATIONS = ["rope", "norm", "add_norm", "glu", "softcap", "scale"]

@@ -9,7 +9,7 @@ from oracles import ggml
 
 import qref
 from qref.conformance import Verdict, manifest, select_cases
-from qref.conformance.attention_inputs import slot_positions
+from qref.conformance.inputs.attention import slot_positions
 from qref.conformance.mistakes import caches
 from qref.conformance.runtimes import load_runtime
 from qref.formats import CACHE_FORMATS, find_format

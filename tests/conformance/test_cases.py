@@ -7,11 +7,12 @@ import pytest
 from helpers import BLOCK_FORMATS, FORMATS
 
 import qref
-from qref.conformance import Verdict, manifest, numbers, select_cases
-from qref.conformance.blocks import scales_of
+from qref.conformance import Verdict, manifest, select_cases
+from qref.conformance.alternatives.misreadings import with_parts
 from qref.conformance.catalogue import all_cases
 from qref.conformance.generator import Generator
-from qref.conformance.misreadings import with_parts
+from qref.conformance.inputs import numbers
+from qref.conformance.inputs.row_weights import scales_of
 from qref.formats import codebooks, find_format
 from qref.numerics import FLOAT16, FLOATS, bits_of
 

@@ -4,8 +4,8 @@ import pytest
 
 import qref
 from qref.conformance import select_cases
+from qref.conformance.alternatives.misreadings import with_options
 from qref.conformance.catalogue import all_cases
-from qref.conformance.misreadings import with_options
 
 
 def test_narrowing_the_search_drops_no_case():

@@ -14,9 +14,9 @@ from qref.config.norm import KINDS, RESIDUALS, ROUNDINGS
 from qref.config.rope import CASTS, LAYOUTS, PAIRINGS, SCHEDULES
 from qref.conformance import manifest, select_cases
 from qref.conformance.case import Misreading
-from qref.conformance.conventions import ADD_NORMS, GLUS, NORMS, ROPES, SCALES
+from qref.conformance.inputs.conventions import ADD_NORMS, GLUS, NORMS, ROPES, SCALES
 from qref.conformance.mistakes import activation, norm, rope
-from qref.conformance.suite import run_cases
+from qref.conformance.running.suite import run_cases
 from qref.numerics import BFLOAT16, bits_of
 
 OPERATIONS = ["rope", "norm", "add_norm", "glu", "softcap", "scale"]

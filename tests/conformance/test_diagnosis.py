@@ -8,9 +8,9 @@ from helpers import BLOCK_FORMATS
 from wrong_kernels import spoiling_blocks, spoiling_output
 
 import qref
-from qref.conformance.blocks import ordinary_blocks, ordinary_tensor
 from qref.conformance.generator import Generator
-from qref.conformance.provenance import explain_element, explain_misreading, feeding_bits
+from qref.conformance.inputs.row_weights import ordinary_blocks, ordinary_tensor
+from qref.conformance.provenance.blocks import explain_element, explain_misreading, feeding_bits
 from qref.formats import find_format
 from qref.formats.bits import centred, unpack, widen
 from qref.numerics import bits_of

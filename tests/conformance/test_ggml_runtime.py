@@ -10,7 +10,7 @@ from oracles import ggml
 
 import qref
 from qref.conformance import Verdict, select_cases
-from qref.conformance.known import read_known_failures
+from qref.conformance.reports.known_failures import read_known_failures
 from qref.conformance.runtimes import load_runtime
 from qref.conformance.runtimes._ggml.library import FOLDER_VARIABLE, installed
 

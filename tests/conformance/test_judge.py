@@ -10,9 +10,9 @@ import pytest
 import qref
 from qref.conformance import Verdict
 from qref.conformance.case import Bound, Call, Case, Mistake, Operation
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.judge import judge
-from qref.conformance.suite import run_cases
-from qref.conformance.trial import Trial
+from qref.conformance.running.suite import run_cases
 from qref.numerics import FLOATS, bits_of, quiet_nan
 
 Q8 = "dequantize/q8_0/float32"

@@ -9,8 +9,8 @@ import qref
 from qref.arguments.matmul import plan_matmul
 from qref.conformance import Verdict, manifest, select_cases
 from qref.conformance.case import Call
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.mistakes.matmul import MISTAKES
-from qref.conformance.trial import Trial
 from qref.formats.selection import select
 from qref.numerics import cast
 from qref.ops.matmul import factored

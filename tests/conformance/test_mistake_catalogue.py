@@ -14,8 +14,8 @@ from qref.conformance import select_cases
 from qref.conformance.catalogue import all_mistakes
 from qref.conformance.directory.calls import read_call
 from qref.conformance.directory.export import export_case
+from qref.conformance.running.suite import run_cases
 from qref.conformance.runtimes._torch_arrays import from_torch, to_torch
-from qref.conformance.suite import run_cases
 from qref.formats import layer_formats
 
 ROOT = Path(__file__).parents[2]

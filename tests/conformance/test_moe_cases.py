@@ -16,10 +16,10 @@ from qref.config.router import GROUP_RANKS, SCORES
 from qref.conformance import Verdict, manifest, select_cases
 from qref.conformance.bounds.routing import Routing
 from qref.conformance.case import Call, Misreading
-from qref.conformance.conventions import ROUTERS
+from qref.conformance.diagnosis.trial import Trial
+from qref.conformance.inputs.conventions import ROUTERS
 from qref.conformance.mistakes import experts, routing
-from qref.conformance.suite import run_cases
-from qref.conformance.trial import Trial
+from qref.conformance.running.suite import run_cases
 
 MISTAKES = {each.name: each for family in (routing, experts) for each in family.MISTAKES}
 

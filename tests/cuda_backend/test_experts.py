@@ -13,8 +13,8 @@ from on_device import OnDevice
 import qref
 import qref_cuda
 from qref.arguments.experts import plan_experts
-from qref.conformance import experts_inputs
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import experts as experts_inputs
 from qref.launch import Device
 from qref.launch.ladder import force_rung
 from qref.numerics import FLOAT16

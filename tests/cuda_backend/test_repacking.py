@@ -15,7 +15,7 @@ from helpers import activations, assert_same_bytes, random_tensor, weights
 import qref
 import qref_cuda
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import any_bits, layer_tensor, wide
+from qref.conformance.inputs.layer_weights import any_bits, layer_tensor, wide
 from qref.formats import LayerFormat, find_format, layer_formats, row_formats
 from qref.formats.bnb import BnbInt8
 from qref.launch import Device

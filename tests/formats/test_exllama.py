@@ -14,11 +14,11 @@ from safetensors.numpy import save_file
 
 import qref
 from qref.conformance import Verdict, select_cases
+from qref.conformance.alternatives.exllama import exllama_readings
 from qref.conformance.bounds.matmul import matmul_bounds
 from qref.conformance.case import Call
-from qref.conformance.exllama_readings import exllama_readings
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import layer_tensor
+from qref.conformance.inputs.layer_weights import layer_tensor
 from qref.formats import exl3, find_format, pack, unpack
 from qref.formats.exl2 import Exl2, bits_per_weight
 from qref.formats.exl3_trellis import MULTIPLIERS, codebook_values, new_bits, to_tiles

@@ -8,10 +8,10 @@ from helpers import activations, assert_same_bytes
 
 import qref
 from qref.conformance import select_cases
+from qref.conformance.alternatives.misreadings import top_first, with_layout, with_options
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import layer_tensor
-from qref.conformance.layer_provenance import feeding_pieces
-from qref.conformance.misreadings import top_first, with_layout, with_options
+from qref.conformance.inputs.layer_weights import layer_tensor
+from qref.conformance.provenance.layers import feeding_pieces
 from qref.formats import BlockFormat, Field, ScaledCodes, find_format, pack, stack, unpack
 from qref.formats.gptq import Gptq
 from qref.formats.parts import Part

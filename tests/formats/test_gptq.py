@@ -14,8 +14,8 @@ from safetensors.numpy import load_file
 
 import qref
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import layer_tensor
-from qref.conformance.verify import verify
+from qref.conformance.inputs.layer_weights import layer_tensor
+from qref.conformance.running.verify import verify
 from qref.formats import find_format, pack, repack, unpack
 from qref.numerics import bits_of, dot
 

@@ -10,7 +10,7 @@ from oracles import ik
 
 import qref
 from qref.conformance.mistakes.ik import MISTAKES
-from qref.conformance.provenance import explain_element
+from qref.conformance.provenance.blocks import explain_element
 from qref.formats.codebooks import codebook
 from qref.formats.selection import select
 

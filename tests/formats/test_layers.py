@@ -7,10 +7,11 @@ import pytest
 from helpers import activations, assert_same_bytes
 
 import qref
-from qref.conformance import Verdict, layer_inputs, manifest, select_cases
+from qref.conformance import Verdict, manifest, select_cases
 from qref.conformance.catalogue import all_mistakes
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.generator import Generator
-from qref.conformance.trial import Trial
+from qref.conformance.inputs import layer_weights
 from qref.formats import find_format, layer_formats, pack, stack, unpack
 from qref.formats.selection import select
 from qref.numerics import dot
@@ -21,7 +22,7 @@ NAMES = {format.name for format in FORMATS}
 
 
 def tensor(format, *shape, fill=None, seed=""):
-    return layer_inputs.layer_tensor(format, Generator(seed), shape, fill)
+    return layer_weights.layer_tensor(format, Generator(seed), shape, fill)
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
@@ -33,7 +34,7 @@ def test_a_name_says_everything(format):
 
 @pytest.mark.parametrize("format", FORMATS, ids=str)
 def test_packing_loses_nothing(format):
-    w = tensor(format, 133, 333, fill=layer_inputs.any_bits)
+    w = tensor(format, 133, 333, fill=layer_weights.any_bits)
     numbers = unpack(w)
     again = pack(format, w.shape, numbers)
     assert_same_bytes(qref.dequantize(again), qref.dequantize(w))
@@ -78,7 +79,7 @@ def test_matmul_is_the_dot_with_the_decoded_weight_in_the_formats_order(format, 
 
 @pytest.mark.parametrize("format", [f for f in FORMATS if f.int8_group], ids=str)
 def test_the_int8_operands_stand_for_the_weight(format):
-    inner = factored(tensor(format, 24, 384, fill=layer_inputs.dyadic)).inner
+    inner = factored(tensor(format, 24, 384, fill=layer_weights.dyadic)).inner
     codes, scales, offsets = int8_operands(inner)
     values = codes.reshape(*scales.shape, -1) * scales[..., None].astype(np.float64)
     values += 0 if offsets is None else offsets[..., None]

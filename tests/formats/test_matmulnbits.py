@@ -11,7 +11,7 @@ from oracles.layer_vectors import TYPE_WORDS, hard_weights
 import qref
 from qref.conformance import Verdict
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import layer_tensor
+from qref.conformance.inputs.layer_weights import layer_tensor
 from qref.formats.matmulnbits import MatMulNBits
 
 WIDTHS = [(2, 16), (4, 32), (4, 256), (8, 64)]

@@ -18,9 +18,9 @@ from torchao.prototype.mx_formats.utils import to_blocked
 from transformers.integrations import finegrained_fp8, mxfp4
 
 import qref
-from qref.conformance import layer_inputs
 from qref.conformance.cases.quantize_layers import RECIPES
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import layer_weights
 from qref.conformance.runtimes import torchao
 from qref.conformance.runtimes._torch_arrays import from_torch, to_torch
 from qref.formats import find_format, pack, unpack
@@ -37,8 +37,8 @@ GFLOAT = dict(
 )
 
 
-def random(format, *shape, fill=layer_inputs.any_bits):
-    return layer_inputs.layer_tensor(find_format(format), Generator(""), shape, fill)
+def random(format, *shape, fill=layer_weights.any_bits):
+    return layer_weights.layer_tensor(find_format(format), Generator(""), shape, fill)
 
 
 def assert_decodes_to(w, expected):
@@ -188,7 +188,7 @@ def saved(folder, arrays, settings, file="config.json", key="quantization_config
 
 @pytest.mark.parametrize("original", [False, True])
 def test_gpt_oss_is_what_transformers_reads(tmp_path, original):
-    w = random("ocp.mxfp4", 3, 8, 96, fill=layer_inputs.ordinary)
+    w = random("ocp.mxfp4", 3, 8, 96, fill=layer_weights.ordinary)
     blocks, scales = w.parts["weight"].reshape(3, 8, 3, 16), w.parts["weight_scale"]
     name, joint = ("mlp.mlp1_weight", ".") if original else ("mlp.experts.gate_up_proj", "_")
     arrays = {f"{name}{joint}blocks": blocks, f"{name}{joint}scales": scales}
@@ -233,7 +233,7 @@ def test_modelopts_own_settings_file(tmp_path):
 
 
 def test_stacked_fp4_experts_in_an_fp8_model(tmp_path):
-    w = random("ocp.mxfp4", 2, 8, 64, fill=layer_inputs.ordinary)
+    w = random("ocp.mxfp4", 2, 8, 64, fill=layer_weights.ordinary)
     codes, scales = w.parts["weight"].view(np.int8), w.parts["weight_scale"].view("float8_e8m0fnu")
     model = saved(tmp_path, {"e.down_proj": codes, "e.down_proj_scale_inv": scales}, BLOCKS)
     decoder = finegrained_fp8.Fp8Dequantize(None)

@@ -9,7 +9,7 @@ from oracles.layer_vectors import RECORDED, TYPE_WORDS, decoded_digests, hard_we
 
 import qref
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import layer_tensor
+from qref.conformance.inputs.layer_weights import layer_tensor
 from qref.conformance.runtimes import mlx
 from qref.conformance.runtimes.mlx import from_mlx, to_mlx
 from qref.formats.mlx import Mlx

@@ -12,11 +12,11 @@ from helpers import assert_same_bytes
 from on_device import OnDevice, to_device, to_host
 
 import qref
-from qref.conformance import attention_inputs as inputs
 from qref.conformance.bounds.attention import attention_bound
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import attention as inputs
+from qref.conformance.inputs.recipes import MANY
 from qref.conformance.judge import inside
-from qref.conformance.recipes import MANY
 from qref.launch.attention import MAX_WORKSPACE
 
 DECODE, EXTEND = [(1, 70), (1, 1100), (1, 40)], [(44, 70), (50, 150), (45, 45)]

@@ -10,9 +10,9 @@ from on_device import OnDevice, to_device, to_host
 
 import qref
 from qref import Router
-from qref.conformance import experts_inputs as inputs
-from qref.conformance.experts_inputs import Sizes
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import experts as inputs
+from qref.conformance.inputs.experts import Sizes
 from qref.formats import find_format
 from qref.launch import restrict
 from qref.launch.device import GRID_LIMITS

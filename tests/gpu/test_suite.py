@@ -7,7 +7,7 @@ from on_device import OnDevice
 
 import qref
 from qref.conformance import Verdict, select_cases
-from qref.conformance.conventions import ROUTERS
+from qref.conformance.inputs.conventions import ROUTERS
 from qref.numerics.tensor_cores import TENSOR_CORES
 
 # These are slow to compile, and each of their variants has kernels of its own.

@@ -18,8 +18,9 @@ from pathlib import Path
 import numpy as np
 
 import qref
-from qref.conformance import numbers, select_cases
+from qref.conformance import select_cases
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import numbers
 from qref.formats import find_format, row_formats
 from qref.formats.ik.linear import Q8_KV
 from qref.numerics import unify_nans

@@ -12,9 +12,9 @@ import pytest
 from helpers import random_tensor, weights
 
 import qref
-from qref.conformance import conventions
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import layer_tensor
+from qref.conformance.inputs import conventions
+from qref.conformance.inputs.layer_weights import layer_tensor
 from qref.formats import (
     CACHE_FORMATS,
     BlockFormat,

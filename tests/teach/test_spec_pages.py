@@ -10,9 +10,9 @@ import pytest
 from helpers import assert_same_bytes, random_tensor
 
 import qref
-from qref.conformance import layer_inputs
 from qref.conformance.catalogue import all_mistakes
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import layer_weights
 from qref.formats import BlockFormat, find_format, layer_formats, row_formats
 from qref.numerics import cast, unify_nans
 from qref.teach.decoder_trace.working import workings
@@ -126,10 +126,10 @@ def test_the_arithmetic_of_a_block_gives_the_references_bytes(format):
 
 # An element of a rotated weight is made from a whole tile, so its family tests its own page.
 @pytest.mark.parametrize("format", [f for f in layer_formats() if not f.rotates], ids=str)
-@pytest.mark.parametrize("fill", [layer_inputs.ordinary, layer_inputs.wide])
+@pytest.mark.parametrize("fill", [layer_weights.ordinary, layer_weights.wide])
 def test_the_arithmetic_of_a_layer_gives_the_references_bytes(format, fill):
     formula, generator = formula_of(format), Generator(format.name)
-    w = layer_inputs.layer_tensor(format, generator, (133, 333), fill)
+    w = layer_weights.layer_tensor(format, generator, (133, 333), fill)
     outputs, inputs = (generator.integers(0, size, 300).tolist() for size in w.shape)
     for dtype in format.output_dtypes:
         element = formula.of_layer(w, dtype)

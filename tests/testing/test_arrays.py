@@ -7,8 +7,8 @@ import torch
 
 import qref
 from qref.conformance import select_cases
-from qref.conformance.arrays import as_numpy_kernel, map_arrays
-from qref.conformance.dlpack import from_dlpack
+from qref.conformance.kernels.arrays import as_numpy_kernel, map_arrays
+from qref.conformance.kernels.dlpack import from_dlpack
 from qref.conformance.runtimes._torch_arrays import from_torch, to_torch
 
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qref
-from qref.conformance.misreadings import with_options
+from qref.conformance.alternatives.misreadings import with_options
 from qref.testing import assert_conforms, conformance_test, fuzz, load_reproducer, strategies
 
 EXAMPLE = Path(__file__).parents[2] / "examples/broken_q4_k.py"

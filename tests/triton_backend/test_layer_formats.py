@@ -10,7 +10,7 @@ from triton.runtime.interpreter import InterpreterBuilder
 
 import qref
 import qref_triton
-from qref.conformance.layer_inputs import any_bits, wide
+from qref.conformance.inputs.layer_weights import any_bits, wide
 from qref.formats import layer_formats
 from qref.launch.ladder import force_rung
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, quiet_nan

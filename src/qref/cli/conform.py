@@ -14,8 +14,8 @@ from qref.cli.kernels import load_kernel
 from qref.conformance import manifest
 from qref.conformance.case import Case
 from qref.conformance.catalogue import is_listed, select_cases
-from qref.conformance.known import read_known_failures
-from qref.conformance.runner import Entrant, run_entrant
+from qref.conformance.reports.known_failures import read_known_failures
+from qref.conformance.running.runner import Entrant, run_entrant
 from qref.conformance.runtimes import load_runtime, runtime_names
 from qref.conformance.selection import Shard, by_group, cases_called
 from qref.errors import QrefError

@@ -10,7 +10,7 @@ from typer.core import TyperGroup
 from qref.backend import backend_names, import_backend
 from qref.checkpoint import load
 from qref.cli import terminal
-from qref.conformance.report import FORMAT_VERSION
+from qref.conformance.reports.report import FORMAT_VERSION
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import Format
 from qref.launch import Device

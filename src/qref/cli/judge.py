@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from qref.cli import terminal, verdicts
-from qref.conformance.directory.judging import Export
 from qref.conformance.ids import Ids
-from qref.conformance.known import read_known_failures
+from qref.conformance.reports.known_failures import read_known_failures
+from qref.conformance.running.exports import Export
 from qref.conformance.selection import Shard
 from qref.errors import QrefError
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
-from qref.conformance.arrays import as_numpy_kernel
 from qref.conformance.case import Kernel
+from qref.conformance.kernels.arrays import as_numpy_kernel
 from qref.errors import QrefError
 
 

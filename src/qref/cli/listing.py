@@ -9,10 +9,10 @@ from qref.backend import backend_names, runnable_backends
 from qref.cli import terminal
 from qref.conformance.case import Case
 from qref.conformance.catalogue import all_mistakes, mistakes_for, select_cases
-from qref.conformance.report import FORMAT_VERSION
+from qref.conformance.reports.report import FORMAT_VERSION
+from qref.conformance.running.suite import run_cases
 from qref.conformance.runtimes import load_runtime
 from qref.conformance.selection import by_group
-from qref.conformance.suite import run_cases
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import CACHE_FORMATS, all_formats
 from qref.wording import listed

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from qref.cli import terminal
-from qref.conformance.known import first_list
-from qref.conformance.report import FORMAT_VERSION, Report
+from qref.conformance.reports.known_failures import first_list
+from qref.conformance.reports.report import FORMAT_VERSION, Report
 from qref.errors import QrefError
 
 

@@ -9,8 +9,8 @@ import typer
 from qref.backend import load_backend, runnable_backends
 from qref.checkpoint import load
 from qref.cli import terminal
-from qref.conformance import verify as verification
 from qref.conformance.judge import Verdict
+from qref.conformance.running import verify as verification
 from qref.wording import counted
 
 

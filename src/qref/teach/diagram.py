@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from qref.conformance.layer_provenance import Piece
+from qref.conformance.provenance.layers import Piece
 from qref.formats import RowFormat
 from qref.formats.parts import Part
 from qref.teach.layout import as_parts, fields_of

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from qref.conformance import layer_inputs
-from qref.conformance.blocks import as_blocks, as_tensor, ordinary_blocks, scales_of
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import layer_weights
+from qref.conformance.inputs.row_weights import as_blocks, as_tensor, ordinary_blocks, scales_of
 from qref.errors import QrefError
 from qref.formats import CacheFormat, Format, LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.formats.parts import Part
@@ -65,11 +65,11 @@ def sample_layer(format: LayerFormat, shape: tuple[int, int], *, shuffled: bool)
     Unless `shuffled`, any permutation that it stores is the identity.
     """
     generator = (Generator if shuffled else _InOrder)(f"example of {format}")
-    return layer_inputs.layer_tensor(format, generator, shape, _plausible)
+    return layer_weights.layer_tensor(format, generator, shape, _plausible)
 
 
 def _plausible(part: Part, generator: Generator) -> Array:
-    if not (part.is_scale and layer_inputs.is_float(part) and part.word_bits > 8):
-        return layer_inputs.ordinary(part, generator)
+    if not (part.is_scale and layer_weights.is_float(part) and part.word_bits > 8):
+        return layer_weights.ordinary(part, generator)
     sizes = generator.integers(5, 30, math.prod(part.shape)) / 1000
-    return layer_inputs.holding(part, sizes.astype(part.dtype))
+    return layer_weights.holding(part, sizes.astype(part.dtype))

@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 
-from qref.conformance.arrays import Arrays, as_numpy_kernel
 from qref.conformance.case import Case
 from qref.conformance.catalogue import select_cases
-from qref.conformance.findings import find_causes
+from qref.conformance.diagnosis.findings import find_causes
 from qref.conformance.judge import Verdict
-from qref.conformance.known import KnownFailures, read_known_failures
-from qref.conformance.report import Report
-from qref.conformance.reproducers import read_reproducer
+from qref.conformance.kernels.arrays import Arrays, as_numpy_kernel
+from qref.conformance.reports.known_failures import KnownFailures, read_known_failures
+from qref.conformance.reports.report import Report
+from qref.conformance.reports.reproducers import read_reproducer
 from qref.conformance.result import Result
+from qref.conformance.running.suite import kernels_of, name_of, run_cases, undiagnosed
 from qref.conformance.selection import by_group
-from qref.conformance.suite import kernels_of, name_of, run_cases, undiagnosed
 from qref.errors import QrefError
 from qref.wording import printable
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance.calling import KernelFault, on_the_host
 from qref.conformance.case import Outputs
+from qref.conformance.kernels.calling import KernelFault, on_the_host
 from qref.conformance.wording import with_bits
 from qref.errors import QrefError
 from qref.formats import QTensor, RowFormat

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance import layer_inputs, numbers
-from qref.conformance.arrays import copied
-from qref.conformance.blocks import Scale, as_tensor, lone_bytes, scales_of
 from qref.conformance.case import Call, Case
 from qref.conformance.catalogue import select_cases
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import layer_weights, numbers
+from qref.conformance.inputs.row_weights import Scale, as_tensor, lone_bytes, scales_of
+from qref.conformance.kernels.arrays import copied
 from qref.errors import UnsupportedError
 from qref.formats import (
     CacheFormat,
@@ -179,9 +179,9 @@ def _of_layer(draw: st.DrawFn, format: LayerFormat, extreme: bool, step: int) ->
     outputs, steps = draw(st.integers(1, 24)), draw(st.integers(1, math.ceil(_WIDEST_LAYER / step)))
     shape = format.fitted(outputs, step * steps)
     generator, parts = Generator(str(draw(_SEEDS))), {}
-    fills = [layer_inputs.ordinary]
+    fills = [layer_weights.ordinary]
     if extreme:
-        fills += [layer_inputs.wide, layer_inputs.any_bits]
+        fills += [layer_weights.wide, layer_weights.any_bits]
     fill = draw(st.sampled_from(fills))
     for part in format.parts(*shape):
         values = fill(part, generator)
@@ -192,8 +192,8 @@ def _of_layer(draw: st.DrawFn, format: LayerFormat, extreme: bool, step: int) ->
 
 def _plain(part: Part) -> Array:
     """What a part shrinks towards."""
-    is_float = layer_inputs.is_float(part)
-    return layer_inputs.still(part) if is_float else np.zeros(part.shape, part.dtype)
+    is_float = layer_weights.is_float(part)
+    return layer_weights.still(part) if is_float else np.zeros(part.shape, part.dtype)
 
 
 @st.composite

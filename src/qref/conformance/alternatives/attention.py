@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from qref.conformance.alternatives.changes import Change, changed
-from qref.conformance.attention_inputs import layout_of, plan_of
 from qref.conformance.case import Alternative, Call
+from qref.conformance.inputs.attention import layout_of, plan_of
 
 _ATTENTION_CHANGES: tuple[Change, ...] = (
     ("attention without the causal mask", "causal", False),

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from qref.conformance.alternatives.exllama import exllama_readings
+from qref.conformance.alternatives.misreadings import top_first, with_layout, with_options
 from qref.conformance.case import Alternative, Call
-from qref.conformance.exllama_readings import exllama_readings
-from qref.conformance.misreadings import top_first, with_layout, with_options
 from qref.formats.options import options_of
 
 

@@ -13,10 +13,10 @@ import numpy as np
 from qref.arguments.attention import AttentionPlan
 from qref.arguments.matmul import plan_matmul
 from qref.config import Attention
-from qref.conformance.attention_inputs import layout_of, plan_of
 from qref.conformance.bounds.estimate import FUNCTION_ULPS, ROUNDOFF, Estimate, exact
 from qref.conformance.bounds.matmul import product_estimate
 from qref.conformance.case import Bound, Call, OverflowingBound
+from qref.conformance.inputs.attention import layout_of, plan_of
 from qref.formats import CacheFormat, Format, QTensor
 from qref.formats.selection import select
 from qref.numerics import FLOAT32, Array, cast

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance import numbers, recipes
 from qref.conformance.alternatives.activation import (
     glu_alternatives,
     scale_alternatives,
@@ -18,9 +17,10 @@ from qref.conformance.alternatives.activation import (
 )
 from qref.conformance.bounds.activation import glu_bound, scale_bound, softcap_bound
 from qref.conformance.case import Call, Case, Operation
-from qref.conformance.conventions import GLUS, SCALES, SOFTCAPS, UNGATED
 from qref.conformance.generator import Generator
-from qref.conformance.recipes import Draw, Make, Recipe, Shape, ordinary, row_layouts
+from qref.conformance.inputs import numbers, recipes
+from qref.conformance.inputs.conventions import GLUS, SCALES, SOFTCAPS, UNGATED
+from qref.conformance.inputs.recipes import Draw, Make, Recipe, Shape, ordinary, row_layouts
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, cast
 from qref.numerics.dtypes import DType
 from qref.ops.activation import glu, scale, softcap

@@ -13,13 +13,13 @@ import numpy as np
 
 from qref.arguments.attention import SEGMENT, STEP
 from qref.config import Attention
-from qref.conformance import attention_inputs as inputs
 from qref.conformance.alternatives.attention import attention_alternatives
-from qref.conformance.attention_inputs import LAYERS, Batch, Layer, layout_of, plan_of
 from qref.conformance.bounds.attention import attention_bound
 from qref.conformance.case import Bound, Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
-from qref.conformance.recipes import MANY
+from qref.conformance.inputs import attention as inputs
+from qref.conformance.inputs.attention import LAYERS, Batch, Layer, layout_of, plan_of
+from qref.conformance.inputs.recipes import MANY
 from qref.ops.attention import attention
 
 # In `ieee`, these subjects have only the cases of one kind. Tensor cores get them all.

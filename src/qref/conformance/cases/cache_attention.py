@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import partial
 
 from qref.arguments.attention import SEGMENT, STEP
-from qref.conformance.attention_inputs import Batch, Layer, ordinary_call, unused_slots_nan
 from qref.conformance.case import Call, Case
 from qref.conformance.cases.attention import ATTENTION, bounds_of
 from qref.conformance.generator import Generator
+from qref.conformance.inputs.attention import Batch, Layer, ordinary_call, unused_slots_nan
 from qref.numerics import BFLOAT16
 
 CACHE_LAYERS = {

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qref.conformance import numbers, recipes
-from qref.conformance.calling import on_the_host
 from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.cases import quantize as in_files
 from qref.conformance.generator import Generator
-from qref.conformance.recipes import MANY, Draw, Shape
+from qref.conformance.inputs import numbers, recipes
+from qref.conformance.inputs.recipes import MANY, Draw, Shape
+from qref.conformance.kernels.calling import on_the_host
 from qref.conformance.wording import with_bits
 from qref.encoders.ggml import CACHE_ENCODERS, CACHE_RULE
 from qref.formats import CACHE_FORMATS, CacheFormat, QTensor, find_format

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qref.conformance import decoding_inputs as inputs
-from qref.conformance import numbers
-from qref.conformance.blocks import (
+from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
+from qref.conformance.generator import Generator
+from qref.conformance.inputs import decoding as inputs
+from qref.conformance.inputs import numbers
+from qref.conformance.inputs.recipes import MANY
+from qref.conformance.inputs.row_weights import (
     as_blocks,
     as_tensor,
     field_bits,
@@ -16,11 +19,8 @@ from qref.conformance.blocks import (
     ordinary_tensor,
     scales_of,
 )
-from qref.conformance.calling import call_kernel
-from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
-from qref.conformance.generator import Generator
-from qref.conformance.provenance import explain_element, explain_misreading
-from qref.conformance.recipes import MANY
+from qref.conformance.kernels.calling import call_kernel
+from qref.conformance.provenance.blocks import explain_element, explain_misreading
 from qref.formats import BlockFormat, PlainFormat, QTensor, RowFormat, row_formats
 from qref.numerics import FLOAT16, FLOAT32, Array
 from qref.numerics.dtypes import DType

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from qref.conformance import experts_inputs as inputs
 from qref.conformance.alternatives.experts import experts_alternatives
-from qref.conformance.blocks import has_few_cases
 from qref.conformance.bounds.experts import experts_bounds
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
-from qref.conformance.conventions import GLUS
-from qref.conformance.experts_inputs import Sizes
-from qref.conformance.products import Arguments, Product, arithmetics_of, cases_of
+from qref.conformance.inputs import experts as inputs
+from qref.conformance.inputs.conventions import GLUS
+from qref.conformance.inputs.experts import Sizes
+from qref.conformance.inputs.products import Arguments, Product, arithmetics_of, cases_of
+from qref.conformance.inputs.row_weights import has_few_cases
 from qref.conformance.wording import number
 from qref.formats import RowFormat, row_formats
 from qref.numerics import BFLOAT16, FLOATS, TENSOR_CORES

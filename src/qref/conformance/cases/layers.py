@@ -12,22 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from qref.config import Glu
-from qref.conformance import layer_inputs as inputs
-from qref.conformance import numbers
 from qref.conformance.alternatives.layers import layer_alternatives
 from qref.conformance.bounds.experts import experts_bounds
 from qref.conformance.bounds.matmul import matmul_bounds
-from qref.conformance.calling import call_kernel
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.cases import matmul as matmul_cases
 from qref.conformance.cases.experts import EXPERTS
-from qref.conformance.experts_inputs import exponent_above
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import Filler, layer_tensor
-from qref.conformance.layer_provenance import explain_layer_element, explain_layer_misreading
-from qref.conformance.matmul_inputs import exact_columns, small_integers
-from qref.conformance.products import Arguments, Product, arithmetics_of, cases_of
-from qref.conformance.recipes import MANY
+from qref.conformance.inputs import layer_weights as inputs
+from qref.conformance.inputs import numbers
+from qref.conformance.inputs.experts import exponent_above
+from qref.conformance.inputs.layer_weights import Filler, layer_tensor
+from qref.conformance.inputs.matmul import exact_columns, small_integers
+from qref.conformance.inputs.products import Arguments, Product, arithmetics_of, cases_of
+from qref.conformance.inputs.recipes import MANY
+from qref.conformance.kernels.calling import call_kernel
+from qref.conformance.provenance.layers import explain_layer_element, explain_layer_misreading
 from qref.formats import LayerFormat, QTensor, layer_formats
 from qref.formats.bank import ExpertBank
 from qref.formats.parts import Part

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from qref.arguments.matmul import plan_matmul
-from qref.conformance import matmul_inputs as inputs
-from qref.conformance.blocks import has_few_cases
 from qref.conformance.bounds.matmul import matmul_bounds
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
-from qref.conformance.products import Product, arithmetics_of, cases_of
-from qref.conformance.recipes import MANY
+from qref.conformance.inputs import matmul as inputs
+from qref.conformance.inputs.products import Product, arithmetics_of, cases_of
+from qref.conformance.inputs.recipes import MANY
+from qref.conformance.inputs.row_weights import has_few_cases
 from qref.formats import RowFormat, row_formats
 from qref.numerics import BFLOAT16, FLOAT16, FLOATS, TENSOR_CORES
 from qref.ops.matmul import matmul

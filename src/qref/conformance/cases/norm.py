@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance import recipes
 from qref.conformance.alternatives.norm import norm_alternatives
 from qref.conformance.bounds.norm import add_norm_bounds, norm_bound
 from qref.conformance.case import Call, Case, Operation
-from qref.conformance.conventions import ADD_NORMS, NORMS, NormUse
 from qref.conformance.generator import Generator
-from qref.conformance.recipes import Draw, Make, Recipe, Shape, ordinary, row_layouts
+from qref.conformance.inputs import recipes
+from qref.conformance.inputs.conventions import ADD_NORMS, NORMS, NormUse
+from qref.conformance.inputs.recipes import Draw, Make, Recipe, Shape, ordinary, row_layouts
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, cast
 from qref.numerics.dtypes import DType
 from qref.ops.norm import add_norm, norm

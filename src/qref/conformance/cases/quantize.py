@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qref.conformance import numbers
 from qref.conformance.bounds.quantize import searches, settle_blocks
 from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
-from qref.conformance.recipes import MANY, Shape
+from qref.conformance.inputs import numbers
+from qref.conformance.inputs.recipes import MANY, Shape
 from qref.encoders.ggml import ENCODERS
 from qref.encoders.ik import IK_ENCODED
 from qref.formats import RowFormat, find_row_format

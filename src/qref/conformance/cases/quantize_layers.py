@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from qref.conformance import numbers
-from qref.conformance.calling import on_the_host
 from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Outputs, Remark
 from qref.conformance.cases.quantize import place_in_parts
 from qref.conformance.generator import Generator
-from qref.conformance.recipes import Shape
+from qref.conformance.inputs import numbers
+from qref.conformance.inputs.recipes import Shape
+from qref.conformance.kernels.calling import on_the_host
 from qref.encoders.layers import rules_of
 from qref.formats import LayerFormat, find_format, layer_formats
 from qref.formats.awq import Awq

@@ -12,13 +12,13 @@ import numpy as np
 
 from qref.arguments.rope import MAX_POSITION, plan_rope
 from qref.config import Rope
-from qref.conformance import recipes
 from qref.conformance.alternatives.rope import rope_alternatives
 from qref.conformance.bounds.rope import rope_bound
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
-from qref.conformance.conventions import HEAD, ROPES
 from qref.conformance.generator import Generator
-from qref.conformance.recipes import MANY, Draw, Recipe, Shape
+from qref.conformance.inputs import recipes
+from qref.conformance.inputs.conventions import HEAD, ROPES
+from qref.conformance.inputs.recipes import MANY, Draw, Recipe, Shape
 from qref.numerics import BFLOAT16, FLOAT32, FLOATS, Array
 from qref.numerics.dtypes import DType
 from qref.ops.rope import rope as reference

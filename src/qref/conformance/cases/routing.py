@@ -13,9 +13,18 @@ import numpy as np
 from qref.conformance.alternatives.routing import route_alternatives
 from qref.conformance.bounds.routing import Routing, route_bounds, settle_route
 from qref.conformance.case import Call, Case, Index, Kernel, Operation, Remark
-from qref.conformance.conventions import ROUTERS, RouterUse
 from qref.conformance.generator import Generator
-from qref.conformance.recipes import MANY, Draw, Make, Recipe, Shape, cases_of, ordinary, strided
+from qref.conformance.inputs.conventions import ROUTERS, RouterUse
+from qref.conformance.inputs.recipes import (
+    MANY,
+    Draw,
+    Make,
+    Recipe,
+    Shape,
+    cases_of,
+    ordinary,
+    strided,
+)
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, cast
 from qref.numerics.dtypes import DType
 from qref.ops.routing import route

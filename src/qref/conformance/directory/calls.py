@@ -15,7 +15,7 @@ import numpy as np
 from qref.config import Attention, Glu, Norm, Rope, Router, Scale
 from qref.conformance.case import Call
 from qref.conformance.directory import files
-from qref.conformance.sparse import is_sparse
+from qref.conformance.inputs.sparse import is_sparse
 from qref.errors import QrefError
 from qref.formats import Format, QTensor, RowFormat
 from qref.formats.bank import ExpertBank

@@ -4,8 +4,8 @@ import numpy as np
 
 from qref.conformance.bounds.routing import Routing
 from qref.conformance.case import Bound, Case, OverflowingBound
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.judge import inside
-from qref.conformance.trial import Trial
 from qref.numerics import Array
 
 

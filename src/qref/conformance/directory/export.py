@@ -10,11 +10,11 @@ from typing import Any
 
 from qref.conformance.case import Call, Case
 from qref.conformance.catalogue import select_cases
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.directory import calls, derived, files, index
 from qref.conformance.directory.expected import comparison, expected_arrays
 from qref.conformance.directory.tiers import Tier, call_in
 from qref.conformance.selection import by_group, cases_called
-from qref.conformance.trial import Trial
 from qref.errors import QrefError
 from qref.parallel import ordered_map
 

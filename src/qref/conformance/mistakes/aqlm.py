@@ -1,7 +1,7 @@
 """Mistakes with AQLM's weights."""
 
+from qref.conformance.alternatives.misreadings import members, misreading, with_parts
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_parts
 from qref.formats import QTensor
 from qref.formats.aqlm import Aqlm
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from qref.arguments.attention import STEP
 from qref.config import Attention, Scale
-from qref.conformance.attention_inputs import LAYERS, layout_of, plan_of
 from qref.conformance.bounds.attention import Head, heads_of
 from qref.conformance.case import Call, Mistake
+from qref.conformance.inputs.attention import LAYERS, layout_of, plan_of
 from qref.formats import QTensor
 from qref.numerics import FLOAT16, FLOAT32, Array, cast
 from qref.ops.activation import scale

@@ -1,7 +1,7 @@
 """Mistakes that real runtimes have made with BitNet."""
 
+from qref.conformance.alternatives.misreadings import members, misreading, with_options
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_options
 from qref.formats.bitnet import BitNet
 
 MISTAKES = (

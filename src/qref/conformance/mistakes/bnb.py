@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from qref.conformance.alternatives.misreadings import members, misreading
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading
 from qref.formats import QTensor
 from qref.formats.bnb import Bnb, BnbInt8
 from qref.formats.compressed_tensors import CtInt8

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from qref.conformance.alternatives.misreadings import with_parts
 from qref.conformance.case import Call, Kernel, Misreading, Mistake
 from qref.conformance.cases.caches import cache_bytes
-from qref.conformance.misreadings import with_parts
 from qref.formats import QTensor
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.ops.attention import attention

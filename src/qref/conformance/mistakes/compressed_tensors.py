@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from qref.conformance.alternatives.misreadings import members, misreading, with_layout, with_options
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_layout, with_options
 from qref.formats.compressed_tensors import CtInt8, CtLut
 from qref.formats.parts import Index, Part
 from qref.numerics import Array

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from qref.conformance.blocks import by_scale, scales_of
+from qref.conformance.alternatives.misreadings import with_parts
 from qref.conformance.case import Kernel, Mistake
-from qref.conformance.misreadings import with_parts
+from qref.conformance.inputs.row_weights import by_scale, scales_of
 from qref.formats import BlockFormat, QTensor, RowFormat, ScaledCodes, row_formats
 from qref.formats.bits import centred, unpack, widen
 from qref.formats.codebooks import look_up

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qref.conformance.alternatives.misreadings import members, misreading, with_options
 from qref.conformance.case import Kernel, Mistake
-from qref.conformance.misreadings import members, misreading, with_options
 from qref.formats import QTensor
 from qref.formats.exl2 import Exl2, scale_of
 from qref.formats.exl3 import Exl3

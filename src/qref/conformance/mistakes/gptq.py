@@ -4,8 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from qref.conformance.alternatives.misreadings import (
+    members,
+    misreading,
+    with_layout,
+    with_options,
+    with_parts,
+)
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_layout, with_options, with_parts
 from qref.formats import QTensor
 from qref.formats.awq import Awq, AwqGemvFast, evens_first
 from qref.formats.gptq import Gptq

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from qref.conformance.alternatives.misreadings import members, misreading, with_layout
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_layout
 from qref.formats.hqq import Hqq
 from qref.formats.parts import Index, Part
 from qref.numerics import Array

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qref.conformance.attention_inputs import LAYERS, layout_of, plan_of
 from qref.conformance.case import Call, Kernel, Lapse, Misreading, Mistake
 from qref.conformance.cases.caches import cache_bytes
+from qref.conformance.inputs.attention import LAYERS, layout_of, plan_of
 from qref.formats import all_formats
 from qref.formats.caches import EXL2_CACHES
 from qref.launch import Device

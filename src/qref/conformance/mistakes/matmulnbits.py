@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from qref.conformance.alternatives.misreadings import members, misreading, with_layout
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_layout
 from qref.formats import QTensor
 from qref.formats.matmulnbits import MatMulNBits
 from qref.formats.parts import Index, Part

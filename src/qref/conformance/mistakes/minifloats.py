@@ -4,8 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from qref.conformance.alternatives.misreadings import (
+    members,
+    misreading,
+    with_layout,
+    with_options,
+    with_parts,
+)
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_layout, with_options, with_parts
 from qref.formats import QTensor
 from qref.formats.compressed_tensors import CtPacked
 from qref.formats.fp8 import Fp8

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from qref.conformance.alternatives.misreadings import members, misreading, with_layout
 from qref.conformance.case import Mistake
-from qref.conformance.misreadings import members, misreading, with_layout
 from qref.formats.mlx import Mlx
 from qref.formats.parts import Index, Part
 from qref.numerics import Array

@@ -8,7 +8,7 @@ import numpy as np
 
 from qref.config import Norm
 from qref.conformance.case import Kernel, Misreading, Mistake
-from qref.conformance.conventions import ADD_NORMS, NORMS
+from qref.conformance.inputs.conventions import ADD_NORMS, NORMS
 from qref.numerics import FLOAT16, FLOAT32, Array, cast, pairwise_sum
 from qref.ops import norm as reference
 from qref.ops.rows import finished, rounded

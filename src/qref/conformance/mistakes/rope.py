@@ -10,7 +10,7 @@ from qref.arguments.rope import plan_rope
 from qref.config import Rope
 from qref.conformance.alternatives.rope import rescheduled
 from qref.conformance.case import Kernel, Misreading, Mistake
-from qref.conformance.conventions import ROPES
+from qref.conformance.inputs.conventions import ROPES
 from qref.numerics import BFLOAT16, FLOAT32, Array, cast, sincos
 from qref.ops.rope import rope as reference
 from qref.ops.rows import finished, rounded

@@ -9,7 +9,7 @@ import numpy as np
 from qref.config import Router
 from qref.conformance.alternatives.routing import unnormalized
 from qref.conformance.case import Kernel, Misreading, Mistake
-from qref.conformance.conventions import ROUTERS
+from qref.conformance.inputs.conventions import ROUTERS
 from qref.numerics import BFLOAT16, FLOAT32, Array, cast, pairwise_sum
 from qref.ops.routing import route
 from qref.ops.rows import finished, rounded

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qref.conformance.case import Remark
-from qref.conformance.patterns import find_patterns
+from qref.conformance.diagnosis.patterns import find_patterns
 from qref.conformance.replay.outcome import Finding
 from qref.conformance.replay.precision import Precision
 from qref.conformance.replay.spans import Change, Comparison, Span

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from qref.conformance.case import Remark
-from qref.conformance.report import labelled
+from qref.conformance.reports.report import labelled
 from qref.wording import counted, listed, printable, spans
 
 FORMAT_VERSION = 1

@@ -1,1 +1,1 @@
-"""Reports as files, for CI servers and for browsers."""
+"""The outcome of a run: as text, as files, and against a list of known failures."""

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from qref.conformance.judge import Verdict
-from qref.conformance.report import Report, told_in_full
+from qref.conformance.reports.report import Report, told_in_full
 from qref.wording import printable
 
 

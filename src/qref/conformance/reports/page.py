@@ -4,8 +4,8 @@ import html
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from qref.conformance.findings import Finding
-from qref.conformance.report import Report
+from qref.conformance.diagnosis.findings import Finding
+from qref.conformance.reports.report import Report
 from qref.conformance.result import Result
 from qref.wording import counted, printable
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qref.config import Attention, Glu, Norm
-from qref.conformance.attention_inputs import layout_of, plan_of
 from qref.conformance.case import Call
+from qref.conformance.inputs.attention import layout_of, plan_of
 from qref.errors import UnsupportedError
 from qref.formats import PlainFormat, QTensor
 from qref.formats.packing import stack

@@ -7,7 +7,7 @@ import torch
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from qref.conformance.sparse import is_sparse
+from qref.conformance.inputs.sparse import is_sparse
 from qref.errors import UnsupportedError
 from qref.numerics import Array, as_dtype
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance import numbers
-from qref.conformance.blocks import ordinary_blocks
 from qref.conformance.generator import Generator
-from qref.conformance.layer_provenance import Piece
+from qref.conformance.inputs import numbers
+from qref.conformance.inputs.row_weights import ordinary_blocks
+from qref.conformance.provenance.layers import Piece
 from qref.formats import BlockFormat, CacheFormat, QTensor, RowFormat
 from qref.formats.selection import select
 from qref.numerics import Array, bits_of

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from qref.conformance.generator import Generator
-from qref.conformance.layer_inputs import holding, ordinary
-from qref.conformance.layer_provenance import Piece, feeding_pieces
+from qref.conformance.inputs.layer_weights import holding, ordinary
+from qref.conformance.provenance.layers import Piece, feeding_pieces
 from qref.formats import QTensor
 from qref.formats.layers import Layer
 from qref.formats.parts import Index

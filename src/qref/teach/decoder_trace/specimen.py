@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qref.conformance.layer_provenance import Piece
+from qref.conformance.provenance.layers import Piece
 from qref.formats.parts import Part
 from qref.numerics import Array, bits_of
 from qref.teach.decoder_trace.recording import Place, Recording, identities

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qref.conformance.layer_provenance import Piece
+from qref.conformance.provenance.layers import Piece
 from qref.conformance.wording import hexadecimal
 from qref.numerics import FLOAT16, FLOAT32, Array, cast, unify_nans
 from qref.teach.decoder_trace.recording import Place, Recording, identities, varies

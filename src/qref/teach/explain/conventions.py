@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from qref.conformance import conventions
+from qref.conformance.inputs import conventions
 from qref.teach.explain.lesson import Lesson
 from qref.teach.explain.norm import norm_lesson
 from qref.teach.explain.rope import rope_lesson

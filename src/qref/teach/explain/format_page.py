@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance.layer_provenance import Piece
+from qref.conformance.provenance.layers import Piece
 from qref.formats import LayerFormat
 from qref.numerics import bits_of
 from qref.teach.decoder_trace.specimen import Specimen

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qref.config import Norm
-from qref.conformance.conventions import NormUse
+from qref.conformance.inputs.conventions import NormUse
 from qref.ops.norm import add_norm, norm
 from qref.teach.explain.lesson import Lesson, applying
 

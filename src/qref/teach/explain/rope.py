@@ -6,7 +6,7 @@ import numpy as np
 
 from qref.config import Rope
 from qref.config.frequencies import frequencies, magnitude
-from qref.conformance.conventions import HEAD
+from qref.conformance.inputs.conventions import HEAD
 from qref.ops.rope import rope
 from qref.teach.explain.lesson import Lesson, applying
 from qref.teach.text import written

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from qref.config import Router
-from qref.conformance.conventions import RouterUse
 from qref.conformance.generator import Generator
+from qref.conformance.inputs.conventions import RouterUse
 from qref.numerics import Array
 from qref.ops.routing import route
 from qref.teach.explain.lesson import Lesson, applying

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance.layer_provenance import Piece
+from qref.conformance.provenance.layers import Piece
 from qref.formats import LayerFormat, PlainFormat, RowFormat
 from qref.numerics import FLOAT32
 from qref.teach import diagram

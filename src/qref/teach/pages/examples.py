@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance.blocks import as_tensor, field_bits
-from qref.conformance.layer_provenance import Piece
+from qref.conformance.inputs.row_weights import as_tensor, field_bits
+from qref.conformance.provenance.layers import Piece
 from qref.conformance.wording import hexadecimal, number
 from qref.errors import QrefError
 from qref.formats import LayerFormat, PlainFormat, QTensor, RowFormat

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance.layer_provenance import Piece
+from qref.conformance.provenance.layers import Piece
 from qref.errors import QrefError
 from qref.formats import Format, LayerFormat, PlainFormat, QTensor, RowFormat
 from qref.formats.options import options_of

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance import conventions
 from qref.conformance.alternatives.activation import glu_alternatives, scale_alternatives
 from qref.conformance.alternatives.attention import attention_alternatives
 from qref.conformance.alternatives.experts import experts_alternatives
@@ -15,6 +14,7 @@ from qref.conformance.alternatives.rope import rope_alternatives
 from qref.conformance.alternatives.routing import route_alternatives
 from qref.conformance.case import Call, Lapse, Misreading
 from qref.conformance.catalogue import all_mistakes, kin_of
+from qref.conformance.inputs import conventions
 from qref.conformance.replay.graph import Node
 from qref.conformance.replay.spans import Change
 from qref.conformance.replay.suspects.suspect import MOST_DECODED, Cause, Suspect, with_decoded

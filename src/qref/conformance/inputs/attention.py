@@ -10,7 +10,7 @@ from qref.arguments.attention import AttentionPlan, batch_layout, plan_attention
 from qref.config import Attention
 from qref.conformance.case import Call
 from qref.conformance.generator import Generator
-from qref.conformance.recipes import ordinary
+from qref.conformance.inputs.recipes import ordinary
 from qref.encoders.ggml import CACHE_RULE
 from qref.formats import CacheFormat, PlainFormat, QTensor, find_format
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, cast

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from qref.conformance.case import Case
 from qref.conformance.catalogue import select_cases
+from qref.conformance.diagnosis.findings import Finding
 from qref.conformance.directory.calls import read_call
 from qref.conformance.directory.expected import comparison
 from qref.conformance.directory.export import export_case
 from qref.conformance.directory.files import writing_in
 from qref.conformance.directory.index import read_records
-from qref.conformance.findings import Finding
-from qref.conformance.report import Report
+from qref.conformance.reports.report import Report
 from qref.conformance.result import Result
 from qref.errors import QrefError
 

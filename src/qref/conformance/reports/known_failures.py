@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from qref.conformance.catalogue import all_cases, select_cases
-from qref.conformance.findings import Finding
+from qref.conformance.diagnosis.findings import Finding
 from qref.conformance.ids import Ids
 from qref.errors import QrefError
 from qref.formats import all_formats, find_format

@@ -10,11 +10,11 @@ from typing import Any
 from qref import launch
 from qref.conformance.case import Case
 from qref.conformance.catalogue import mistakes_for
-from qref.conformance.known import KnownFailures
-from qref.conformance.report import Report
+from qref.conformance.reports.known_failures import KnownFailures
+from qref.conformance.reports.report import Report
 from qref.conformance.result import Result
+from qref.conformance.running.suite import kernels_of, report_of, results_of
 from qref.conformance.selection import by_group, cases_called
-from qref.conformance.suite import kernels_of, report_of, results_of
 from qref.parallel import ordered_map
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from qref.conformance.case import Bound, Index, Kernel, Lapse, Remark
+from qref.conformance.diagnosis.lapses import with_lapses
+from qref.conformance.diagnosis.patterns import OF_SPECIAL_VALUES
 from qref.conformance.judge import Verdict
-from qref.conformance.lapses import with_lapses
-from qref.conformance.patterns import OF_SPECIAL_VALUES
 from qref.conformance.result import Difference, Result
 from qref.wording import counted, listed
 

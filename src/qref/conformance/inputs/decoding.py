@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from qref.conformance import numbers
-from qref.conformance.blocks import (
+from qref.conformance.generator import Generator
+from qref.conformance.inputs import numbers
+from qref.conformance.inputs.row_weights import (
     Scale,
     as_blocks,
     as_tensor,
@@ -15,7 +16,6 @@ from qref.conformance.blocks import (
     scales_of,
     with_ordinary_scales,
 )
-from qref.conformance.generator import Generator
 from qref.formats import BlockFormat, PlainFormat, QTensor, RowFormat
 from qref.formats.codebooks import codebook
 from qref.numerics import FLOAT16, Array, bits_of

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qref.config import Glu
-from qref.conformance import numbers, recipes
-from qref.conformance.blocks import by_scale, ordinary_tensor, plain_tensor, scales_of
 from qref.conformance.generator import Generator
-from qref.conformance.products import Arguments
+from qref.conformance.inputs import numbers, recipes
+from qref.conformance.inputs.products import Arguments
+from qref.conformance.inputs.row_weights import by_scale, ordinary_tensor, plain_tensor, scales_of
 from qref.formats import PlainFormat, QTensor, RowFormat, find_row_format
 from qref.formats.bank import ExpertBank
 from qref.numerics import FLOAT16, FLOAT32, Array, cast

@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from qref.conformance.arrays import Arrays, as_numpy_kernel
 from qref.conformance.case import Case, Kernel, Mistake, Outputs
 from qref.conformance.catalogue import mistakes_for, select_cases
-from qref.conformance.findings import find_causes
+from qref.conformance.diagnosis.findings import find_causes
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.judge import Verdict
-from qref.conformance.known import KnownFailures
-from qref.conformance.report import Report
+from qref.conformance.kernels.arrays import Arrays, as_numpy_kernel
+from qref.conformance.reports.known_failures import KnownFailures
+from qref.conformance.reports.report import Report
 from qref.conformance.result import Result
-from qref.conformance.trial import Trial
 from qref.errors import QrefError
 from qref.wording import listed
 

@@ -11,19 +11,19 @@ from typing import NoReturn
 
 import numpy as np
 
-from qref.conformance.calling import KernelFault
 from qref.conformance.case import Call, Case, Operation
 from qref.conformance.catalogue import select_cases
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.directory import files, index
 from qref.conformance.directory.calls import Record, read_call
 from qref.conformance.directory.expected import comparison
 from qref.conformance.judge import Verdict
-from qref.conformance.known import KnownFailures
-from qref.conformance.report import Report
+from qref.conformance.kernels.calling import KernelFault
+from qref.conformance.reports.known_failures import KnownFailures
+from qref.conformance.reports.report import Report
 from qref.conformance.result import Result
-from qref.conformance.runner import in_groups
-from qref.conformance.suite import Search, report_of
-from qref.conformance.trial import Trial
+from qref.conformance.running.runner import in_groups
+from qref.conformance.running.suite import Search, report_of
 from qref.errors import QrefError, UnsupportedError
 from qref.numerics import Array
 from qref.wording import counted

@@ -9,11 +9,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from qref.conformance.blocks import as_tensor, field_bits, ordinary_blocks, scales_of
-from qref.conformance.calling import KernelFault
 from qref.conformance.case import Remark
 from qref.conformance.generator import Generator
-from qref.conformance.layer_provenance import explain_layer_element
+from qref.conformance.inputs.row_weights import as_tensor, field_bits, ordinary_blocks, scales_of
+from qref.conformance.kernels.calling import KernelFault
+from qref.conformance.provenance.layers import explain_layer_element
 from qref.conformance.wording import aligned, bits_in, misread, with_bits
 from qref.errors import UnsupportedError
 from qref.formats import LayerFormat, PlainFormat, QTensor, RowFormat

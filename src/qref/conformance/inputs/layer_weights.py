@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from qref.conformance import numbers
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import numbers
 from qref.formats import LayerFormat, QTensor
 from qref.formats.parts import Part
 from qref.numerics import Array, bits_of

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qref.conformance.calling import ChangedInput, on_the_host, torch_arrays
 from qref.conformance.case import Call, Kernel
+from qref.conformance.kernels.calling import ChangedInput, on_the_host, torch_arrays
 from qref.errors import QrefError
 from qref.formats import QTensor
 from qref.formats.bank import ExpertBank

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qref.conformance.calling import KernelFault
 from qref.conformance.case import Remark
+from qref.conformance.kernels.calling import KernelFault
 from qref.conformance.wording import aligned, bits_in, misread, with_bits
 from qref.errors import UnsupportedError
 from qref.formats import QTensor

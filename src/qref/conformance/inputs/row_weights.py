@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
-from qref.conformance import numbers
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import numbers
 from qref.formats import Field, PlainFormat, QTensor, RowFormat
 from qref.numerics import FLOAT16, Array, bits_of
 from qref.numerics.dtypes import DType

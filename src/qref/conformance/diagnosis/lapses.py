@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from qref.conformance.case import Lapse
 from qref.conformance.catalogue import mistakes_for
-from qref.conformance.patterns import WHOLLY_UNWRITTEN
+from qref.conformance.diagnosis.patterns import WHOLLY_UNWRITTEN
 from qref.conformance.result import Result
 
 _MEMORY = "shared memory"

@@ -7,9 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from qref.conformance.findings import Finding
+from qref.conformance.diagnosis.findings import Finding
 from qref.conformance.judge import Verdict
-from qref.conformance.known import KnownFailures
+from qref.conformance.reports.known_failures import KnownFailures
 from qref.conformance.result import Result
 from qref.wording import counted, listed, printable
 
@@ -80,7 +80,7 @@ class Report:
 
     def save(self, folder: str | PathLike[str]) -> list[Path]:
         """Write a reproducer of each finding into `folder`, and return their subfolders."""
-        from qref.conformance.reproducers import save_reproducers
+        from qref.conformance.reports.reproducers import save_reproducers
 
         return save_reproducers(self, Path(folder))
 

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from qref.conformance import numbers
-from qref.conformance.blocks import (
+from qref.conformance.generator import Generator
+from qref.conformance.inputs import numbers
+from qref.conformance.inputs.products import Arguments
+from qref.conformance.inputs.row_weights import (
     as_tensor,
     lone_bytes,
     neutral_blocks,
@@ -13,8 +15,6 @@ from qref.conformance.blocks import (
     plain_tensor,
     scales_of,
 )
-from qref.conformance.generator import Generator
-from qref.conformance.products import Arguments
 from qref.formats import PlainFormat, QTensor, RowFormat, find_row_format
 from qref.numerics import FLOAT16, FLOAT32, Array, cast
 from qref.numerics.dtypes import DType

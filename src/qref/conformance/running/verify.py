@@ -15,10 +15,10 @@ from qref.checkpoint.tensors import outlines
 from qref.conformance.case import Call, Case, Remark
 from qref.conformance.cases.decoding import DEQUANTIZE
 from qref.conformance.catalogue import all_mistakes
+from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.judge import Verdict
-from qref.conformance.provenance import explain_element
+from qref.conformance.provenance.blocks import explain_element
 from qref.conformance.result import Result
-from qref.conformance.trial import Trial
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import LayerFormat, QTensor
 from qref.formats.selection import select, slices

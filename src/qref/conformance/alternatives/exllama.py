@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qref.conformance.misreadings import with_parts
+from qref.conformance.alternatives.misreadings import with_parts
 from qref.formats import QTensor
 from qref.formats.exl2 import Exl2
 from qref.formats.exl3 import BLOCK, Exl3

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from qref.conformance import numbers
 from qref.conformance.case import Bound, Call, Case, Index, Kernel, Operation, Remark
 from qref.conformance.generator import Generator
+from qref.conformance.inputs import numbers
 from qref.conformance.wording import number
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Array, cast
 from qref.numerics.dtypes import DType

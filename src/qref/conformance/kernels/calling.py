@@ -10,7 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from qref.conformance.case import Call, Kernel, Outputs
-from qref.conformance.dlpack import from_dlpack
+from qref.conformance.kernels.dlpack import from_dlpack
 from qref.errors import UnsupportedError
 from qref.formats import QTensor
 from qref.numerics import Array

@@ -6,10 +6,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from qref.conformance.calling import KernelFault, call_kernel
 from qref.conformance.case import Bound, Call, Case, Kernel, Lapse, Misreading, Mistake, Outputs
+from qref.conformance.diagnosis.patterns import find_patterns
 from qref.conformance.judge import Verdict, judge
-from qref.conformance.patterns import find_patterns
+from qref.conformance.kernels.calling import KernelFault, call_kernel
 from qref.conformance.result import Difference, Pattern, Result, Value
 from qref.conformance.wording import hexadecimal, number
 from qref.errors import QrefError, UnsupportedError

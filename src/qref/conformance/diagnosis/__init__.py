@@ -1,0 +1,1 @@
+"""Why a case fails, and which failures share a cause."""

@@ -1,0 +1,1 @@
+"""Test data, from which `cases/` builds its calls."""

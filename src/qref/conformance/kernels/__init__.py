@@ -1,0 +1,1 @@
+"""Calling someone else's kernel, whichever library's arrays it takes and returns."""

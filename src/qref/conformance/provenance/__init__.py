@@ -1,0 +1,1 @@
+"""Which stored bits feed an element, and which a wrong kernel reads instead."""

@@ -1,0 +1,1 @@
+"""Running the suite: on a kernel, in workers, on an export, or on a checkpoint."""
