@@ -39,7 +39,7 @@ lint: $(DEV)/installed
 # After a change of transformers or of the family table.
 families: $(DEV)/installed
 	cd tests && ../$(DEV)/bin/python -m oracles.transformers_facts
-	cd tests && ../$(DEV)/bin/python decoder_sweep.py
+	cd tests && ../$(DEV)/bin/python -m support.decoder_sweep
 
 # Of every runtime that can run here, or with RUNTIMES="mlx torch" of those alone.
 scoreboard: $(DEV)/installed

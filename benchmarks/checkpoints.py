@@ -4,7 +4,7 @@
 
 `inspect` is timed as a whole process on sparse split files. `diff`'s heap is measured on growing
 files. Given a Llama model of 28 layers or more and its conversions, each is compared as it is, and
-then with every bug of tests/conversion_bugs.py planted, each in layers of its own.
+then with every bug of tests/support/conversion_bugs.py planted, each in layers of its own.
 Exits with 1 if a conversion is not clean, a bug is missed or the heap grows.
 """
 
@@ -24,8 +24,8 @@ import qref
 from qref.checkpoint.difference import diff
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-import conversion_bugs as bugs
-import gguf_files
+from support import conversion_bugs as bugs
+from support import gguf_files
 
 LAYERS, EXPERTS, HIDDEN, VOCABULARY = 94, 128, 4096, 150_000
 

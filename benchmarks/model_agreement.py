@@ -17,8 +17,8 @@ from cpu_timing import timed
 import qref
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from divergence import divergence
 from oracles import llama_cpp
+from support.divergence import divergence
 
 
 def report(label, logits, others):

@@ -18,7 +18,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-import planted_bugs
+from support import planted_bugs
 
 PROMPT = "The capital of France is Paris, and the capital of Italy is"
 BUGS = planted_bugs.IN_LLAMA | {"float16 squares": planted_bugs.SQUARES}

@@ -8,7 +8,7 @@ import tomllib
 from importlib import import_module
 
 import pytest
-from manual import ROOT, follow, shell
+from support.manual import ROOT, follow, shell
 
 from qref.teach.pages.markdown import HEADINGS
 
@@ -30,7 +30,7 @@ RETURNED = (
 BOTH_BACKENDS = """
 from pathlib import Path
 import pytest, qref, qref_cuda, qref_triton
-from gpu_on_host import GpuOnHost
+from support.gpu_on_host import GpuOnHost
 
 def check(backend):
     report = qref.check(backend, "dequantize/toy*/float16", strict=True, large=False)

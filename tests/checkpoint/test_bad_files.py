@@ -6,14 +6,14 @@ import struct
 import tracemalloc
 
 import gguf
-import gguf_files as files
 import numpy as np
 import pytest
 import safetensors.numpy
-from gguf_files import array, entry, header, key, refusal, string
-from helpers import random_tensor
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import gguf_files as files
+from support.gguf_files import array, entry, header, key, refusal, string
+from support.helpers import random_tensor
 
 import qref
 

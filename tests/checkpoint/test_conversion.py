@@ -1,11 +1,11 @@
 """The converter's transforms, and tensors by role, against llama.cpp's converter."""
 
 import gguf
-import gguf_files as files
 import numpy as np
 import pytest
-from helpers import assert_same_bytes, weights
 from oracles import small_models
+from support import gguf_files as files
+from support.helpers import assert_same_bytes, weights
 
 import qref
 from qref.checkpoint.conversion import Weights

@@ -2,14 +2,14 @@
 
 import json
 
-import conversion_bugs as bugs
 import gguf
-import gguf_files as files
 import numpy as np
 import pytest
-from helpers import weights
-from model_copies import changed
 from oracles import small_models
+from support import conversion_bugs as bugs
+from support import gguf_files as files
+from support.helpers import weights
+from support.model_copies import changed
 
 import qref
 from qref.checkpoint import inspection

@@ -5,12 +5,12 @@ import struct
 import tracemalloc
 
 import gguf
-import gguf_files as files
 import numpy as np
 import pytest
-from helpers import FORMATS, assert_same_bytes, random_tensor
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import gguf_files as files
+from support.helpers import FORMATS, assert_same_bytes, random_tensor
 
 import qref
 

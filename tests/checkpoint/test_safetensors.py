@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from gguf_files import refusal
-from helpers import assert_same_bytes
 from safetensors.numpy import save, save_file
+from support.gguf_files import refusal
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.conformance.generator import Generator

@@ -4,10 +4,10 @@ import resource
 import shutil
 from pathlib import Path
 
-import gguf_files as files
 import pytest
-from gguf_files import entry, header, refusal, split_keys
-from helpers import assert_same_bytes, random_tensor, weights
+from support import gguf_files as files
+from support.gguf_files import entry, header, refusal, split_keys
+from support.helpers import assert_same_bytes, random_tensor, weights
 
 import qref
 from qref.checkpoint.difference import diff

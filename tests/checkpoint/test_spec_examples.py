@@ -4,7 +4,7 @@ import doctest
 from pathlib import Path
 
 import pytest
-from dumps import MODEL
+from support.dumps import MODEL
 
 SPEC = Path(__file__).parents[2] / "spec"
 

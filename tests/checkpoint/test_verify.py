@@ -4,10 +4,10 @@ import json
 import tracemalloc
 from types import SimpleNamespace
 
-import gguf_files as files
 import numpy as np
 import pytest
-from helpers import FORMATS, random_tensor
+from support import gguf_files as files
+from support.helpers import FORMATS, random_tensor
 
 import qref
 from qref.conformance.catalogue import all_mistakes

@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from manual import code, shell
+from support.manual import code, shell
 
 import qref
 from qref.conformance import select_cases

@@ -137,7 +137,7 @@ def folders(tmp_path_factory):
         (found[name] / "config.json").write_text(
             json.dumps(config | {"architectures": [architecture]})
         )
-    script = Path(ggml.__file__).with_name("converter.py")
+    script = Path(ggml.__file__).with_name("config_converter.py")
     ggml.CACHE.mkdir(exist_ok=True)
     subprocess.run([sys.executable, script, ggml.source(), *found.values()], check=True)
     return found

@@ -4,7 +4,7 @@ import json
 import math
 
 import pytest
-from sample_configs import FACTORS, GEMMA3, LLAMA, YARN
+from support.sample_configs import FACTORS, GEMMA3, LLAMA, YARN
 
 from qref import Glu, Norm, Rope, Scale, Scalings
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sample_configs import FACTORS, GEMMA3, LLAMA, YARN
+from support.sample_configs import FACTORS, GEMMA3, LLAMA, YARN
 
 import qref
 from qref import Attention, Glu, Norm, Rope, Router, Scalings

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import transformers
-from helpers import activations
 from oracles import routers
 from oracles.decoders import text_decoders
+from support.helpers import activations
 
 import qref
 from qref import Router

@@ -4,7 +4,6 @@ import copy
 import json
 from dataclasses import replace
 
-import decoder_sweep
 import numpy as np
 import pytest
 import torch
@@ -12,6 +11,7 @@ import transformers
 from oracles import transformers_facts
 from oracles.decoder_settings import YARN, config_of
 from oracles.decoders import text_decoders
+from support import decoder_sweep
 
 import qref
 from qref.config.reading.families import rules

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bytes
+from support.helpers import assert_same_bytes
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import qref

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from helpers import BLOCK_FORMATS, FORMATS
+from support.helpers import BLOCK_FORMATS, FORMATS
 
 import qref
 from qref.conformance import Verdict, manifest, select_cases

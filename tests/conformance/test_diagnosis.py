@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import BLOCK_FORMATS
-from wrong_kernels import spoiling_blocks, spoiling_output
+from support.helpers import BLOCK_FORMATS
+from support.wrong_kernels import spoiling_blocks, spoiling_output
 
 import qref
 from qref.conformance.generator import Generator

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bytes
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.arguments.matmul import plan_matmul

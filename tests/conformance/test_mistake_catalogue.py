@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.conformance import select_cases

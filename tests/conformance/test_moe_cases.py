@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import BLOCK_FORMATS
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import moe_in_torch
+from support.helpers import BLOCK_FORMATS
 
 import qref
 from qref import ExpertBank, Router

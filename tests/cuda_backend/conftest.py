@@ -1,5 +1,5 @@
 import pytest
-from gpu_on_host import GpuOnHost
+from support.gpu_on_host import GpuOnHost
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes
+from support.helpers import assert_same_bytes
 
 import qref
 import qref_cuda

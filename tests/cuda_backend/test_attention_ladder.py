@@ -7,8 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 import triton
-from cuda_builds import NATIVE, assert_compiles
-from helpers import random_tensor
+from support.cuda_builds import NATIVE, assert_compiles
+from support.helpers import random_tensor
 
 import qref
 import qref_cuda

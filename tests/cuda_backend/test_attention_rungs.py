@@ -4,9 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from attention_calls import every_option, expected, latent, long_decode, long_extend, ragged, wide
-from helpers import FORMATS, activations, assert_same_bytes, weights
-from on_device import OnDevice
+from support.attention_calls import (
+    every_option,
+    expected,
+    latent,
+    long_decode,
+    long_extend,
+    ragged,
+    wide,
+)
+from support.helpers import FORMATS, activations, assert_same_bytes, weights
+from support.on_device import OnDevice
 
 import qref
 import qref_cuda

@@ -3,8 +3,8 @@
 import itertools
 
 import pytest
-from cuda_builds import ARCHITECTURES, assert_compiles
-from helpers import FORMATS
+from support.cuda_builds import ARCHITECTURES, assert_compiles
+from support.helpers import FORMATS
 
 import qref
 from qref.numerics import FLOATS

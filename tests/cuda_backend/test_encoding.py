@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
-from backend_cases import is_excused
-from cuda_builds import ARCHITECTURES, assert_compiles
-from helpers import activations, assert_exact_instructions, assert_same_bytes
+from support.backend_cases import is_excused
+from support.cuda_builds import ARCHITECTURES, assert_compiles
+from support.helpers import activations, assert_exact_instructions, assert_same_bytes
 
 import qref
 import qref_cuda

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cuda_builds import ARCHITECTURES, assert_compiles
-from helpers import FORMATS, activations, assert_same_bytes, weights
-from on_device import OnDevice
+from support.cuda_builds import ARCHITECTURES, assert_compiles
+from support.helpers import FORMATS, activations, assert_same_bytes, weights
+from support.on_device import OnDevice
 
 import qref
 import qref_cuda

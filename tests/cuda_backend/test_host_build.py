@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from cuda_builds import host_library
-from helpers import FORMATS, assert_same_bytes, random_tensor
+from support.cuda_builds import host_library
+from support.helpers import FORMATS, assert_same_bytes, random_tensor
 
 import qref
 from qref.formats.codebooks import codebook

@@ -3,8 +3,8 @@
 import itertools
 
 import pytest
-from cuda_builds import NATIVE, assert_compiles
-from helpers import FORMATS, activations, random_tensor
+from support.cuda_builds import NATIVE, assert_compiles
+from support.helpers import FORMATS, activations, random_tensor
 
 from qref.arguments.matmul import plan_matmul
 from qref.formats import BlockFormat, find_format

@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 import pytest
-from cuda_builds import ARCHITECTURES, assert_compiles
-from helpers import activations, assert_same_bytes, random_tensor, weights
+from support.cuda_builds import ARCHITECTURES, assert_compiles
+from support.helpers import activations, assert_same_bytes, random_tensor, weights
 
 import qref
 import qref_cuda

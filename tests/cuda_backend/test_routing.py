@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from cuda_builds import assert_compiles
-from route_calls import LONE_TOKEN, ROUTE_CALLS, check_bad_lookups
+from support.cuda_builds import assert_compiles
+from support.route_calls import LONE_TOKEN, ROUTE_CALLS, check_bad_lookups
 
 import qref
 import qref_cuda

@@ -5,10 +5,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytest
-from cuda_builds import ARCHITECTURES, assert_compiles, host_library
-from function_inputs import FUNCTIONS, assert_is_the_reference, cuda_expression, function_inputs
-from helpers import assert_same_bytes
-from layer_calls import CALLS, forget_rope_tables
+from support.cuda_builds import ARCHITECTURES, assert_compiles, host_library
+from support.function_inputs import (
+    FUNCTIONS,
+    assert_is_the_reference,
+    cuda_expression,
+    function_inputs,
+)
+from support.helpers import assert_same_bytes
+from support.layer_calls import CALLS, forget_rope_tables
 
 import qref
 import qref_cuda

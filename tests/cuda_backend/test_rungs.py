@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes, weights
-from on_device import OnDevice
+from support.helpers import activations, assert_same_bytes, weights
+from support.on_device import OnDevice
 
 import qref
 import qref_cuda

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes
 from oracles import ggml, smollm2
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.encoders.ggml import ENCODERS

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes
+from support.helpers import activations, assert_same_bytes
 
 from qref.encoders.ggml.arithmetic import total
 

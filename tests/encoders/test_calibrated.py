@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes
 from oracles.exllama_vectors import recorded
 from oracles.record_calibration import SETTINGS
 from oracles.smollm2_activations import CALIBRATION_ROWS, RECORDED, layers, output_error
 from safetensors.numpy import load_file
+from support.helpers import activations, assert_same_bytes
 
 import qref
 from qref.encoders.calibrated import exl3

@@ -5,11 +5,11 @@ import hashlib
 import shutil
 import subprocess
 
-import gguf_files
 import numpy as np
 import pytest
-from helpers import assert_same_bytes
 from oracles import ggml, smollm2
+from support import gguf_files
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.encoders.ggml import ENCODERS

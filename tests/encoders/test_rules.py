@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from oracles.producers import RECORDED, digest, matrix, suite_inputs
+from oracles.encoder_vectors import RECORDED, digest, matrix, suite_inputs
 
 import qref
 from qref.conformance import Verdict

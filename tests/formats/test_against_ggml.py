@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes, random_tensor
 from oracles import ggml
+from support.helpers import assert_same_bytes, random_tensor
 
 import qref
 from qref.formats import row_formats

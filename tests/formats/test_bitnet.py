@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bytes
 from oracles.layer_vectors import hard_weights
 from safetensors.torch import save_file
+from support.helpers import assert_same_bytes
 from transformers.integrations import bitnet
 
 import qref

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes
 from oracles.layer_vectors import BNB, RECORDED, decoded_digests, digest, hard_weights, recorded
 from safetensors.numpy import load_file, save_file
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.encoders.layers.bnb import encode_nested

@@ -2,13 +2,13 @@
 
 import hashlib
 
-import manual
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes
 from oracles import ggml
 from oracles.exllama_vectors import recorded
+from support import manual
+from support.helpers import activations, assert_same_bytes
 
 import qref
 from qref.conformance import select_cases

@@ -13,10 +13,10 @@ from compressed_tensors.quantization import (
     apply_quantization_config,
     preset_name_to_scheme,
 )
-from helpers import assert_same_bytes
+from oracles.encoder_vectors import matrix
 from oracles.layer_vectors import RECORDED
-from oracles.producers import matrix
 from safetensors.torch import load_file, save_file
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.conformance.cases.quantize_layers import RECIPES

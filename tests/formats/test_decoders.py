@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from helpers import random_tensor
+from support.helpers import random_tensor
 
 import qref
 import qref_cuda.formats

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes
 from oracles.exllama_vectors import recorded
 from safetensors.numpy import save_file
+from support.helpers import activations, assert_same_bytes
 
 import qref
 from qref.conformance import Verdict, select_cases

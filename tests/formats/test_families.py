@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes
+from support.helpers import activations, assert_same_bytes
 
 import qref
 from qref.conformance import select_cases

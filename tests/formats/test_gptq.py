@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes
 from oracles import record_awq_kernels as kernels
 from safetensors import safe_open
 from safetensors.numpy import load_file
+from support.helpers import activations, assert_same_bytes
 
 import qref
 from qref.conformance.generator import Generator

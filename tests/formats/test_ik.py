@@ -5,8 +5,8 @@ import json
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes, weights
 from oracles import ik
+from support.helpers import assert_same_bytes, weights
 
 import qref
 from qref.conformance.mistakes.ik import MISTAKES

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import assert_same_bytes
 from onnxruntime.capi import _pybind_state as kernels
 from oracles.layer_vectors import TYPE_WORDS, hard_weights
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.conformance import Verdict

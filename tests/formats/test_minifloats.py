@@ -9,11 +9,11 @@ import gfloat.formats
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bytes
 from oracles import record_nvfp4
-from oracles.producers import digest, matrix
+from oracles.encoder_vectors import digest, matrix
 from oracles.rational import rounded
 from safetensors.torch import save_file
+from support.helpers import assert_same_bytes
 from torchao.prototype.mx_formats.utils import to_blocked
 from transformers.integrations import finegrained_fp8, mxfp4
 

@@ -4,8 +4,8 @@ import json
 
 import mlx.core as mx
 import pytest
-from helpers import assert_same_bytes
 from oracles.layer_vectors import RECORDED, TYPE_WORDS, decoded_digests, hard_weights, recorded
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.conformance.generator import Generator

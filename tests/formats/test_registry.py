@@ -1,6 +1,6 @@
 import gguf
 import pytest
-from helpers import FORMATS
+from support.helpers import FORMATS
 
 import qref
 from qref.formats import find_format, find_ggml_type

@@ -5,9 +5,9 @@ import re
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes, random_tensor
 from hypothesis import given
 from hypothesis import strategies as st
+from support.helpers import assert_same_bytes, random_tensor
 
 import qref
 from qref.formats import find_format

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bytes
-from on_device import OnDevice, to_device, to_host
+from support.helpers import assert_same_bytes
+from support.on_device import OnDevice, to_device, to_host
 
 import qref
 from qref.conformance.bounds.attention import attention_bound

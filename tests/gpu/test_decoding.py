@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from helpers import FORMATS, assert_same_bytes, random_tensor
-from on_device import Guarded, to_device, to_host
+from support.helpers import FORMATS, assert_same_bytes, random_tensor
+from support.on_device import Guarded, to_device, to_host
 
 import qref
 from qref.numerics import quiet_nan

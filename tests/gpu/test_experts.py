@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes
-from on_device import OnDevice, to_device, to_host
+from support.helpers import activations, assert_same_bytes
+from support.on_device import OnDevice, to_device, to_host
 
 import qref
 from qref import Router

@@ -2,10 +2,15 @@
 
 import pytest
 import torch
-import triton_functions
-from function_inputs import FUNCTIONS, assert_is_the_reference, cuda_expression, function_inputs
-from helpers import assert_same_bytes
-from on_device import to_device, to_host
+from support import triton_functions
+from support.function_inputs import (
+    FUNCTIONS,
+    assert_is_the_reference,
+    cuda_expression,
+    function_inputs,
+)
+from support.helpers import assert_same_bytes
+from support.on_device import to_device, to_host
 
 import qref
 from qref_cuda.runtime.call import Call

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bytes
-from layer_calls import BF16, CALLS, F16, F32, positions, rows
-from on_device import Guarded, OnDevice, to_device, to_host
+from support.helpers import assert_same_bytes
+from support.layer_calls import BF16, CALLS, F16, F32, positions, rows
+from support.on_device import Guarded, OnDevice, to_device, to_host
 
 import qref
 from qref.numerics import quiet_nan

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes, weights
-from on_device import OnDevice, to_device, to_host
+from support.helpers import activations, assert_same_bytes, weights
+from support.on_device import OnDevice, to_device, to_host
 
 import qref
 from qref.formats.selection import select

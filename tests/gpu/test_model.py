@@ -1,15 +1,15 @@
 """A whole model's logits are the reference's bytes, in one prefill and token by token.
 
-QREF_REAL_MODEL names a quantized GGUF file of real weights: see benchmarks/model_excerpt.py.
+QREF_REAL_MODEL names a quantized GGUF file of real weights: see support/model_excerpt.py.
 """
 
 import os
 
 import numpy as np
 import pytest
-import quantized_models
-from helpers import assert_same_bytes
-from quantized_models import token_by_token
+from support import quantized_models
+from support.helpers import assert_same_bytes
+from support.quantized_models import token_by_token
 
 import qref
 from qref.conformance.replay.recording import record

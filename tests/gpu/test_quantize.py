@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes
-from on_device import OnDevice, to_device, to_host
+from support.helpers import activations, assert_same_bytes
+from support.on_device import OnDevice, to_device, to_host
 
 import qref
 from qref.numerics import FLOAT32

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes
-from on_device import OnDevice, to_host, with_views
-from route_calls import ROUTE_CALLS, check_bad_lookups
+from support.helpers import activations, assert_same_bytes
+from support.on_device import OnDevice, to_host, with_views
+from support.route_calls import ROUTE_CALLS, check_bad_lookups
 
 import qref
 from qref import Router

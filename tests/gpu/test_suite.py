@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from backend_cases import is_excused
-from on_device import OnDevice
+from support.backend_cases import is_excused
+from support.on_device import OnDevice
 
 import qref
 from qref.conformance import Verdict, select_cases

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from divergence import divergence
 from oracles import llama_cpp, small_models, smollm2
 from oracles.small_models import FAMILIES, TOKENS, VARIANTS
+from support.divergence import divergence
 
 import qref
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes
 from oracles.rational import as_array, fmaf
+from support.helpers import activations, assert_same_bytes
 
 import qref
 from qref.model.delta import convolution, gated_delta, log_decay

@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 import pytest
-import quantized_models
-from helpers import assert_same_bytes
 from oracles import small_models
 from safetensors.numpy import load_file, save_file
+from support import quantized_models
+from support.helpers import assert_same_bytes
 
 import qref
 

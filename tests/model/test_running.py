@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 import pytest
-import quantized_models
-from helpers import assert_same_bytes
 from oracles import small_models
-from quantized_models import token_by_token
+from support import quantized_models
+from support.helpers import assert_same_bytes
+from support.quantized_models import token_by_token
 
 import qref
 from qref.config.reading import sources

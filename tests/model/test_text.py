@@ -6,9 +6,9 @@ import sys
 from functools import partial
 
 import pytest
-import quantized_models
-from helpers import assert_same_bytes
 from oracles import small_models
+from support import quantized_models
+from support.helpers import assert_same_bytes
 
 import qref
 

@@ -2,8 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes
 from oracles.rational import as_array, rounded
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, bits_of, cast, maximum, quiet_nan

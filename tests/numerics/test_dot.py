@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes
 from oracles import rational
 from oracles.rational import as_array, edge_values
 from safetensors.numpy import load_file
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.numerics import FLOATS, TENSOR_CORES, behaves_like, dot

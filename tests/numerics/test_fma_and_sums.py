@@ -2,8 +2,8 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes
 from oracles.rational import add, as_array, edge_values, fmaf, rounded
+from support.helpers import assert_same_bytes
 
 import qref
 from qref.numerics import FLOATS, dot, fma, pairwise_sum

@@ -3,7 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
-from helpers import assert_same_bytes
+from support.helpers import assert_same_bytes
 
 import qref
 from qref import numerics

@@ -1,5 +1,5 @@
 import numpy as np
-from helpers import assert_same_bytes
+from support.helpers import assert_same_bytes
 
 from qref.numerics import unify_nans
 from qref.numerics.hadamard import butterflies

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes
 from oracles.decoder_steps import array
+from support.helpers import activations, assert_same_bytes
 from transformers.activations import ACT2FN, XIELUActivation
 
 import qref

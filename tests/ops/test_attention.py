@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from attention_calls import LARGE, SMALL, expected, non_finite, plain, ragged
-from helpers import activations, assert_same_bytes
+from support.attention_calls import LARGE, SMALL, expected, non_finite, plain, ragged
+from support.helpers import activations, assert_same_bytes
 
 import qref
 from qref.conformance.bounds.attention import attention_bound

@@ -4,8 +4,8 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from helpers import FORMATS, assert_same_bytes, random_tensor
 from oracles import ggml
+from support.helpers import FORMATS, assert_same_bytes, random_tensor
 
 import qref
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, FLOATS, bits_of, unify_nans

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import activations, assert_same_bytes, weights
+from support.helpers import activations, assert_same_bytes, weights
 from transformers.models.gpt_oss.modeling_gpt_oss import GptOssMLP
 from transformers.models.llama4.modeling_llama4 import Llama4TextMoe
 from transformers.models.nemotron_h.modeling_nemotron_h import NemotronHExperts

@@ -3,9 +3,9 @@ from functools import partial, reduce
 
 import numpy as np
 import pytest
-from helpers import BLOCK_FORMATS, FORMATS, assert_same_bytes, random_tensor
 from oracles import rational
 from oracles.rational import as_array, edge_values, rounded
+from support.helpers import BLOCK_FORMATS, FORMATS, assert_same_bytes, random_tensor
 
 import qref
 from qref.formats.selection import select

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bytes, random_tensor
+from support.helpers import assert_same_bytes, random_tensor
 
 import qref
 from qref.arguments.matmul import plan_matmul

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes
 from oracles.decoder_steps import array
 from oracles.record_vllm import RECORDED
 from safetensors.torch import load_file
+from support.helpers import activations, assert_same_bytes
 from transformers.models.kimi_linear import modeling_kimi_linear as kimi
 from transformers.models.qwen3_next import modeling_qwen3_next as qwen
 

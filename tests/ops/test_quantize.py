@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes
+from support.helpers import activations, assert_same_bytes
 
 import qref
 from qref.encoders.ggml import ENCODERS

@@ -7,9 +7,9 @@ import mpmath
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes
 from oracles.record_vllm import RECORDED
 from safetensors.torch import load_file
+from support.helpers import activations, assert_same_bytes
 from transformers.models.neomme.modeling_neomme import NeoMMERotaryEmbedding
 
 import qref

@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes
+from support.helpers import activations, assert_same_bytes
 
 import qref
 from qref import Router

@@ -18,7 +18,7 @@ from pathlib import Path
 import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from oracles.producers import RECORDED, digest, matrix, suite_inputs
+from oracles.encoder_vectors import RECORDED, digest, matrix, suite_inputs
 from qref.conformance.cases.quantize_layers import RECIPES
 from qref.conformance.runtimes._torch_arrays import to_torch
 from qref.formats import find_format

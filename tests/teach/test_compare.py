@@ -6,11 +6,11 @@ from functools import partial
 from xml.etree import ElementTree
 
 import gguf
-import gguf_files
 import numpy as np
 import pytest
-from manual import commands
 from safetensors.numpy import save_file
+from support import gguf_files
+from support.manual import commands
 
 import qref
 from qref.formats import all_formats

@@ -9,7 +9,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
-from helpers import random_tensor, weights
+from support.helpers import random_tensor, weights
 
 import qref
 from qref.conformance.generator import Generator

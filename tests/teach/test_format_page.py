@@ -4,8 +4,8 @@ import json
 import re
 
 import pytest
-from browser import CHROMIUM, new_tab
-from helpers import weights
+from support.browser import CHROMIUM, new_tab
+from support.helpers import weights
 
 import qref
 from qref.formats import find_format

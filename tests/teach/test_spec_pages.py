@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same_bytes, random_tensor
+from support.helpers import assert_same_bytes, random_tensor
 
 import qref
 from qref.conformance.catalogue import all_mistakes

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from manual import ROOT, blocks, code, replay, shell
+from support.manual import ROOT, blocks, code, replay, shell
 
 pytestmark = pytest.mark.slow
 

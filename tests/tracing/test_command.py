@@ -5,10 +5,10 @@ import runpy
 import sys
 from pathlib import Path
 
-import manual
 import pytest
-from dumps import FROZEN, IDS, MODEL, copied
 from oracles import small_models
+from support import manual
+from support.dumps import FROZEN, IDS, MODEL, copied
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from dumps import FROZEN, IDS, copied, replayed
+from support.dumps import FROZEN, IDS, copied, replayed
 
 from qref import QrefError
 from qref.conformance.replay.dump import open_dump, writing

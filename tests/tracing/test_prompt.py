@@ -1,8 +1,8 @@
 """Whether the runtime ran the prompt's tokens, with the start token that the model takes."""
 
 import pytest
-from dumps import FROZEN, IDS, copied, first_finding, replayed
-from model_copies import changed
+from support.dumps import FROZEN, IDS, copied, first_finding, replayed
+from support.model_copies import changed
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from dumps import MODEL, copied, first_finding, named, replayed
 from oracles import llama_cpp, small_models
+from support.dumps import MODEL, copied, first_finding, named, replayed
 
 torch = pytest.importorskip("torch")
 planted_bugs = pytest.importorskip("planted_bugs")

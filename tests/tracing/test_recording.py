@@ -1,8 +1,8 @@
 """Recording the reference, and watching for values that float16 cannot hold."""
 
 import pytest
-from dumps import IDS, MODEL, first_finding, named, replayed
 from oracles import small_models
+from support.dumps import IDS, MODEL, first_finding, named, replayed
 
 import qref
 from qref.conformance.replay.dump import open_dump

@@ -5,7 +5,16 @@ from functools import partial
 
 import numpy as np
 import pytest
-from dumps import FROZEN, IDS, MODEL, copied, first_finding, from_the_reference, named, replayed
+from support.dumps import (
+    FROZEN,
+    IDS,
+    MODEL,
+    copied,
+    first_finding,
+    from_the_reference,
+    named,
+    replayed,
+)
 
 import qref
 from qref.conformance.catalogue import all_mistakes

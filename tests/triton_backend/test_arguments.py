@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bytes, random_tensor
+from support.helpers import assert_same_bytes, random_tensor
 
 import qref
 import qref_triton

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from attention_calls import SMALL, every_option, expected, plain, ragged
-from helpers import assert_same_bytes
-from on_device import to_device_view, to_host
+from support.attention_calls import SMALL, every_option, expected, plain, ragged
+from support.helpers import assert_same_bytes
+from support.on_device import to_host
 
 import qref
 import qref_triton
+from qref.conformance.runtimes._torch_arrays import to_torch
 from qref.launch.ladder import force_rung
 from qref.numerics.dots import find_arithmetic
 from qref_triton.ops.attention.ladder import ladder
@@ -20,7 +21,7 @@ RUNGS = [(name, rung.name) for name in ("ieee", "sm90") for rung in ladder(find_
 
 def as_tensors(call):
     return {
-        name: to_device_view(value, "cpu") if isinstance(value, np.ndarray) else value
+        name: to_torch(value) if isinstance(value, np.ndarray) else value
         for name, value in call.items()
     }
 

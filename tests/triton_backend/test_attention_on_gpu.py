@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from attention_calls import (
+from support.attention_calls import (
     LARGE,
     SMALL,
     every_option,
@@ -14,7 +14,7 @@ from attention_calls import (
     quantized,
     wider,
 )
-from helpers import assert_same_bytes
+from support.helpers import assert_same_bytes
 
 import qref
 import qref_triton

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pytest
 import torch
-from helpers import activations
-from triton_compiling import assert_keeps_its_order, exact_kernel
+from support.helpers import activations
+from support.triton_compiling import assert_keeps_its_order, exact_kernel
 
 import qref
 import qref_triton

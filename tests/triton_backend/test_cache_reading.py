@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from attention_calls import ragged
-from helpers import assert_same_bytes
-from on_device import to_host
+from support.attention_calls import ragged
+from support.helpers import assert_same_bytes
+from support.on_device import to_host
 
 import qref
 import qref_triton

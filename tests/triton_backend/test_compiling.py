@@ -4,8 +4,8 @@ import re
 
 import pytest
 import torch
-from helpers import FORMATS, activations, assert_exact_instructions, random_tensor
-from triton_compiling import assert_keeps_its_order, exact_kernel
+from support.helpers import FORMATS, activations, assert_exact_instructions, random_tensor
+from support.triton_compiling import assert_keeps_its_order, exact_kernel
 
 import qref_triton
 from qref.arguments.matmul import plan_matmul

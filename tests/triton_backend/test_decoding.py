@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import BLOCK_FORMATS, FORMATS, assert_same_bytes, random_tensor
+from support.helpers import BLOCK_FORMATS, FORMATS, assert_same_bytes, random_tensor
 from triton.runtime.interpreter import InterpreterBuilder
 
 import qref

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes
-from on_device import to_device_view, to_host
+from support.helpers import activations, assert_same_bytes
+from support.on_device import to_host
 
 import qref
 import qref_triton
+from qref.conformance.runtimes._torch_arrays import to_torch
 from qref.encoders.layers import rules_of
 from qref.formats import CACHE_FORMATS, find_format
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, cast
@@ -42,7 +43,7 @@ def edge_rows(dtype):
 
 
 def on_cpu(w):
-    parts = {name: to_device_view(part, "cpu") for name, part in w.parts.items()}
+    parts = {name: to_torch(part) for name, part in w.parts.items()}
     return qref.QTensor(w.format, w.shape, parts)
 
 
@@ -120,7 +121,7 @@ def test_views_stacks_out_and_small_grids(format, shape):
         if out.parts[name].numel():
             out.parts[name].view(-1).view(torch.uint8).fill_(0xA5)
     with qref.launch.restrict(grid_limit=1):
-        assert qref_triton.quantize(to_device_view(x, "cpu"), format, out=out) is out
+        assert qref_triton.quantize(to_torch(x), format, out=out) is out
     assert_same_parts(out, expected)
 
 

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 import triton.language as tl
-from helpers import activations, assert_same_bytes, weights
-from on_device import to_device_view, to_host
+from support.helpers import activations, assert_same_bytes, weights
+from support.on_device import to_host
 
 import qref
 import qref_triton
 from qref import ExpertBank, Glu
+from qref.conformance.runtimes._torch_arrays import to_torch
 from qref.launch import restrict
 from qref.launch.ladder import force_rung
 from qref.numerics import BFLOAT16, FLOAT32, quiet_nan
@@ -224,7 +225,7 @@ def test_a_prepared_bank_and_strided_rows_fill_out(rung):
     prepared, out = qref_triton.prepare(bank), torch.empty(2, 32)
     assert all(map(torch.is_tensor, (prepared.gate, prepared.up.parts["data"], prepared.up_bias)))
     with force_rung(rung):
-        views = (to_device_view(array, "cpu") for array in arguments)
+        views = (to_torch(array) for array in arguments)
         assert qref_triton.experts(*views, prepared, dtype=FLOAT32, out=out) is out
     assert_same_bytes(out.numpy(), qref.experts(*arguments, bank, dtype=FLOAT32))
 

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from helpers import activations, random_tensor
-from route_calls import ROUTE_CALLS
-from triton_compiling import assert_keeps_its_order, exact_kernel, variants_of
+from support.helpers import activations, random_tensor
+from support.route_calls import ROUTE_CALLS
+from support.triton_compiling import assert_keeps_its_order, exact_kernel, variants_of
 
 import qref
 import qref_triton

@@ -7,7 +7,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from triton_compiling import assert_keeps_its_order, exact_kernel
+from support.triton_compiling import assert_keeps_its_order, exact_kernel
 
 import qref
 import qref_triton

@@ -7,7 +7,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from helpers import activations, assert_same_bytes
+from support.helpers import activations, assert_same_bytes
 
 import qref
 import qref_triton

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from helpers import activations
-from layer_formats import any_weights
-from triton_compiling import assert_keeps_its_order, exact_kernel, variants_of
+from support.helpers import activations
+from support.layer_formats import any_weights
+from support.triton_compiling import assert_keeps_its_order, exact_kernel, variants_of
 
 import qref
 import qref_triton

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from helpers import activations, assert_same_bytes, random_tensor, weights
-from layer_formats import IK_FORMATS, UNLISTED, any_weights
-from on_device import to_device_view
+from support.helpers import activations, assert_same_bytes, random_tensor, weights
+from support.layer_formats import IK_FORMATS, UNLISTED, any_weights
 from triton.runtime.interpreter import InterpreterBuilder
 
 import qref
 import qref_triton
 from qref.conformance.inputs.layer_weights import any_bits, wide
+from qref.conformance.runtimes._torch_arrays import to_torch
 from qref.formats import layer_formats
 from qref.launch.ladder import force_rung
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, quiet_nan
@@ -32,7 +32,7 @@ def assert_same(operation, *inputs, **options):
 
 
 def on_device(w):
-    parts = {name: to_device_view(np.array(part), "cpu") for name, part in w.parts.items()}
+    parts = {name: to_torch(np.array(part)) for name, part in w.parts.items()}
     return qref.QTensor(w.format, w.shape, parts)
 
 

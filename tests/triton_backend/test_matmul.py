@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import BLOCK_FORMATS, activations, assert_same_bytes, random_tensor, weights
+from support.helpers import BLOCK_FORMATS, activations, assert_same_bytes, random_tensor, weights
 
 import qref
 import qref_triton

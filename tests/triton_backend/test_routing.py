@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same_bytes
-from on_device import to_host, with_views
-from route_calls import LONE_TOKEN, ROUTE_CALLS, check_bad_lookups
+from support.helpers import assert_same_bytes
+from support.on_device import to_host, with_views
+from support.route_calls import LONE_TOKEN, ROUTE_CALLS, check_bad_lookups
 
 import qref
 import qref_triton

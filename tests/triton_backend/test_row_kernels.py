@@ -6,10 +6,10 @@ from weakref import WeakKeyDictionary
 
 import pytest
 import torch
-import triton_functions
-from function_inputs import FUNCTIONS, assert_is_the_reference, function_inputs
-from layer_calls import CALLS, forget_rope_tables
-from on_device import to_host, with_views
+from support import triton_functions
+from support.function_inputs import FUNCTIONS, assert_is_the_reference, function_inputs
+from support.layer_calls import CALLS, forget_rope_tables
+from support.on_device import to_host, with_views
 
 import qref
 import qref_triton

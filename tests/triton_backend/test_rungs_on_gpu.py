@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import activations, assert_same_bytes, weights
+from support.helpers import activations, assert_same_bytes, weights
 
 import qref
 import qref_triton

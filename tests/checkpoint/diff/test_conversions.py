@@ -4,11 +4,11 @@ import json
 import subprocess
 import sys
 
-import conversion_bugs as bugs
 import numpy as np
 import pytest
-from model_copies import arrays_of, finding_names, saved, statuses
 from oracles import ggml, small_models, whole_converter
+from support import conversion_bugs as bugs
+from support.model_copies import arrays_of, finding_names, saved, statuses
 
 import qref
 from qref.checkpoint.difference import diff

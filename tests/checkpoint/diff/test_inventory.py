@@ -1,10 +1,10 @@
 """Which tensor stands for which, and what becomes of one that has no partner."""
 
-import conversion_bugs as bugs
 import numpy as np
 import pytest
-from model_copies import arrays_of, finding_names, saved, statuses
 from oracles import small_models
+from support import conversion_bugs as bugs
+from support.model_copies import arrays_of, finding_names, saved, statuses
 
 from qref.checkpoint.difference import diff
 

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from model_copies import arrays_of, saved, statuses
 from oracles import small_models
+from support.model_copies import arrays_of, saved, statuses
 
 import qref
 from qref.checkpoint.difference import diff

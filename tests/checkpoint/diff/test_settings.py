@@ -1,8 +1,8 @@
 """Settings and token rules, which are compared by their effect."""
 
 import pytest
-from model_copies import arrays_of, changed, finding_names, saved
 from oracles import small_models
+from support.model_copies import arrays_of, changed, finding_names, saved
 
 from qref.checkpoint.difference import diff
 

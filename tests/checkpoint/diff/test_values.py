@@ -2,12 +2,12 @@
 
 import tracemalloc
 
-import conversion_bugs as bugs
-import gguf_files as files
 import numpy as np
 import pytest
-from model_copies import finding_names
 from oracles import ggml, small_models
+from support import conversion_bugs as bugs
+from support import gguf_files as files
+from support.model_copies import finding_names
 
 import qref
 from qref.checkpoint.difference import diff, view

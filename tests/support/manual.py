@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 _FENCED = re.compile(r"^(?:`(\S+)`:\n\n)?(`{3,})(\w+)\n(.*?)^\2$", re.DOTALL | re.MULTILINE)
 

@@ -18,7 +18,7 @@ from qref.conformance.bounds.norm import norm_bound
 from qref.conformance.bounds.rope import rope_bound
 from qref.numerics import FLOAT32
 
-PAGE = Path(__file__).parents[1] / "docs" / "families.md"
+PAGE = Path(__file__).parents[2] / "docs" / "families.md"
 # A bound cannot tell cast orders apart, but under a wrong one a quarter of the bits differ.
 SAME_BITS = 0.9
 _ROWS = 11  # one of each size

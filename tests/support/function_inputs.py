@@ -1,9 +1,9 @@
 """Inputs on which every implementation of an elementary function must give the same bytes."""
 
 import numpy as np
-from helpers import assert_same_bytes
 
 from qref import numerics
+from support.helpers import assert_same_bytes
 
 FUNCTIONS = ("exp2", "exp", "expm1", "sigmoid", "tanh", "erf", "log", "sin", "cos")
 _SLICE = 2**14  # the reference is fastest on what fits the processor's cache

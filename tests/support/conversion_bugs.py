@@ -5,13 +5,13 @@ import struct
 from collections import namedtuple
 
 import gguf
-import gguf_files
 import numpy as np
 from oracles import ggml
 
 import qref
 from qref.checkpoint.gguf.header import read_header
 from qref.numerics import BFLOAT16
+from support import gguf_files
 
 
 class Copy:

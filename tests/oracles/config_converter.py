@@ -1,6 +1,7 @@
 """llama.cpp's converter, run on configs alone. It writes the metadata and the RoPE factor tensors.
 
-It needs its own copy of the gguf package, so it runs as a script: converter.py LLAMA_CPP FOLDER...
+It needs its own copy of the gguf package, so it runs as a script:
+config_converter.py LLAMA_CPP FOLDER...
 """
 
 import importlib

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from helpers import activations, assert_same_bytes
 
 import qref
 from qref import Router
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32
+from support.helpers import activations, assert_same_bytes
 
 
 class RouteCall(NamedTuple):

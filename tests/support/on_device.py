@@ -40,9 +40,6 @@ def to_device(value):
     return tensor
 
 
-to_device_view = to_torch
-
-
 def with_views(operation, device="cuda"):
     """`operation`, given its arrays as tensors with the same strides and alignment."""
 

@@ -12,7 +12,7 @@ from unittest import mock
 
 import torch
 
-RECIPES = Path(__file__).parents[1] / "examples" / "tracing"
+RECIPES = Path(__file__).parents[2] / "examples" / "tracing"
 dump = runpy.run_path(str(RECIPES / "dump_transformers.py"))["dump"]
 
 

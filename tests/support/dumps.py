@@ -11,7 +11,7 @@ import qref
 from qref.conformance.replay.dump import open_dump, writing
 from qref.conformance.replay.replaying import replay
 
-_RECORDED = Path(__file__).parent / "oracles" / "recorded" / "trace_v1"
+_RECORDED = Path(__file__).parents[1] / "oracles" / "recorded" / "trace_v1"
 MODEL, FROZEN = _RECORDED / "model.gguf", _RECORDED / "dump"
 IDS = (1, 259, 75, 108, 259, 124, 114, 120)
 

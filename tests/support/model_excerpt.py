@@ -1,20 +1,17 @@
 """The first layers of a Llama-style GGUF file, quantized, as a model small enough for a test.
 
-python benchmarks/model_excerpt.py smol-bf16.gguf excerpt.gguf
+PYTHONPATH=tests python -m support.model_excerpt smol-bf16.gguf excerpt.gguf
 QREF_REAL_MODEL=excerpt.gguf pytest tests/gpu/test_model.py
 """
 
 import argparse
-import sys
 from pathlib import Path
 
 import gguf
 
 import qref
 from qref.checkpoint.conversion.names import parse
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-import gguf_files
+from support import gguf_files
 
 FORMATS = {"token_embd": "q8_0", "attn_v": "q8_0", "ffn_gate": "iq4_nl", "ffn_down": "q4_k"}
 

@@ -3,11 +3,11 @@
 import re
 
 import pytest
-from helpers import assert_exact_instructions
 
 import qref_triton
 from qref.launch import Device
 from qref_triton.runtime.launch import Launch, compiled
+from support.helpers import assert_exact_instructions
 
 
 def variants_of(arch, call):

@@ -3,10 +3,10 @@
 from functools import cache
 
 import numpy as np
-from helpers import activations, weights
 
 import qref
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32
+from support.helpers import activations, weights
 
 
 def ragged(counts, lengths, *, heads=(4, 2), sizes=(32, 32), page_size=None, dtype=FLOAT16):

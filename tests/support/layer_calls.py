@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from helpers import activations, assert_same_bytes
 
 import qref
 from qref import Glu, Norm, Rope, Scale
 from qref.numerics import BFLOAT16 as BF16
 from qref.numerics import FLOAT16 as F16
 from qref.numerics import FLOAT32 as F32
+from support.helpers import activations, assert_same_bytes
 
 EVERY_ROUNDING = ("gain", "statistics", "scale", "normalized", "weighted")
 

@@ -1,10 +1,9 @@
 """Weights in any format, and the options of each family that its listed members leave out."""
 
-from helpers import weights
-
 from qref.conformance.generator import Generator
 from qref.conformance.inputs.layer_weights import layer_tensor
 from qref.formats import LayerFormat, find_format, row_formats
+from support.helpers import weights
 
 IK_FORMATS = [format for format in row_formats() if format.name.startswith("ik.")]
 
