@@ -14,6 +14,12 @@ def listed(words: Sequence[str], limit: int = 6) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def some(names: list[str], most: int = 4) -> str:
+    """The first few, quoted, as in "'a', 'b' and 7 more"."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
+
+
 def runs(numbers: Iterable[int]) -> list[range]:
     """Ascending integers as runs of consecutive ones."""
     found: list[range] = []

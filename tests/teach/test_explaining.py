@@ -190,7 +190,7 @@ def test_an_element_of_a_model(explain, model):
         (["q4_k", "--element", "256"], "has no element 256: it is 1 row of 256 values"),
         (["q4_k", "--element", "-1"], "an element is a number"),
         (["yarn", "--element", "1"], "only a format has elements"),
-        (["f16", "--html", "absent/page.html"], "cannot write 'absent/page.html'"),
+        (["f16", "--html", "/dev/null/page.html"], "cannot write '/dev/null/page.html'"),
         (["hqq-4bit-g1073741824"], "past the limit"),
         (["model.gguf", "blk.0.attn_k.weight"], "did you mean 'blk.0.attn_q.weight'?"),
         (["model.gguf"], "name a tensor after the model"),

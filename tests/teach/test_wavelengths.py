@@ -8,7 +8,9 @@ import gguf
 import numpy as np
 import pytest
 
+import qref
 from qref.config.rope import SCHEDULES
+from qref.teach.explain.model_rope import ModelRope
 from qref.teach.wavelengths import pictures
 
 SPEC = Path(__file__).parents[2] / "spec"
@@ -71,6 +73,18 @@ def test_a_models_own_wavelengths(explain, models, model):
     assert (facts["kind"], last["pair"], last["slowed by"]) == ("rope", "47", "16")
 
 
+def test_json_may_come_first_and_a_plot_gets_its_folder(explain, models):
+    assert (
+        json.loads(explain("--json", "rope", ".", "--plot", "new/plot.svg").out)["kind"] == "rope"
+    )
+    assert Path("new/plot.svg").is_file()
+
+
+def test_divisors_are_taken_for_the_scaling_that_gguf_keeps_in_them():
+    found = ModelRope(Path("llama.gguf"), qref.Rope(divisors=(1.0, 8.0)), 4)
+    assert "llama3-scaling-ignored" in found.explanation().text
+
+
 def test_a_layer_is_chosen_where_they_differ(explain, models):
     assert "base of 10000." in explain("rope", "gemma.json", "--layer", "0").out
     assert "base of 1000000." in explain("rope", "gemma.json", "--layer-type", "full_attention").out
@@ -79,11 +93,11 @@ def test_a_layer_is_chosen_where_they_differ(explain, models):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["gemma.json"], "differs between layers"),
+        (["gemma.json"], "differs between layers: give --layer-type sliding_attention or"),
         (["gpt2.json"], "this gpt2 has no RoPE"),
         (["absent.json"], "No such file"),
         (["config.json", "--plot", "plot.png"], "ends in .svg"),
-        (["config.json", "--plot", "absent/plot.svg"], "cannot write"),
+        (["config.json", "--plot", "config.json/plot.svg"], "cannot write"),
     ],
 )
 def test_bad_input(explain, models, arguments, message):

@@ -53,12 +53,6 @@ def visible_files(folder: Path, *suffixes: str) -> list[Path]:
     return [path for path in paths if not path.name.startswith(".") and not path.is_dir()]
 
 
-def some(names: list[str], most: int = 4) -> str:
-    """The first few, quoted, as in "'a', 'b' and 7 more"."""
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + rest
-
-
 class MappedFile:
     """A file that is mapped only while some array still views it.
 

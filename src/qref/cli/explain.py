@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 from qref.backend import backend_names, import_backend
 from qref.checkpoint import load
 from qref.cli import terminal
+from qref.config.reading.layers import LayersDifferError
 from qref.conformance.reports.report import FORMAT_VERSION
 from qref.errors import QrefError, UnsupportedError
 from qref.formats import Format
@@ -31,8 +32,13 @@ class _NameOrSubcommand(TyperGroup):
     """A first word that is no subcommand goes to the one called NAME."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        is_name = args and args[0] not in (*self.commands, "--help")
-        return super().parse_args(ctx, ["NAME", *args] if is_name else args)
+        first = next((word for word in args if word != "--json"), None)
+        if first in self.commands:  # its options must come after it
+            args.remove(first)
+            args.insert(0, first)
+        elif args and args[0] != "--help":
+            args.insert(0, "NAME")
+        return super().parse_args(ctx, args)
 
 
 app = typer.Typer(
@@ -100,10 +106,7 @@ def _format(name: str) -> Format:
 
 
 def _write(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, "utf-8")
-    except OSError as error:
-        raise QrefError(f"cannot write {str(path)!r}: {error.strerror}") from None
+    terminal.write_file(path, text)
     terminal.note(f"wrote {path}")
 
 
@@ -132,7 +135,11 @@ def rope(
     """Tell how a model's own RoPE works, and plot its wavelengths."""
     if plot and plot.suffix.lower() != ".svg":
         raise QrefError(f"this plot's name ends in .svg, unlike {str(plot)!r}")
-    found = model_rope(model, layer_type, layer)
+    try:
+        found = model_rope(model, layer_type, layer)
+    except LayersDifferError as error:
+        options = [*(f"--layer-type {each}" for each in error.types), "--layer N"]
+        raise QrefError(f"{error.what}: give {' or '.join(options)}") from None
     explanation = found.explanation()
     if plot:
         _write(plot, found.plot())

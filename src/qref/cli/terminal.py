@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from qref.errors import QrefError
 from qref.wording import printable as printable
 
 _SECONDS_BETWEEN_LINES = 20
@@ -87,3 +88,11 @@ def _logging(total: int) -> Callable[[str, int], None]:
 def finish(ok: bool) -> None:
     """End a command, with status 1 if it has a finding."""
     raise typer.Exit(0 if ok else 1)
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise QrefError(f"cannot write {str(path)!r}: {error.strerror}") from None

@@ -52,7 +52,7 @@ class Destinations:
         if self.first_list and os.path.lexists(self.first_list):
             raise QrefError(f"{self.first_list} exists, and its reasons would be lost")
         for path in filter(None, (self.junit, self.html)):
-            _write(path, "")
+            terminal.write_file(path, "")
 
     def say(self, text: str) -> None:
         """Print a result, unless stdout is kept for the JSON."""
@@ -77,13 +77,13 @@ class Destinations:
         if self.junit:  # these two are imported only if asked for, to keep a short run short
             from qref.conformance.reports.junit import junit
 
-            _write(self.junit, junit(reports))
+            terminal.write_file(self.junit, junit(reports))
         if self.html:
             from qref.conformance.reports.page import page
 
-            _write(self.html, page(reports))
+            terminal.write_file(self.html, page(reports))
         if self.first_list:
-            _write(self.first_list, first_list(reports[0].findings, ids))
+            terminal.write_file(self.first_list, first_list(reports[0].findings, ids))
         ok = all(reports) and (reference is None or reference["ok"])
         if self.json:
             outcome = {"reference": reference, "reports": [report.to_json() for report in reports]}
@@ -91,11 +91,3 @@ class Destinations:
                 {"format_version": FORMAT_VERSION, "ok": ok, **outcome, "not_run": not_run or {}}
             )
         terminal.finish(ok)
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise QrefError(f"cannot write {path}: {error.strerror}") from None

@@ -7,8 +7,9 @@ import numpy as np
 from qref.formats.gptq import GroupedFormat
 from qref.formats.layers import Layer
 from qref.formats.options import DTYPE_NAMES, option
-from qref.formats.parts import Index, Part, round_up, transposed
+from qref.formats.parts import Index, Part, transposed
 from qref.formats.terms import Terms
+from qref.integers import round_up
 from qref.numerics import Array
 from qref.numerics.dtypes import DType
 

@@ -12,8 +12,9 @@ import numpy as np
 from qref.formats.codebooks import float_codebook
 from qref.formats.layers import Layer, LayerFormat
 from qref.formats.options import option
-from qref.formats.parts import Index, Part, ceil_div
+from qref.formats.parts import Index, Part
 from qref.formats.terms import Terms
+from qref.integers import ceil_div
 from qref.numerics import Array
 from qref.numerics.dtypes import DType
 

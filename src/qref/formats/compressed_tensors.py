@@ -13,8 +13,9 @@ from qref.formats.gptq import GroupedFormat
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.minifloats import TiledFormat, scale_values
 from qref.formats.options import DTYPE_NAMES, option
-from qref.formats.parts import Index, Part, ceil_div
+from qref.formats.parts import Index, Part
 from qref.formats.terms import Terms
+from qref.integers import ceil_div
 from qref.numerics import Array
 
 

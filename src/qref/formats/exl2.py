@@ -17,8 +17,9 @@ import numpy as np
 from qref.errors import QrefError
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import option
-from qref.formats.parts import Part, ceil_div, round_up, transposed
+from qref.formats.parts import Part, transposed
 from qref.formats.terms import Terms
+from qref.integers import ceil_div, round_up
 from qref.numerics import FLOAT16, FLOAT32, Array, bits_of, cast
 
 OUTPUT_PADDING = 32

@@ -15,8 +15,9 @@ from qref.errors import QrefError
 from qref.formats.exl3_trellis import MULTIPLIERS, RATES, Trellis
 from qref.formats.layers import Layer, LayerFormat, Rotation
 from qref.formats.options import option
-from qref.formats.parts import Part, round_up
+from qref.formats.parts import Part
 from qref.formats.terms import Terms
+from qref.integers import round_up
 from qref.numerics import FLOAT16, FLOAT32, Array, cast, dot
 from qref.numerics.hadamard import butterflies
 

@@ -14,8 +14,9 @@ import numpy as np
 from qref.errors import QrefError
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import DTYPE_NAMES, option
-from qref.formats.parts import Part, ceil_div, transposed
+from qref.formats.parts import Part, transposed
 from qref.formats.terms import Terms, centre_for
+from qref.integers import ceil_div
 from qref.numerics import Array
 
 

@@ -14,8 +14,9 @@ import numpy as np
 from qref.errors import QrefError
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import DTYPE_NAMES, option
-from qref.formats.parts import Index, Part, ceil_div, round_up
+from qref.formats.parts import Index, Part
 from qref.formats.terms import Terms, centre_for
+from qref.integers import ceil_div, round_up
 from qref.numerics import FLOAT32, Array
 from qref.numerics.dtypes import DType
 

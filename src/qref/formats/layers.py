@@ -15,8 +15,9 @@ import numpy as np
 from qref.errors import QrefError
 from qref.formats.declaration import Format
 from qref.formats.options import spelled
-from qref.formats.parts import Index, Part, round_up
+from qref.formats.parts import Index, Part
 from qref.formats.terms import Terms
+from qref.integers import round_up
 from qref.numerics import FLOAT32, Array, cast, unify_nans
 from qref.numerics.dtypes import DType
 

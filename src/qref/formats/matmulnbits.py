@@ -9,8 +9,9 @@ import numpy as np
 
 from qref.formats.layers import Layer, LayerFormat, int8_group_of
 from qref.formats.options import DTYPE_NAMES, option
-from qref.formats.parts import Index, Part, ceil_div
+from qref.formats.parts import Index, Part
 from qref.formats.terms import Terms, centre_for
+from qref.integers import ceil_div
 from qref.numerics import FLOAT32, Array, cast
 
 

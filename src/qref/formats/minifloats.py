@@ -7,7 +7,8 @@ import numpy as np
 
 from qref.formats.layers import Layer, LayerFormat
 from qref.formats.options import option
-from qref.formats.parts import Index, Part, ceil_div
+from qref.formats.parts import Index, Part
+from qref.integers import ceil_div
 from qref.numerics import FLOAT32, Array, cast
 
 # By their bits of exponent and of mantissa. Only e5m2 has infinities, and no narrower type has NaN.

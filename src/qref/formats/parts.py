@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from qref.errors import QrefError
+from qref.integers import ceil_div
 from qref.numerics import Array, bits_of
 from qref.numerics.dtypes import DType
 
@@ -179,16 +180,6 @@ class Part:
         """int64: where `index` is in the stored array, once that is flattened."""
         offsets = (i * math.prod(self.shape[axis + 1 :]) for axis, i in enumerate(index))
         return sum(offsets, np.int64(0))
-
-
-def ceil_div(count: int, step: int) -> int:
-    """The quotient, rounded up."""
-    return -(-count // step)
-
-
-def round_up(count: int, step: int) -> int:
-    """The least multiple of `step` that is `count` or more."""
-    return ceil_div(count, step) * step
 
 
 def transposed(row: Array, column: Array) -> Index:

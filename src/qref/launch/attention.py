@@ -11,8 +11,8 @@ import numpy as np
 from qref.arguments.attention import MAX_HEAD, SEGMENT, AttentionPlan, plan_attention
 from qref.errors import QrefError
 from qref.formats import CacheFormat, find_format, find_row_format
+from qref.integers import ceil_div
 from qref.launch.device import Device
-from qref.launch.grid import ceil_div
 
 MAX_WORKSPACE = 2**27
 

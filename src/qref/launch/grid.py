@@ -17,10 +17,6 @@ class Chunk(NamedTuple):
     size: tuple[int, ...]
 
 
-def ceil_div(count: int, step: int) -> int:
-    return -(-count // step)
-
-
 def grid_chunks(blocks: tuple[int, ...], device: Device) -> Iterator[Chunk]:
     """Launches that cover a grid of `blocks` (x, then y, then z) exactly once; none if empty."""
     limits = device.grid_limits[: len(blocks)]

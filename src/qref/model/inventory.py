@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 from qref.checkpoint.conversion import Weights, names
 from qref.checkpoint.conversion.weights import Slot
-from qref.checkpoint.files import some
 from qref.config import fields
 from qref.errors import QrefError
 from qref.model.blueprint import Blueprint, LayerSettings
+from qref.wording import some
 
 Shape: TypeAlias = tuple[int | None, ...]  # None stands for any size
 

@@ -17,8 +17,8 @@ from qref.backend import Preparable
 from qref.formats import BlockFormat, Format, LayerFormat, QTensor, RowFormat, find_row_format
 from qref.formats.bank import ExpertBank
 from qref.formats.exl3 import Exl3
-from qref.formats.parts import round_up
 from qref.formats.tensor import host_bytes
+from qref.integers import round_up
 from qref.numerics import FLOAT16, FLOAT32
 from qref.numerics.dtypes import DType
 from qref_cuda.formats import codebook_bytes, decoder_type, is_settled, packed_rows, require_decoder

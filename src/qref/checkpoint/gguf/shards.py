@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from qref.checkpoint.files import blame, some, visible_files
+from qref.checkpoint.files import blame, visible_files
 from qref.checkpoint.gguf.header import Header, integer_key
 from qref.errors import QrefError
+from qref.wording import some
 
 
 class _Shard(NamedTuple):

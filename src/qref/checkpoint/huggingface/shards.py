@@ -3,10 +3,11 @@
 import re
 from pathlib import Path
 
-from qref.checkpoint.files import blame, some, visible_files
+from qref.checkpoint.files import blame, visible_files
 from qref.checkpoint.huggingface.safetensors import StoredArray, read_arrays
 from qref.checkpoint.json_files import read_json
 from qref.errors import QrefError
+from qref.wording import some
 
 _INDEX = "model.safetensors.index.json"
 _SHARD = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5,6})\.safetensors")

@@ -20,6 +20,18 @@ class _Layer(NamedTuple):
     type: str | None
 
 
+class LayersDifferError(QrefError):
+    """`types` are the layer types to choose from, if that choice would settle it."""
+
+    def __init__(self, what: str, types: tuple[str | None, ...]) -> None:
+        super().__init__(what, types)
+        self.what, self.types = what, types
+
+    def __str__(self) -> str:
+        choices = " or ".join(map(repr, self.types))
+        return f"{self.what}: pass {f'layer_type={choices}' if self.types else 'layer='}"
+
+
 def common_to_layers(
     settings: Settings,
     read: Callable[[Settings], Value],
@@ -44,9 +56,8 @@ def common_to_layers(
     type_decides = len(set(zip(types, values, strict=True))) == len(set(types))
     if attention_only and type_decides:
         unknown = "" if layer is None else f", and {settings.prefix}layer_types is missing"
-        choices = " or ".join(map(repr, dict.fromkeys(types)))
-        raise QrefError(f"{what}{unknown}: pass layer_type={choices}")
-    raise QrefError(f"{what}: pass layer=")
+        raise LayersDifferError(what + unknown, tuple(dict.fromkeys(types)))
+    raise LayersDifferError(what, ())
 
 
 def is_by_layer_type(rope_parameters: Mapping[str, Any]) -> bool:

@@ -22,6 +22,7 @@ from qref.formats.hqq import Hqq
 from qref.formats.matmulnbits import MatMulNBits
 from qref.formats.mlx import Mlx
 from qref.formats.mx import Mx
+from qref.integers import ceil_div
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.ops.quantize import quantize
 
@@ -97,7 +98,7 @@ def _ties(generator: Generator, shape: Shape) -> Array:
 def _scale_edges(generator: Generator, shape: Shape) -> Array:
     """Each 32 have an extreme that is 0 to 2 float32 steps from where some rule changes scale."""
     edges = np.array([1, 1.5, 1.75, 1.875, 1.9375], np.float32)
-    blocks = (shape[0], -(-shape[1] // 32))
+    blocks = (shape[0], ceil_div(shape[1], 32))
     near = bits_of(edges[generator.integers(0, 5, *blocks)]) + generator.integers(-2, 3, *blocks)
     peaks = np.ldexp(numbers.from_bits(near, FLOAT32), generator.integers(-8, 3, *blocks))
     fractions = generator.integers(-256, 256, *shape).astype(FLOAT32) / 256

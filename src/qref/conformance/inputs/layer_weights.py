@@ -9,6 +9,7 @@ from qref.conformance.generator import Generator
 from qref.conformance.inputs import numbers
 from qref.formats import LayerFormat, QTensor
 from qref.formats.parts import Part
+from qref.integers import ceil_div
 from qref.numerics import Array, bits_of
 
 # Makes the stored array of one part of one matrix.
@@ -76,7 +77,7 @@ def still(part: Part) -> Array:
 def holding(part: Part, values: Array) -> Array:
     """The part, filled with `values` over and over."""
     count = math.prod(part.shape)
-    return np.tile(values.ravel(), -(-count // max(values.size, 1)))[:count].reshape(part.shape)
+    return np.tile(values.ravel(), ceil_div(count, max(values.size, 1)))[:count].reshape(part.shape)
 
 
 def is_float(part: Part) -> bool:

@@ -10,6 +10,7 @@ from qref.formats import QTensor
 from qref.formats.exl2 import Exl2, scale_of
 from qref.formats.exl3 import Exl3
 from qref.formats.layers import Layer
+from qref.integers import ceil_div
 from qref.numerics import FLOAT32, Array, cast
 
 
@@ -24,7 +25,7 @@ class _UnroundedScales(Exl2):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class _OneGroupSize(Exl2):
     def scale(self, w: Layer, n: Array, position: Array) -> Array:
-        least_size = -(-w.shape[1] // len(w.parts["q_scale_max"]))
+        least_size = ceil_div(w.shape[1], len(w.parts["q_scale_max"]))
         group = position >> (least_size - 1).bit_length()
         return scale_of(w.read("scales", n, group), w.read("largest_scales", group))
 

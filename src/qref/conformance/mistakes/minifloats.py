@@ -18,6 +18,7 @@ from qref.formats.fp8 import Fp8
 from qref.formats.mx import Mx, Mxfp4
 from qref.formats.nvfp4 import CtNvfp4, Nvfp4
 from qref.formats.parts import Index, Part
+from qref.integers import ceil_div
 from qref.numerics import Array
 from qref.ops.quantize import quantize
 
@@ -32,7 +33,7 @@ def _even_tiles(w: QTensor) -> QTensor:
     grid = w.parts["weight_scale"].shape[-2:]
     if 0 in grid:
         return w
-    rows, columns = (-(-size // count) for size, count in zip(w.shape[-2:], grid, strict=True))
+    rows, columns = (ceil_div(size, count) for size, count in zip(w.shape[-2:], grid, strict=True))
     return with_options(w, tile=f"{rows}x{columns}")
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qref.integers import ceil_div
 from qref.numerics import Array
 
 _WEIGHTS = 2**21  # a matrix up to this size is replayed whole
@@ -22,14 +23,14 @@ class Sample(NamedTuple):
 
 def some_columns(count: int, depth: int) -> Array:
     """Of a product with a weight [count, depth]: both ends, and one in every run between."""
-    stride = -(-count * depth // _WEIGHTS)
+    stride = ceil_div(count * depth, _WEIGHTS)
     return _spread(count, min(stride | 1, _RUN), _EDGE)
 
 
 def some_tokens(tokens: range, width: int) -> Array:
     """A third at each end, and a third spread between."""
     most = min(max(_ELEMENTS // width, _FEWEST_TOKENS), _MOST_TOKENS)
-    stride = 1 if len(tokens) <= most else -(-3 * len(tokens) // most) | 1
+    stride = 1 if len(tokens) <= most else ceil_div(3 * len(tokens), most) | 1
     return tokens.start + _spread(len(tokens), stride, most // 3)
 
 

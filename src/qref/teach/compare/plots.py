@@ -63,6 +63,7 @@ def plot(comparison: Comparison, title: str, path: Path) -> None:
         figure.draw_without_rendering()
         _label(axes, points)
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(path, dpi=120, metadata=_UNDATED.get(path.suffix.lower()))
         except OSError as error:
             raise QrefError(f"cannot write {str(path)!r}: {error.strerror}") from None

@@ -27,6 +27,8 @@ class ModelRope(NamedTuple):
 
     def explanation(self) -> Explanation:
         kind = self.rope.pairing if self.rope.schedule == "default" else self.rope.schedule
+        if self.rope.schedule == "default" and self.rope.divisors:  # as GGUF keeps Llama 3's
+            kind = "llama3"
         mistakes = mistakes_of(kind.replace("_", "-"), ["rope"])
         lesson = rope_lesson(self.rope, self.width)
         return lesson.explanation(printable(str(self.model)), "model with this RoPE", mistakes)

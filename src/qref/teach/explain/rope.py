@@ -89,7 +89,7 @@ def _steps(r: Rope) -> list[str]:
     _, scaling = _SCHEDULES[r.schedule]
     scale, end = np.float32(magnitude(r, example_length(r))), "last" if r.trailing else "first"
     return applying(
-        (r.width, f"Only a head's {end} {r.width} channels turn. That is the width."),
+        (r.width, f"A head's {end} {r.width} channels turn. That is the width."),
         (True, _PAIRINGS[r.pairing]),
         (True, f"Its frequency is f = base^(−2i / width), with a base of {r.base:.10g}."),
         (scaling, scaling.format(r=r, truncated=", rounding outwards" * r.truncate)),

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from qref.errors import UnsupportedError
 from qref.formats import Format
-from qref.formats.parts import round_up
+from qref.integers import round_up
 from qref_cuda.formats.blocks import Blocks
 from qref_cuda.runtime.spelling import instance
 

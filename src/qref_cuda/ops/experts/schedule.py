@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 from qref.arguments.experts import BankPlan, ExpertsPlan
 from qref.arguments.matmul import MatmulPlan
-from qref.formats.parts import round_up
+from qref.integers import round_up
 from qref.launch import Device, ceil_div
 from qref.launch.ladder import choose_rung, force_rung
 from qref_cuda.ops.matmul.ladder import Rung, rung_for

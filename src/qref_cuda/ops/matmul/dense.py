@@ -5,7 +5,7 @@ from typing import Literal
 
 from qref.arguments.matmul import MatmulPlan, plain_format
 from qref.formats import RowFormat
-from qref.formats.parts import round_up
+from qref.integers import round_up
 from qref.launch import ceil_div
 from qref_cuda.formats import is_plain
 from qref_cuda.ops.dequantize import decode_rows

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from qref.arguments.matmul import MatmulPlan
 from qref.formats import BlockFormat, PlainFormat, RowFormat
-from qref.formats.parts import round_up
+from qref.integers import round_up
 from qref.launch import Device, ceil_div
 from qref.numerics import TensorCore
 from qref_cuda.formats import codebook_address, codebook_bytes, decoder_type, row_alignment

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from qref.arguments.matmul import MatmulPlan, Part
 from qref.formats import RowFormat
 from qref.formats.exl3 import Exl3
-from qref.formats.parts import round_up
+from qref.integers import round_up
 from qref.launch import ceil_div
 from qref.numerics import FLOAT32
 from qref.numerics.dtypes import DType

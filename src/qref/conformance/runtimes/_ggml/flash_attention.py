@@ -11,6 +11,7 @@ from qref.conformance.runtimes._ggml.graph import PRECISION_F32, Graph, Tensor, 
 from qref.errors import UnsupportedError
 from qref.formats import BlockFormat, QTensor, RowFormat
 from qref.formats.tensor import host_bytes
+from qref.integers import ceil_div, round_up
 from qref.numerics import BFLOAT16, FLOAT16, Array
 
 _PADDING = 256  # llama.cpp shows its kernels a multiple of this many slots, and masks the rest
@@ -32,8 +33,8 @@ def attention(
         # ggml has no pages. It gets whole ones, end to end, from the first that a query sees.
         positions = np.arange(length - (end - first), length)
         first_page = max(positions[0] - plan.before, 0) // plan.page_size
-        seen = pages[first_page : -(-length // plan.page_size)]
-        slots = max(-(-len(seen) * plan.page_size // _PADDING), 1) * _PADDING
+        seen = pages[first_page : ceil_div(length, plan.page_size)]
+        slots = round_up(max(len(seen) * plan.page_size, 1), _PADDING)
         keys = first_page * plan.page_size + np.arange(slots)
         ahead = keys - positions[:, None]
         visible = (keys < length) & (-plan.before <= ahead) & (ahead <= plan.after)
