@@ -19,7 +19,7 @@ from qref.formats.parts import Part
 from qref.formats.terms import Terms
 from qref.integers import round_up
 from qref.numerics import FLOAT16, FLOAT32, Array, cast, dot
-from qref.numerics.hadamard import butterflies
+from qref.numerics.hadamard import butterflies, float16_butterflies
 
 BLOCK = 128
 _STRIDES = (1, 2, 4, 8, 16, 32, 64)
@@ -131,13 +131,14 @@ def rotated(x: Array) -> Array:
 
 def _fused_inputs(values: Array) -> Array:
     """As the kernel `reconstruct_had_slice` rounds."""
-    return butterflies(butterflies(values, _STRIDES[:2]) * np.float16(_NORMALIZER), _STRIDES[2:])
+    values = float16_butterflies(values, _STRIDES[:2])
+    return float16_butterflies(values * np.float16(_NORMALIZER), _STRIDES[2:])
 
 
 def _fused_outputs(values: Array, input_scales: Array) -> Array:
     """Here the first two strides are in float32."""
     values = cast(butterflies(cast(values.T, FLOAT32), _STRIDES[:2]), FLOAT16)
-    values = butterflies(values * np.float16(_NORMALIZER), _STRIDES[2:]).T
+    values = float16_butterflies(values * np.float16(_NORMALIZER), _STRIDES[2:]).T
     return np.asarray(values * input_scales)
 
 
