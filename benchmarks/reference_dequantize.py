@@ -28,6 +28,7 @@ def theirs(w):
     return values.copy() if np.may_share_memory(values, w.parts["data"]) else values
 
 
+@np.errstate(invalid="ignore")
 def weights(format, rows):
     """Random blocks whose values are all finite, as a model's are."""
     generator = np.random.default_rng(0)
