@@ -27,7 +27,16 @@ from qref.conformance.diagnosis.trial import Trial
 SHORT, LONG = 0.8, 15
 MEMORY = 6 * 2**30
 
-READINGS = tomllib.loads(Path(__file__).with_name("readings.toml").read_text("utf-8"))
+# For each mutant that no call tells from the reference, or that only strict judging does, what it
+# changes. They are model-labelled, from reading the source, and each starts with one of:
+#   same: no operation's answer changes, for any input that the reference accepts
+#   rounding: only what a third party is free in changes: rounding, NaN bits, zero signs, padding
+#   changes: an answer can be wrong
+READINGS = {
+    label: reading
+    for path in Path(__file__).with_name("readings").glob("*.toml")
+    for label, reading in tomllib.loads(path.read_text("utf-8")).items()
+}
 
 
 def reaching(mutant, patches, candidates):
