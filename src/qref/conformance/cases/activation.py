@@ -64,11 +64,13 @@ def _glu_call(
     shape: Shape = _SHAPE,
     draw: Draw = _WIDE,
     draw_other: Draw = _WIDE,
+    casts: str | None = None,
     **options: Any,
 ) -> Call:
     gate = draw(generator, x_dtype, shape)
     up = None if subject in UNGATED else draw_other(generator, x_dtype, shape)
-    return Call({"gate": gate, "up": up, "glu": GLUS[subject]}, options)
+    convention = replace(GLUS[subject], casts=casts) if casts else GLUS[subject]
+    return Call({"gate": gate, "up": up, "glu": convention}, options)
 
 
 def _softcap_call(
@@ -118,6 +120,17 @@ def _glu_recipes(subject: str) -> Iterator[Recipe]:
         big = partial(ordinary, exponent=9)
         make = partial(call, draw=big, draw_other=big, dtype=FLOAT32)
         yield Recipe("large-product", "A float32 result that float16 cannot hold.", make, [FLOAT16])
+    if subject == "softcapped":
+        purpose = "Each step is rounded, the last of each cap too, before the two are multiplied."
+        yield Recipe("stepwise", purpose, partial(call, casts="stepwise"), [BFLOAT16])
+    if subject == "sparse":
+        purpose = "A mean far above the deviation, at which a variance of uncentred values cancels."
+        make = partial(call, shape=(9, 128), draw=_far_from_zero)
+        yield Recipe("large-mean", purpose, make, [FLOAT32])
+
+
+def _far_from_zero(generator: Generator, dtype: DType, shape: Shape) -> Array:
+    return cast(ordinary(generator, FLOAT32, shape) + 5000, dtype)
 
 
 def _fused_call(subject: str, places: Any, dtype: DType, generator: Generator) -> Call:

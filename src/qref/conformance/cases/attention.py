@@ -104,6 +104,9 @@ def _recipes(subject: str, layer: Layer) -> Iterator[_Recipe]:
         purpose = "Sinks that are infinite, NaN, or far from every score."
         yield _Recipe("awkward-sinks", purpose, layer, _decoding(1, 1100), inputs.awkward_sinks)
         yield _Recipe("sinks-alone", "Queries that see only their sink.", layer, [(40, 3)])
+        purpose = "Sinks so heavy that tiny values vanish beside them, to +0 whatever their sign."
+        for name, batch in (("decode", _decoding(5, 1030)), ("extend", [(33, 40)])):
+            yield _Recipe(f"heavy-sinks-{name}", purpose, layer, batch, inputs.heavy_sinks)
     if subject == "float32":
         purpose = "Values near float32's limit, whose weighted sums overflow."
         change = partial(inputs.scaled_values, exponent=126)

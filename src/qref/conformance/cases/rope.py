@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qref.arguments.rope import MAX_POSITION, plan_rope
+from qref.arguments.rope import MAX_FREQUENCY, MAX_POSITION, plan_rope
 from qref.config import Rope
 from qref.conformance.alternatives.rope import rope_alternatives
 from qref.conformance.bounds.rope import rope_bound
@@ -129,6 +129,11 @@ def _corners(subject: str, rope: Rope) -> Iterator[Recipe]:
     if subject == "linear":
         purpose = "The first frequency is a float32 tie only once it is rounded to float64."
         yield having("near-tie", purpose, factor=float.fromhex("0x1.249244924936ep+1"))
+        purpose = "The first frequency is less than a float64 step above a float32 tie."
+        yield having("beside-tie", purpose, factor=float.fromhex("0x1.249245e0a7385p+1"))
+        fastest = partial(_call, replace(rope, factor=1 / MAX_FREQUENCY), positions=_far)
+        purpose = "The highest frequency at the last position: an angle of 2^26, which still turns."
+        yield Recipe("largest-angle", purpose, fastest, [FLOAT32])
 
 
 def _layouts(rope: Rope, in_full: bool) -> Iterator[Recipe]:

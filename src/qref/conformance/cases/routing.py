@@ -130,6 +130,8 @@ def _counts(use: RouterUse, subject: str) -> Iterator[Recipe]:
     if subject == "sparsemixer":
         yield recipe("no-jitter", "The band has no width, and still holds the best.", jitter=0)
     if subject == "deepseek-v3":
+        purpose = "The fewest groups of which one can be dropped."
+        yield recipe("two-groups", purpose, experts=16, groups=2, top_groups=1, top_k=4)
         purpose = "Seven groups of 13 experts."
         yield recipe("odd-groups", purpose, experts=91, groups=7, top_groups=3, top_k=5)
         purpose = "More groups than a warp has lanes."

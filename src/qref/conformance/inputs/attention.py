@@ -252,3 +252,9 @@ def non_finite(call: Call, generator: Generator, *, name: str) -> Call:
 def awkward_sinks(call: Call, generator: Generator) -> Call:
     call.options["sinks"][:] = [-np.inf, np.inf, np.nan, 200, -200, 0, 60, -1e30]
     return call
+
+
+def heavy_sinks(call: Call, generator: Generator) -> Call:
+    """Values near 2^-100 get weights near 2^-86: each is normal, and their product is nothing."""
+    call.options["sinks"][:] = 60
+    return scaled_values(call, generator, exponent=-100)
