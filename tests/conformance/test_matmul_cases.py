@@ -1,5 +1,7 @@
 """The matmul cases pass every right kernel, whatever its order, and name each wrong one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,8 @@ from qref.conformance.case import Call
 from qref.conformance.diagnosis.trial import Trial
 from qref.conformance.mistakes.matmul import MISTAKES
 from qref.formats.selection import select
-from qref.numerics import cast
+from qref.numerics import TENSOR_CORES, cast
+from qref.numerics.int8 import quantize_activations
 from qref.ops.matmul import factored
 
 
@@ -73,7 +76,10 @@ def test_a_bias_of_none_is_no_bias():
 
 @pytest.mark.parametrize(
     "pattern",
-    ["matmul/q4_k", "matmul/f16", "matmul/q8_0/int8", "matmul/*/*/few-rows"],
+    [
+        *("matmul/q4_k", "matmul/f16", "matmul/q8_0/int8", "matmul/*/*/few-rows"),
+        *("matmul/f32", "matmul/bf16", "matmul/ggml.mxfp4/int8"),
+    ],
 )
 def test_the_reference_and_torch_are_within_the_bound(pattern):
     for case in select_cases(pattern, large=False):
@@ -129,6 +135,26 @@ def test_no_partial_sum_of_an_order_proof_case_can_round():
 )
 def test_less_than_the_declared_precision_fails(pattern, spoil):
     assert not qref.check(lambda x, w, **options: third_party(spoil(x), w, **options), pattern).ok
+
+
+@pytest.mark.parametrize("name", ["sm75", "sm80", "sm90", "sm100"])
+def test_an_accumulator_of_20_bits_fails(name):
+    narrow = replace(TENSOR_CORES[name], fraction_bits=20, result_bits=20)
+
+    def kernel(x, w, *, arithmetic, **options):
+        return qref.matmul(x, w, arithmetic=narrow, **options)
+
+    assert not qref.check(kernel, f"matmul/f16/{name}/small-terms").ok
+
+
+def test_the_int8_edges_are_reached():
+    x = select_cases("matmul/q8_0/int8/tiny-scales")[0].build().inputs["x"]
+    quotients = np.rint(x / quantize_activations(x)[1].repeat(32, axis=1))
+    assert (quotients.min(), quotients.max()) == (-128, 128)
+
+    x = select_cases("matmul/ggml.mxfp4/int8/zero-scales")[0].build().inputs["x"]
+    assert not quantize_activations(x)[1][:, 0].any()
+    assert x[:, :32].any(axis=1).tolist() == [False, True]
 
 
 CAUGHT_BY = {

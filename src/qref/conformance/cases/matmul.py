@@ -53,20 +53,7 @@ def _products(format: RowFormat, arithmetic: str) -> Iterator[Product]:
         yield from (each for each in _basics(arithmetic) if each.name in ("one-row", "many-rows"))
         return
     yield from _basics(arithmetic)
-    if arithmetic == "int8" and format.name in ("iq4_nl", "iq4_xs", "q8_0"):
-        purpose = "Every activation code is ±127, so pairs of products can pass 16 bits."
-        yield Product("full-scale", purpose, inputs.full_scale)
-    if arithmetic == "int8" and format.name in ("q4_1", "q5_1", "q4_k", "q5_k", "iq1_s"):
-        purpose = "32 activations add up to more than float16 holds."
-        yield Product("large-block-sum", purpose, inputs.large_block_sum)
-    if arithmetic == "ieee" and format.name == "q4_k":
-        purpose = "Infinities in two segments, whose sum is NaN only once those are added."
-        yield Product("distant-infinities", purpose, inputs.distant_infinities)
-    if arithmetic == "ieee" and format.name == "f32":
-        purpose = "Sums that a multiply-add by way of float64 would round twice."
-        yield Product("fused-ties", purpose, inputs.fused_ties)
-        purpose = "Subnormal sums that a multiply-add by way of float64 would round twice."
-        yield Product("subnormal-ties", purpose, inputs.subnormal_ties)
+    yield from _edges(format, arithmetic)
     if format.name in _IN_FULL and arithmetic in ("ieee", "int8", "sm90"):
         yield from _sizes(format)
         yield from _layouts(format)
@@ -98,6 +85,45 @@ def _basics(arithmetic: str) -> Iterator[Product]:
         for name, rows in (("float32-bits", 5), ("float32-bits-many-rows", 67)):
             make = partial(inputs.full_significands, rows=rows)
             yield Product(name, "Activations that need all of float32's 24 bits.", make)
+
+
+def _edges(format: RowFormat, arithmetic: str) -> Iterator[Product]:
+    """Edges of an arithmetic, each in the few formats that can reach it."""
+    if arithmetic == "int8" and format.name in ("iq4_nl", "iq4_xs", "q8_0"):
+        purpose = "Every activation code is ±127, so pairs of products can pass 16 bits."
+        yield Product("full-scale", purpose, inputs.full_scale)
+    if arithmetic == "int8" and format.name in ("q4_1", "q5_1", "q4_k", "q5_k", "iq1_s"):
+        purpose = "32 activations add up to more than float16 holds."
+        yield Product("large-block-sum", purpose, inputs.large_block_sum)
+    if arithmetic == "int8" and format.name == "q8_0":
+        purpose = "Subnormal scales so coarse that a quotient rounds to 128, which no byte holds."
+        yield Product("tiny-scales", purpose, inputs.tiny_scales)
+    if arithmetic == "int8" and format.name == "ggml.mxfp4":
+        purpose = "Activations whose scale is 0 must add nothing, even under huge weights."
+        yield Product("zero-scales", purpose, inputs.zero_scales)
+    if arithmetic == "ieee" and format.name == "q4_k":
+        purpose = "Infinities in two segments, whose sum is NaN only once those are added."
+        yield Product("distant-infinities", purpose, inputs.distant_infinities)
+    if arithmetic == "ieee" and format.name == "f32":
+        purpose = "Sums that a multiply-add by way of float64 would round twice."
+        yield Product("fused-ties", purpose, inputs.fused_ties)
+        purpose = "Subnormal sums that a multiply-add by way of float64 would round twice."
+        yield Product("subnormal-ties", purpose, inputs.subnormal_ties)
+        purpose = "Two products, whose sum a multiply-add by way of float64 would round twice."
+        yield Product("lone-tie", purpose, inputs.lone_tie)
+        purpose = "Subnormal sums that would become normal if they were rounded twice."
+        yield Product("least-normal-ties", purpose, inputs.least_normal_ties)
+    if arithmetic in TENSOR_CORES and format.name == "f16":
+        purpose = "One large product beside small ones, which too narrow an accumulator loses."
+        yield Product("small-terms", purpose, inputs.small_terms)
+    if format.name == "bf16":
+        for name, x_exponents, w_exponent, purpose in (
+            ("tiny-weights", range(1), -100, "Weights far below float16's range."),
+            ("subnormal-weights", range(80, 110), -127, "Subnormal weights, and normal products."),
+            ("subnormal-sums", range(-72, -66), -66, "Normal operands, and subnormal sums."),
+        ):
+            make = partial(inputs.far_exponents, x_exponents=x_exponents, w_exponent=w_exponent)
+            yield Product(name, purpose, make)
 
 
 def _sizes(format: RowFormat) -> Iterator[Product]:

@@ -16,7 +16,7 @@ from qref.conformance.inputs.row_weights import (
     scales_of,
 )
 from qref.formats import PlainFormat, QTensor, RowFormat, find_row_format
-from qref.numerics import FLOAT16, FLOAT32, Array, cast
+from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, cast
 from qref.numerics.dtypes import DType
 from qref.numerics.int8 import INT8_BLOCK
 from qref.ops.dequantize import dequantize
@@ -125,6 +125,41 @@ def subnormal_ties(format: RowFormat, generator: Generator) -> Arguments:
     return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
 
 
+def lone_tie(format: RowFormat, generator: Generator) -> Arguments:
+    """One sum of `fused_ties`, with no zeros or other sums that might set off a slow, safe path."""
+    x = np.array([[1 + 2**-23, 1 + 2**-20]], np.float32)
+    w = np.array([[1, 2**-24 - 2**-44]], np.float32)
+    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+
+
+def least_normal_ties(format: RowFormat, generator: Generator) -> Arguments:
+    """The largest subnormal and just short of half a last place. Each sign has its own segment."""
+    x, w = np.zeros((2, 512), np.float32), np.zeros((1, 512), np.float32)
+    x[0, :2] = np.ldexp([2**23 - 1, 1 + 2**-23], [-49, -50])
+    x[1, 256:258] = -x[0, :2]
+    w[0, :2] = w[0, 256:258] = np.ldexp([1, 1 - 2**-23], -100)
+    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+
+
+def small_terms(format: RowFormat, generator: Generator) -> Arguments:
+    """A product of 1, and 15 that are just under 2^-12 in the first row and 2^-27 in the last."""
+    x = np.ldexp(generator.integers(2000, 2048, 16, 16), -9 - np.arange(16)[:, None])
+    w = np.full((3, 16), 2.0**-14)
+    x[:, 0] = w[:, 0] = 1
+    w[1], w[2, 1:] = -w[1], -w[2, 1:]
+    return {"x": x.astype(FLOAT16), "w": QTensor(format, w.shape, {"data": w.astype(FLOAT16)})}
+
+
+def far_exponents(
+    format: RowFormat, generator: Generator, *, x_exponents: range, w_exponent: int
+) -> Arguments:
+    """Ordinary bfloat16 values, times one of 2^x_exponents in x and 2^w_exponent in w."""
+    exponents = generator.integers(x_exponents.start, x_exponents.stop, 3, 256)
+    x = cast(np.ldexp(_activations(generator, 3, 256, dtype=FLOAT32), exponents), BFLOAT16)
+    w = cast(np.ldexp(_activations(generator, 7, 256, dtype=FLOAT32), w_exponent), BFLOAT16)
+    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+
+
 def edge_weights(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
     """A row of weights for each awkward float16: as its first scale, or as a plain weight."""
     values = np.append(numbers.edges(FLOAT16), np.float16(np.nan))[:, None]
@@ -208,6 +243,30 @@ def large_block_sum(format: RowFormat, generator: Generator) -> Arguments:
     x = _activations(generator, 2, 256)
     x[:, :INT8_BLOCK] = 2100
     return {"x": x, "w": _dyadic_weight(format, generator, 7, 256, exponent=-13)}
+
+
+def tiny_scales(format: RowFormat, generator: Generator) -> Arguments:
+    """Each scale rounds from 100.496 last places to 100, so the largest quotients are 127.63.
+
+    The weights are large, or the whole product would be within what underflow may lose.
+    """
+    largest = 127 * 100 + 63
+    steps = generator.integers(-2 * largest, 2 * largest, 3, 256).clip(-largest, largest)
+    x = np.ldexp(steps, -149).astype(FLOAT32)
+    return {"x": x, "w": _dyadic_weight(format, generator, 7, 256, exponent=7)}
+
+
+def zero_scales(format: RowFormat, generator: Generator) -> Arguments:
+    """The first 32 activations are zeros, or so small that their scale rounds to 0.
+
+    The weights there have a scale of 2^124. Any code but 0 overflows, and infinity times 0 is NaN.
+    """
+    x, w = _activations(generator, 2, 256, dtype=FLOAT32), _weight(format, generator, 7, 256)
+    x[0, :INT8_BLOCK] = 0
+    x[1, :INT8_BLOCK] = np.ldexp(generator.integers(-63, 64, INT8_BLOCK), -149)
+    (scale,) = scales_of(format)
+    scale.write(w.parts["data"][:, : format.block_bytes], np.array(scale.one + 124, np.uint8))
+    return {"x": x, "w": w}
 
 
 def full_scale(format: RowFormat, generator: Generator) -> Arguments:
