@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,9 @@ from qref.conformance.inputs.layer_weights import layer_tensor
 from qref.formats import exl3, find_format, pack, unpack
 from qref.formats.exl2 import Exl2, bits_per_weight
 from qref.formats.exl3_trellis import MULTIPLIERS, codebook_values, new_bits, to_tiles
+from qref.formats.tensor import layer_of
 from qref.numerics import cast, dot
+from qref.numerics.hadamard import butterflies
 from qref.ops.matmul import factored
 
 EXL2, LINEAR, TRELLIS, VITERBI = (
@@ -194,6 +197,26 @@ def test_the_bound_of_a_rotated_matmul_takes_both_ways_and_no_wrong_one():
         (one_in_twenty, Verdict.FAIL),
     ):
         assert {result.verdict for result in qref.check(kernel, pattern).results} == {verdict}
+
+
+def test_large_rotation_fails_only_a_rotation_that_sums_in_float16():
+    def dense(x, w, **options):
+        return x.astype(np.float32) @ qref.dequantize(w, np.float16).astype(np.float32).T
+
+    def rotating(x, w, *, sums, **options):
+        """With float16 between the steps, as in ExLlamaV3."""
+        inner, _, after = factored(w)
+        scaled = x * w.format.scales(layer_of(w), "input", np.arange(w.width))
+        rotated = butterflies(scaled.astype(sums), (1, 2, 4, 8, 16, 32, 64)) / 128**0.5
+        return after(qref.matmul(rotated.astype(np.float16), inner).astype(np.float32))
+
+    for kernel, verdict in (
+        (dense, Verdict.WITHIN_BOUND),
+        (partial(rotating, sums=np.float32), Verdict.WITHIN_BOUND),
+        (partial(rotating, sums=np.float16), Verdict.FAIL),
+    ):
+        results = qref.check(kernel, "matmul/*/*/large-rotation").results
+        assert {(result.verdict, result.problem) for result in results} == {(verdict, "")}
 
 
 @pytest.mark.parametrize("case", select_cases("matmul/exl3-*", "matmul/exl2*"), ids=lambda c: c.id)

@@ -30,7 +30,11 @@ from qref.conformance.kernels.calling import call_kernel
 from qref.conformance.provenance.layers import explain_layer_element, explain_layer_misreading
 from qref.formats import LayerFormat, QTensor, layer_formats
 from qref.formats.bank import ExpertBank
+from qref.formats.compressed_tensors import CtPacked
+from qref.formats.exl2 import Exl2
+from qref.formats.exl3 import Exl3
 from qref.formats.parts import Part
+from qref.formats.tensor import layer_of
 from qref.numerics import FLOAT16, FLOAT32, TENSOR_CORES, Array
 from qref.numerics.dtypes import DType
 from qref.ops.dequantize import dequantize, gather
@@ -122,12 +126,24 @@ def _decodings(format: LayerFormat) -> Iterator[_Recipe]:
     yield _Recipe("any-bits", "Every part holds any valid bits.", (64, 384), inputs.any_bits)
     yield _Recipe("three-axes", "A stack of matrices.", (3, 8, 256))
     yield _Recipe("ragged", "Sizes that fill no tile, and a short last group.", (133, 333))
+    if _pads_outputs(format):
+        purpose = "One output past a whole tile, so that the last tile is nearly all padding."
+        yield _Recipe("one-past-tile", purpose, (129, 160))
     yield _Recipe("long-row", "Rows longer than any tile.", (1, 8_300))
     if any(part.holds == "positions" for part in parts):
         purpose = "Inputs are stored at positions past 32,767, which a signed 16-bit index loses."
         yield _Recipe("high-positions", purpose, (2, 33_000))
     yield _Recipe("no-rows", "An empty tensor.", (0, 128))
+    if isinstance(format, Exl2):
+        purpose = "Rows with nothing in them, so that the table of groups is empty."
+        yield _Recipe("no-columns", purpose, (3, 0))
     yield _Recipe("many-rows", "More than 65,535 rows.", (MANY, 32), large=True)
+
+
+def _pads_outputs(format: LayerFormat) -> bool:
+    """Whether its scales lie in tiles of several outputs, or its zeros in words of several."""
+    has_zero_words = isinstance(format, CtPacked) and format.has_zeros
+    return has_zero_words or getattr(format, "is_swizzled", False)
 
 
 def _alone(name: str, part: Part, generator: Generator) -> Array:
@@ -178,6 +194,9 @@ def _matmuls(format: LayerFormat, arithmetic: str) -> Iterator[Product]:
     yield sized("few-rows", "A small batch, and K ends in a segment.", 5, 19, 352)
     yield sized("many-rows", "A batch for the tiled kernel.", 67, 35, 512)
     yield Product("batched", "A weight for each batch entry, and a bias.", _batched)
+    if isinstance(format, Exl3):
+        purpose = "The sum of 128 activations is past float16 until the rotation scales it down."
+        yield Product("large-rotation", purpose, _large_rotation)
 
 
 def _ordinary(format: LayerFormat, generator: Generator, *, shape: tuple[int, ...]) -> Arguments:
@@ -190,6 +209,13 @@ def _batched(format: LayerFormat, generator: Generator) -> Arguments:
     w = layer_tensor(format, generator, (3, 5, 256))
     x = numbers.ordinary(generator, FLOAT16, 3, 2, w.width)
     return {"x": x, "w": w, "bias": numbers.ordinary(generator, FLOAT16, w.shape[1])}
+
+
+def _large_rotation(format: Exl3, generator: Generator) -> Arguments:
+    """x is 512 to 767 under the input scales. Their sum overflows, but not over sqrt(128)."""
+    w = layer_tensor(format, generator, (5, 128), inputs.dyadic)
+    scales = format.scales(layer_of(w), "input", np.arange(w.width))
+    return {"x": (generator.integers(512, 768, 2, w.width) / scales).astype(FLOAT16), "w": w}
 
 
 def _order_proof(format: LayerFormat, generator: Generator) -> Arguments:
