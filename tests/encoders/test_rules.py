@@ -22,7 +22,7 @@ def test_the_bytes_recorded_from_modelopt_autogptq_and_autoawq(name):
     assert ours == DIGESTS[name]
 
 
-def test_the_suites_cases_have_the_bytes_of_autoawq_and_modelopt():
+def test_the_suites_cases_have_the_bytes_of_their_producers():
     ours = {
         case.id: digest(*qref.quantize(x, case.subject, rule=case.variant).parts.values())
         for case, x in suite_inputs()

@@ -18,10 +18,11 @@ def matrix(recipe, shape=(32, 256)):
 
 
 def suite_inputs():
-    """The cases of two rules. AutoAWQ takes only whole groups, and outputs by the 32."""
-    for case in select_cases("quantize/awq*", "quantize/ocp.mxfp4/modelopt"):
+    """The cases that are recorded. The packers take only whole groups, and outputs by the 32."""
+    patterns = ("awq*", "ocp.mxfp4/modelopt", "gptq-4bit-g128-v2/*/one-sided")
+    for case in select_cases(*(f"quantize/{pattern}" for pattern in patterns)):
         x = case.build().inputs["x"]
-        if case.variant == "autoawq":
+        if case.variant != "modelopt":
             rows = x.reshape(-1, x.shape[-1])[:, : x.shape[-1] // 128 * 128]
             x = np.resize(rows, (len(rows) + -len(rows) % 32, rows.shape[1]))
         yield case, x

@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from oracles.encoder_vectors import RECORDED, digest, matrix, suite_inputs
 from qref.conformance.cases.quantize_layers import RECIPES
 from qref.conformance.runtimes._torch_arrays import to_torch
-from qref.formats import find_format
+from qref.formats import find_format, pack
 
 VERSIONS = "nvidia-modelopt 0.49.0, auto-gptq 0.7.1, autoawq 0.2.9"
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -98,6 +98,19 @@ def autogptq(x, root):
                 yield f"gptq-{bits}bit-g64{word} {rule}", layer.qweight, layer.qzeros, layer.scales
 
 
+def autogptq_grid(x, root, format, rule):
+    """The parts of version 2, from the `Quantizer`'s numbers. Its own `pack` writes version 1."""
+    grid = runpy.run_path(str(root / "quantization/quantizer.py"))["Quantizer"]()
+    grid.configure(format.bits, perchannel=True, sym=rule == "autogptq")
+    groups = x.half().float().reshape(-1, format.group_size)
+    grid.find_params(groups, weight=True)
+    rounded = grid.quantize(groups).half()
+    codes = torch.round((rounded + grid.zero * grid.scale) / grid.scale.half())  # as in `pack`
+    numbers = {"codes": codes.byte(), "zeros": grid.zero.byte(), "scales": grid.scale.half()}
+    numbers = {name: each.reshape(len(x), -1).numpy() for name, each in numbers.items()}
+    return pack(format, tuple(x.shape), numbers).parts.values()
+
+
 def autoawq(x, root, group_size=128, families=AWQ_LAYOUTS):
     tree = ast.parse((root / "quantize/quantizer.py").read_text())
     (method,) = (n for n in ast.walk(tree) if getattr(n, "name", "") == "pseudo_quantize_tensor")
@@ -112,13 +125,15 @@ def autoawq(x, root, group_size=128, families=AWQ_LAYOUTS):
         yield f"{family}-g{group_size} autoawq", layer.qweight, layer.qzeros, layer.scales
 
 
-def suite_cases(root):
+def suite_cases(gptq, awq):
     from modelopt.torch.quantization.qtensor import MXFP4QTensor
 
     for case, x in suite_inputs():
         format = find_format(case.subject)
         if case.variant == "autoawq":
-            ((_, *parts),) = autoawq(to_torch(x), root, format.group_size, [format.family])
+            ((_, *parts),) = autoawq(to_torch(x), awq, format.group_size, [format.family])
+        elif case.variant.startswith("autogptq"):
+            parts = autogptq_grid(to_torch(x), gptq, format, case.variant)
         else:
             packed, scales = MXFP4QTensor.quantize(to_torch(x), 32)
             parts = packed._quantized_data, scales
@@ -133,5 +148,5 @@ if __name__ == "__main__":
         found = (*modelopt(x), *modelopt_fp8(matrix(recipe)), *autogptq(x, gptq), *autoawq(x, awq))
         for name, *arrays in found:
             digests.setdefault(name.replace("torch.", ""), {})[recipe] = digest(*arrays)
-    recorded = {"versions": VERSIONS, "digests": digests, "cases": dict(suite_cases(awq))}
+    recorded = {"versions": VERSIONS, "digests": digests, "cases": dict(suite_cases(gptq, awq))}
     RECORDED.write_text(json.dumps(recorded, indent=1) + "\n")

@@ -16,7 +16,7 @@ from qref.encoders.ggml import ENCODERS
 from qref.encoders.ik import IK_ENCODED
 from qref.formats import RowFormat, find_row_format
 from qref.formats.tensor import host_bytes
-from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, cast
+from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.numerics.dtypes import DType
 from qref.ops.quantize import quantize
 
@@ -137,6 +137,42 @@ def _near_ties(name: str, generator: Generator) -> Array:
     return x[np.isfinite(cast(x, find_row_format(name).fields[0].type))]
 
 
+def with_peaks(peaks: Array, size: int, generator: Generator) -> Array:
+    """float32 [rows, groups] -> groups of `size` values, each of which starts with its peak."""
+    fractions = generator.integers(-256, 256, *peaks.shape, size).astype(FLOAT32) / 256
+    fractions[..., 0] = 1
+    return np.asarray(fractions * peaks[..., None]).reshape(len(peaks), -1)
+
+
+def stepped(values: Array, steps: Array) -> Array:
+    """[values, steps]: each positive float, moved by each of these numbers of last places."""
+    return numbers.from_bits(bits_of(values)[:, None].astype(np.int64) + steps, values.dtype)
+
+
+def _below_powers(generator: Generator) -> Array:
+    """The larger an exponent is, the more steps below it have a logarithm that rounds up to it."""
+    powers = np.ldexp(np.float32(1), [-100, -40, -20, -10, -5, 0, 5, 40])
+    return with_peaks(stepped(powers, np.arange(-47, 1)), 32, generator)
+
+
+def _every_scale(generator: Generator) -> Array:
+    """Six times each float with four bits of fraction from 2^-11 to 2^10."""
+    scales = numbers.from_bits(np.arange(116 * 16, 137 * 16) * 2**19, FLOAT32)
+    return with_peaks(stepped(6 * scales, np.arange(-2, 2)), 16, generator)
+
+
+def _least_invertible(generator: Generator) -> Array:
+    powers = np.ldexp(np.float32(1), np.arange(-129, -125))
+    return with_peaks(stepped(powers, np.arange(-1, 2)), 64, generator)
+
+
+_SCALE_EDGES: dict[str, tuple[str, _Draw]] = {
+    "ggml.mxfp4": ("Extremes just below powers of two, where log2f rounds up.", _below_powers),
+    "ggml.nvfp4": ("Every scale and tie, from 0 to past the largest.", _every_scale),
+    "q2_0": ("Extremes on both sides of the least that has a finite inverse.", _least_invertible),
+}
+
+
 class _Recipe(NamedTuple):
     name: str
     purpose: str
@@ -173,6 +209,8 @@ def _recipes(format: RowFormat, weighted: bool) -> Iterator[_Recipe]:
     if format.name in _WITH_VANISHING:
         purpose = "Blocks so small that the inverse of their scale is infinite."
         yield _Recipe("vanishing", purpose, partial(_magnitudes, exponents=range(-140, -108, 2)))
+    if format.name in _SCALE_EDGES:
+        yield _Recipe("scale-edges", *_SCALE_EDGES[format.name])
     yield _Recipe("three-axes", "A stack of matrices.", shaped(2, 3, 3 * size))
     yield _Recipe("no-rows", "No rows.", shaped(0, size))
     yield _Recipe("strided", "Gaps between values.", lambda generator: _bell(generator)[::2, ::2])
@@ -181,6 +219,9 @@ def _recipes(format: RowFormat, weighted: bool) -> Iterator[_Recipe]:
         yield _Recipe("unused-inputs", purpose, _bell, _with_gaps)
     elif format.name in ("q8_0", "q8_1", "ggml.mxfp4", "ggml.nvfp4"):
         yield _Recipe("many-rows", "More than 65,535 rows.", shaped(MANY, size), large=True)
+    if format.name == "q8_0":
+        purpose = "Rows of more than 2^17 values, which are encoded in pieces."
+        yield _Recipe("many-columns", purpose, shaped(2, 2**17 + 3 * size), large=True)
 
 
 def _call(recipe: _Recipe, name: str, weighted: bool, generator: Generator) -> Call:
@@ -188,6 +229,10 @@ def _call(recipe: _Recipe, name: str, weighted: bool, generator: Generator) -> C
     shape = (*x.shape[:-2], x.shape[-1])
     options = {"importance": recipe.importance(generator, shape)} if weighted else {}
     return Call({"x": x, "format": name}, options)
+
+
+def _every_int8(generator: Generator) -> Call:
+    return Call({"x": np.arange(-128, 128, dtype=np.int32).reshape(8, 32), "format": "i8"})
 
 
 def cases() -> Iterator[Case]:
@@ -198,3 +243,5 @@ def cases() -> Iterator[Case]:
             for recipe in _recipes(find_row_format(name), weighted):
                 make = partial(_call, recipe, name, weighted)
                 yield Case(QUANTIZE, name, variant, recipe.name, recipe.purpose, make, recipe.large)
+    purpose = "Wider integers that all fit, the least and the largest included."
+    yield Case(QUANTIZE, "i8", "unweighted", "every-value", purpose, _every_int8)

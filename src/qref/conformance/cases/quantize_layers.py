@@ -8,25 +8,32 @@ from functools import partial
 import numpy as np
 
 from qref.conformance.case import Alternative, Call, Case, Index, Kernel, Operation, Outputs, Remark
-from qref.conformance.cases.quantize import place_in_parts
+from qref.conformance.cases.quantize import place_in_parts, stepped, with_peaks
 from qref.conformance.generator import Generator
 from qref.conformance.inputs import numbers
 from qref.conformance.inputs.recipes import Shape
 from qref.conformance.kernels.calling import on_the_host
 from qref.encoders.layers import rules_of
+from qref.encoders.layers.arithmetic import top
 from qref.formats import LayerFormat, find_format, layer_formats
 from qref.formats.awq import Awq
 from qref.formats.bitnet import BitNet
 from qref.formats.bnb import Bnb, BnbInt8
+from qref.formats.compressed_tensors import CtInt8, CtPacked
+from qref.formats.fp8 import Fp8
+from qref.formats.gptq import Gptq
 from qref.formats.hqq import Hqq
 from qref.formats.matmulnbits import MatMulNBits
 from qref.formats.mlx import Mlx
 from qref.formats.mx import Mx
+from qref.formats.nvfp4 import CtNvfp4
+from qref.formats.options import DTYPE_NAMES
 from qref.integers import ceil_div
 from qref.numerics import BFLOAT16, FLOAT16, FLOAT32, Array, bits_of, cast
 from qref.ops.quantize import quantize
 
 _Draw = Callable[[Generator, Shape], Array]
+_Recipe = tuple[str, str, _Draw, Shape]  # with its name and purpose first
 _TALLER = (16, 256)
 
 
@@ -135,6 +142,10 @@ def _tiny(generator: Generator, shape: Shape) -> Array:
     return np.asarray(np.ldexp(numbers.ordinary(generator, FLOAT32, *shape), exponents))
 
 
+_ONE_SIDED = "one-sided", "Groups that do not reach zero, and constant ones.", _one_sided, _TALLER
+_TINY = "tiny", "Ranges on both sides of the least that the producer allows.", _tiny, _TALLER
+
+
 def _tiny_float16(generator: Generator, shape: Shape) -> Array:
     return cast(_tiny(generator, shape), FLOAT16)
 
@@ -161,6 +172,56 @@ def _midpoints(format: LayerFormat, generator: Generator, shape: Shape) -> Array
     return x
 
 
+def _zero_ties(format: CtPacked | CtInt8, generator: Generator, shape: Shape) -> Array:
+    """Every 8 values hold the extremes that make the scale 1."""
+    span = 2 ** getattr(format, "bits", 8) - 1
+    halves = cast(np.arange(4) + 0.5, DTYPE_NAMES[format.scale_type])
+    low = -np.resize(cast(stepped(halves, np.arange(-1, 2)), FLOAT32), (shape[0], 1))
+    steps = generator.integers(0, span, *shape).astype(FLOAT32)
+    steps[:, 0::8], steps[:, 1::8] = 0, span
+    return np.asarray(low + steps)
+
+
+def _least_range(generator: Generator, shape: Shape) -> Array:
+    ranges = np.resize(stepped(np.array([1e-4], FLOAT32), np.arange(-1, 2)), (shape[0], 1))
+    x = np.abs(with_peaks(ranges.repeat(shape[1] // 8, axis=1), 8, generator))
+    x[:, 1::8] = 0
+    return np.asarray(x)
+
+
+def _tiny_mean(generator: Generator, shape: Shape) -> Array:
+    return _ordinary(generator, shape) / 1024
+
+
+def _unit_rows(generator: Generator, shape: Shape) -> Array:
+    x = with_peaks(np.ones((shape[0], 1), FLOAT32), shape[1], generator)
+    x[-2:] = 0
+    return x
+
+
+def _vanishing(generator: Generator, shape: Shape) -> Array:
+    """A row for each binade, from float32's subnormals up."""
+    return np.asarray(np.ldexp(_ordinary(generator, shape), np.arange(shape[0])[:, None] - 136))
+
+
+def _above_powers(element: str, generator: Generator, shape: Shape) -> Array:
+    """The larger an exponent is, the more steps above it have a logarithm that rounds to it."""
+    exponents = np.resize([-100, -40, -20, -10, -5, 0, 5, 40], shape[0])
+    peaks = stepped(np.ldexp(top(element), exponents), np.arange(shape[1] // 32))
+    return with_peaks(peaks, 32, generator)
+
+
+def _wide_float16(generator: Generator, shape: Shape) -> Array:
+    exponents = generator.integers(-18, 14, *shape)
+    return cast(np.ldexp(numbers.ordinary(generator, FLOAT32, *shape), exponents), FLOAT16)
+
+
+def _many_peaks(generator: Generator, shape: Shape) -> Array:
+    """Without the factors, every matrix would have its peak at the top of a binade."""
+    factors = generator.integers(128, 256, shape[0], 1, 1).astype(FLOAT32) / 128
+    return cast(_ordinary(generator, shape) * factors, BFLOAT16)
+
+
 def _summable(x: Array, count: int) -> Array:
     """`x` on a grid so coarse that `count` of its magnitudes add up exactly, in any order."""
     step = np.frexp(np.abs(x).max().astype(FLOAT32))[1] + count.bit_length() - 24
@@ -177,12 +238,43 @@ def _call(draw: _Draw, shape: Shape, format: LayerFormat, rule: str, generator: 
     return Call({"x": x, "format": format.name}, {"rule": rule})
 
 
-def _recipes(format: LayerFormat) -> Iterator[tuple[str, str, _Draw, Shape]]:
+def _producers_edges(format: LayerFormat, rule: str) -> Iterator[_Recipe]:
+    """The edges of one producer's arithmetic. No layout changes them, so few formats have them."""
+    match format:
+        case Gptq(version="v2"):  # which can store a zero of 0
+            yield _ONE_SIDED
+        case CtPacked(has_zeros=True) | CtInt8(has_zeros=True):
+            yield from (_ONE_SIDED, _TINY)
+            purpose = "Zero points midway between codes, and a step to each side."
+            yield "zero-ties", purpose, partial(_zero_ties, format), (12, 128)
+        case CtNvfp4(is_swizzled=False):
+            purpose = "Many small matrices, whose scales are worked out in bfloat16."
+            yield "stacked-bfloat16", purpose, _many_peaks, (16, 4, 64)
+        case Hqq(axis=1):
+            purpose = "Ranges of 1e-4, the largest that counts as none, and a step to each side."
+            yield "least-range", purpose, _least_range, (6, 128)
+        case BitNet():
+            purpose = "A mean magnitude below the least that the producer allows."
+            yield "tiny-mean", purpose, _tiny_mean, (8, 256)
+        case Bnb(nested=False) | BnbInt8():
+            purpose = "Rows whose extreme is 1, and then rows of zeros, as in a padded vocabulary."
+            yield "unit-rows", purpose, _unit_rows, (8, 128)
+        case Mx(element="e2m1", is_swizzled=False) | Fp8(scale_type="ue8m0"):
+            purpose = "Blocks whose scales are at and around the least, 2^-127."
+            yield "vanishing", purpose, _vanishing, (40, 64)
+            if rule in ("torchao-rceil", "modelopt", "transformers"):
+                purpose = "Scales just above powers of two, where a float32 logarithm rounds down."
+                yield "logarithm-edges", purpose, partial(_above_powers, format.element), (8, 1280)
+            if rule == "compressed-tensors":
+                purpose = "Negative values whose quotient vanishes in float16, and loses its sign."
+                yield "wide-float16", purpose, _wide_float16, (4, 256)
+
+
+def _recipes(format: LayerFormat, rule: str) -> Iterator[_Recipe]:
     for name, (purpose, draw) in RECIPES.items():
         yield name, purpose, draw, (8, 256)
     if isinstance(format, Awq | BitNet | Bnb | BnbInt8 | Hqq | MatMulNBits | Mlx):
-        yield "one-sided", "Groups that do not reach zero, and constant ones.", _one_sided, _TALLER
-        yield "tiny", "Ranges on both sides of the least that the producer allows.", _tiny, _TALLER
+        yield from (_ONE_SIDED, _TINY)
         if not isinstance(format, Awq | BitNet):
             purpose = "Values midway between codes, and a step to each side."
             yield "midpoints", purpose, partial(_midpoints, format), _TALLER
@@ -191,6 +283,7 @@ def _recipes(format: LayerFormat) -> Iterator[tuple[str, str, _Draw, Shape]]:
         yield "tiny-float16", purpose, _tiny_float16, _TALLER
         purpose = "float16 blocks whose extremes are on both sides of that type's least normal."
         yield "least-normal", purpose, _least_normal, (4, 256)
+    yield from _producers_edges(format, rule)
     yield "ragged", "Sizes that fill no tile.", _ordinary, (133, 333)
     yield "three-axes", "A stack, in which each matrix has its own scales.", _ordinary, (2, 8, 128)
 
@@ -200,6 +293,6 @@ def cases(formats: Sequence[LayerFormat] = layer_formats()) -> Iterator[Case]:
         for rule in rules_of(format):
             # Version 1 of GPTQ cannot store every zero of an asymmetric grid.
             if rule != "autogptq-asymmetric" or getattr(format, "version", "") != "v1":
-                for name, purpose, draw, shape in _recipes(format):
+                for name, purpose, draw, shape in _recipes(format, rule):
                     make = partial(_call, draw, shape, format, rule)
                     yield Case(QUANTIZE, format.name, rule, name, purpose, make)
