@@ -15,6 +15,7 @@ import time
 import tomllib
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import mutants
@@ -65,23 +66,19 @@ def trial(process, patches, candidates, seconds):
             return {"strict": "crash", "bounded": "crash", "case": probe.path.stem} | found
         finally:
             signal.setitimer(signal.ITIMER_PROF, 0)
-        judged = Trial(probe.case, call, expected, _bounds(process, patches, probe))
+        judged = Trial(probe.case, call, expected, partial(_bounds, probe))
         if judged.judge(actual, strict=True).verdict == Verdict.FAIL:
             found["strict"] = "wrong"
+            process.switch(patches, on=False)  # judging takes the reference's help
             if not judged.accepts(actual):
                 return found | {"bounded": "wrong", "case": probe.path.stem}
+            process.switch(patches, on=True)
     return found
 
 
-def _bounds(process, patches, probe):
-    def find():
-        process.switch(patches, on=False)  # a bound is worked out with the reference's help
-        call, expected = probe.load()
-        bounds = probe.case.bounds(call) if probe.case.bounds else [None] * len(expected)
-        process.switch(patches, on=True)
-        return bounds
-
-    return find
+def _bounds(probe):
+    call, expected = probe.load()
+    return probe.case.bounds(call) if probe.case.bounds else [None] * len(expected)
 
 
 def examine(mutant, process, suite, fresh):
