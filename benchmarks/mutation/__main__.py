@@ -26,6 +26,7 @@ from qref.conformance.diagnosis.trial import Trial
 
 # CPU seconds. Most survivors change nothing, so only one that is known to gets the longer run.
 SHORT, LONG = 0.8, 15
+HANG = 8  # so long that a mutant which is only slow is not counted as caught
 MEMORY = 6 * 2**30
 
 # For each mutant that no call tells from the reference, or that only strict judging does, what it
@@ -58,7 +59,7 @@ def trial(process, patches, candidates, seconds):
     for probe in probes.in_order(candidates):
         if time.process_time() > end:
             break
-        signal.setitimer(signal.ITIMER_PROF, 1 + 10 * probe.seconds)
+        signal.setitimer(signal.ITIMER_PROF, HANG + 10 * probe.seconds)
         try:
             call, expected = probe.load()
             actual = call.outputs_of(probe.case.operation.reference)
