@@ -23,7 +23,8 @@ def run(name: str) -> dict[str, Any]:
 
 def this_processor() -> str:
     """With the widest vectors that it has, by which runtimes choose their kernels."""
-    widest = [name for name in ("AVX512F", "AVX2", "SVE", "ASIMD") if __cpu_features__.get(name)]
+    names = ("AVX512BF16", "AVX512F", "AVX2", "SVE", "ASIMD")
+    widest = [name for name in names if __cpu_features__.get(name)]
     return ", ".join([f"{platform.machine()} CPU", *widest[:1]])
 
 

@@ -11,7 +11,7 @@ from qref.conformance.runtimes import runtime_names
 from scoreboard import page, recording, sources
 
 # ggml's need its libraries, and run in conformance/test_ggml_runtime.py.
-REPRODUCERS = sorted(p for p in sources.FOLDER.glob("reproducers/*.py") if "ggml" not in p.stem)
+REPRODUCERS = sorted(p for p in sources.FOLDER.glob("reproducers/[!_]*.py") if "ggml" not in p.stem)
 FAILING, PASSING = "norm/rms/float32/tiny", "norm/rms/float32/ordinary"
 
 
@@ -86,6 +86,7 @@ def test_no_reproducer_imports_qref():
 def test_a_reproducer_still_reproduces(path, monkeypatch):
     """In this process, so that each runtime is imported once."""
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.syspath_prepend(path.parent)
     assert "assert " in path.read_text("utf-8")
     try:
         runpy.run_path(str(path), run_name="__main__")

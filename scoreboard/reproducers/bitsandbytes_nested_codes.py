@@ -6,10 +6,10 @@ that this adds is negligible, but the bytes differ.
 """
 
 import torch
-from bitsandbytes.functional import quantize_blockwise
+from _bitsandbytes import F
 
 x = torch.tensor([1.0, 0.0, 0.24062906])
-codes, state = quantize_blockwise(x, blocksize=256)
+codes, state = F.quantize_blockwise(x, blocksize=256)
 nearest = (state.code - x[:, None]).abs().argmin(1)
 print("codes", codes.tolist(), "and the nearest are", nearest.tolist())
 assert (codes != nearest).tolist() == [False, True, True]

@@ -5,8 +5,8 @@ Its PyTorch backend, which qref follows, writes 127, the code whose value is 0. 
 """
 
 import torch
-from bitsandbytes.functional import quantize_blockwise
+from _bitsandbytes import F
 
-codes, state = quantize_blockwise(torch.zeros(256), blocksize=256)
+codes, state = F.quantize_blockwise(torch.zeros(256), blocksize=256)
 print("the code is", codes[0].item(), "whose value is", state.code[0].item())
 assert not codes.any()
