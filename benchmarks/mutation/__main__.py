@@ -142,7 +142,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--count", type=int, help="of mutants to sample; all by default")
     parser.add_argument("--files", nargs="+", default=mutants.FILES, help="under src/qref")
     parser.add_argument("--cases", nargs="+", help="patterns of the only cases to run")
     parser.add_argument("--again", action="store_true", help="retry the survivors so far")
