@@ -1,6 +1,6 @@
 """How many mechanical mutants of the reference does the suite catch? See docs/suite-strength.md.
 
-    python benchmarks/mutation FOLDER [--seed 1] [--count 300]
+    python benchmarks/mutation FOLDER [--count 300 [--seed 1]] [--again]
 
 FOLDER keeps the right answers and each mutant's outcome, so a run can be stopped and taken up.
 Empty it after changing the reference. It needs a system that can fork.

@@ -157,6 +157,6 @@ def test_the_measuring_scripts_run(tmp_path):
         command = [sys.executable, ROOT / "benchmarks" / script, *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
-    assert "deepseek-v3/float32: 15 of 15\n" in output("mistake_naming.py", "routed-scale-twice")
+    assert "deepseek-v3/float32: 16 of 16\n" in output("mistake_naming.py", "routed-scale-twice")
     only = ["--files", "ops/rows.py", "--cases", "softcap/once/bfloat16"]
     assert "under bounds: wrong" in output("mutation", tmp_path, "--count", "6", *only)

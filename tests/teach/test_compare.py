@@ -174,7 +174,7 @@ def test_the_plot_names_its_points_and_a_name_stays_text(tmp_path, run):
     assert run(*arguments, plot).status == 0
     texts = set(ElementTree.parse(plot).getroot().itertext())
     assert {"q4_0", "mlx-3bit-g32", "All 32 rows of $<b>$."} <= texts and "f32" not in texts
-    assert "cannot write" in run(*arguments, model / "plot.svg").err
+    assert "cannot write" in run(*arguments, "/dev/null/plot.svg").err
 
 
 @pytest.mark.slow

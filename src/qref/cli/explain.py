@@ -33,7 +33,7 @@ class _NameOrSubcommand(TyperGroup):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         first = next((word for word in args if word != "--json"), None)
-        if first in self.commands:  # its options must come after it
+        if first and first in self.commands:  # its options must come after it
             args.remove(first)
             args.insert(0, first)
         elif args and args[0] != "--help":
