@@ -52,7 +52,6 @@ def test_bad_input_is_status_2_and_one_line(arguments, message, run):
 
 @pytest.mark.slow
 def test_the_commands_of_the_manual(tmp_path, monkeypatch, run):
-    pytest.importorskip("transformers")
     (tmp_path / "original").symlink_to(small_models.folder("llama"))
     (tmp_path / "model.gguf").symlink_to(small_models.converted("llama"))
     commands = manual.commands("tracing.md")

@@ -5,11 +5,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 from oracles import llama_cpp, small_models
+from support import planted_bugs
 from support.dumps import MODEL, copied, first_finding, named, replayed
-
-torch = pytest.importorskip("torch")
-planted_bugs = pytest.importorskip("planted_bugs")
 
 
 def _cases(names, quick):
