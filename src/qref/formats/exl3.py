@@ -8,6 +8,7 @@ outlier over a block, so T is close to normal. Matmul rotates the activations an
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -151,6 +152,7 @@ def _unfused_outputs(values: Array, input_scales: Array) -> Array:
     return cast(dot(_hadamard(), (values * input_scales).T), FLOAT16)
 
 
+@cache
 def _hadamard() -> Array:
     return rotated(np.eye(BLOCK, dtype=np.float32))
 

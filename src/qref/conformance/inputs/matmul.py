@@ -104,7 +104,7 @@ def distant_infinities(format: RowFormat, generator: Generator) -> Arguments:
     return {"x": x, "w": _weight(format, generator, 7, 2304)}
 
 
-def fused_ties(format: RowFormat, generator: Generator) -> Arguments:
+def fused_ties(format: PlainFormat, generator: Generator) -> Arguments:
     """float32 sums that lie just off a tie, on either side, by less than float64 can tell."""
     x, w = np.zeros((4, 256), np.float32), np.zeros((2, 256), np.float32)
     # In the first column the product is a tie and the addend is tiny. In the second, the product
@@ -112,52 +112,52 @@ def fused_ties(format: RowFormat, generator: Generator) -> Arguments:
     x[:, 0], x[:, 1] = [2**-40, -(2**-40)] * 2, [1 + 2**-12] * 2 + [-1 - 2**-12] * 2
     x[:, 2], x[:, 3] = [1 + 2**-23, -1 - 2**-23] * 2, [1 + 2**-20] * 2 + [-1 - 2**-20] * 2
     w[0, :2], w[1, 2:4] = (2**-40, 1 + 2**-12), (1, 2**-24 - 2**-44)
-    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+    return {"x": x, "w": plain_tensor(format, w)}
 
 
-def subnormal_ties(format: RowFormat, generator: Generator) -> Arguments:
+def subnormal_ties(format: PlainFormat, generator: Generator) -> Arguments:
     """As `fused_ties`, where the sum is a subnormal float32, whose last place is 2^-149."""
     x, w = np.zeros((4, 256), np.float32), np.zeros((1, 256), np.float32)
     # The addend is an odd number of last places, and the product is just short of half of one.
     x[:, 0] = np.ldexp([2**22 + 1, -(2**22) - 1] * 2, -49)
     x[:, 1] = np.ldexp([1 + 2**-23] * 2 + [-1 - 2**-23] * 2, -50)
     w[0, :2] = np.ldexp([1, 1 - 2**-23], -100)
-    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+    return {"x": x, "w": plain_tensor(format, w)}
 
 
-def lone_tie(format: RowFormat, generator: Generator) -> Arguments:
+def lone_tie(format: PlainFormat, generator: Generator) -> Arguments:
     """One sum of `fused_ties`, with no zeros or other sums that might set off a slow, safe path."""
     x = np.array([[1 + 2**-23, 1 + 2**-20]], np.float32)
     w = np.array([[1, 2**-24 - 2**-44]], np.float32)
-    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+    return {"x": x, "w": plain_tensor(format, w)}
 
 
-def least_normal_ties(format: RowFormat, generator: Generator) -> Arguments:
+def least_normal_ties(format: PlainFormat, generator: Generator) -> Arguments:
     """The largest subnormal and just short of half a last place. Each sign has its own segment."""
     x, w = np.zeros((2, 512), np.float32), np.zeros((1, 512), np.float32)
     x[0, :2] = np.ldexp([2**23 - 1, 1 + 2**-23], [-49, -50])
     x[1, 256:258] = -x[0, :2]
     w[0, :2] = w[0, 256:258] = np.ldexp([1, 1 - 2**-23], -100)
-    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+    return {"x": x, "w": plain_tensor(format, w)}
 
 
-def small_terms(format: RowFormat, generator: Generator) -> Arguments:
+def small_terms(format: PlainFormat, generator: Generator) -> Arguments:
     """A product of 1, and 15 that are just under 2^-12 in the first row and 2^-27 in the last."""
     x = np.ldexp(generator.integers(2000, 2048, 16, 16), -9 - np.arange(16)[:, None])
     w = np.full((3, 16), 2.0**-14)
     x[:, 0] = w[:, 0] = 1
     w[1], w[2, 1:] = -w[1], -w[2, 1:]
-    return {"x": x.astype(FLOAT16), "w": QTensor(format, w.shape, {"data": w.astype(FLOAT16)})}
+    return {"x": x.astype(FLOAT16), "w": plain_tensor(format, w)}
 
 
 def far_exponents(
-    format: RowFormat, generator: Generator, *, x_exponents: range, w_exponent: int
+    format: PlainFormat, generator: Generator, *, x_exponents: range, w_exponent: int
 ) -> Arguments:
     """Ordinary bfloat16 values, times one of 2^x_exponents in x and 2^w_exponent in w."""
     exponents = generator.integers(x_exponents.start, x_exponents.stop, 3, 256)
     x = cast(np.ldexp(_activations(generator, 3, 256, dtype=FLOAT32), exponents), BFLOAT16)
     w = cast(np.ldexp(_activations(generator, 7, 256, dtype=FLOAT32), w_exponent), BFLOAT16)
-    return {"x": x, "w": QTensor(format, w.shape, {"data": w})}
+    return {"x": x, "w": plain_tensor(format, w)}
 
 
 def edge_weights(format: RowFormat, generator: Generator, *, rows: int) -> Arguments:
