@@ -16,6 +16,7 @@ from qref.conformance.inputs import layer_weights
 from qref.formats import BlockFormat, find_format, layer_formats, row_formats
 from qref.numerics import cast, unify_nans
 from qref.teach.decoder_trace.working import workings
+from qref.teach.diagram import Cell, Row, drawn
 from qref.teach.explain.formats import subject_of
 from qref.teach.pages.diagrams import block_reads
 from qref.teach.pages.formula import Formula
@@ -61,6 +62,11 @@ def test_every_layout_has_a_diagram():
     layouts = {page.stem: page.read_text("utf-8").split("\n## ")[2] for page in SUBJECTS}
     without = {name for name, text in layouts.items() if not re.search("\n\n```(pycon)?\n", text)}
     assert without <= {"encoding", "conversion"}
+
+
+def test_the_margin_of_a_diagram_accounts_for_nameless_bits():
+    _, line = drawn([Row("scales[0]", [Cell(7, "scale", "0-31"), Cell(1, "", "224-255")])])
+    assert line.endswith("|224-255| scale, the rest")
 
 
 def test_every_known_mistake_is_on_the_page_of_a_subject():

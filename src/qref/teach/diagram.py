@@ -180,7 +180,9 @@ def _box(cells: Sequence[Cell]) -> str:
     texts, margin = list(map(_caption, cells)), ""
     if any(len(text) > width for text, width in zip(texts, widths, strict=True)):
         texts = [cell.elements for cell in cells]
-        margin = ", ".join(step for step, _ in itertools.groupby(c.step for c in cells) if step)
+        steps = [step for step, _ in itertools.groupby(cell.step for cell in cells)]
+        if any(steps):  # left out, a nameless step's bits would pass for its neighbour's
+            margin = ", ".join(step or "the rest" for step in steps)
     return f"|{'|'.join(map(str.center, texts, widths))}| {margin}"
 
 
