@@ -99,6 +99,22 @@ def test_an_undeclared_precision_is_named(tmp_path):
     assert replayed(copied(FROZEN, tmp_path, operands="int8")).ok
 
 
+def test_a_bound_that_lets_anything_pass_does_not_blame_rounding(tmp_path):
+    name = "layers.0.mlp.residual"
+    spoil = {name: lambda step: -step.run()}
+    dump = from_the_reference(tmp_path, spoil, lambda each: each in ("embedding", name))
+    assert first_finding(replayed(dump))[:2] == ("wrong-values", (name,))
+
+
+@pytest.mark.parametrize("fill", [0, np.nan])
+def test_a_sampled_step_that_was_never_written(tmp_path, monkeypatch, fill):
+    monkeypatch.setattr(sampling, "_WEIGHTS", 2**10)
+    change = {"layers.0.mlp.up": lambda values: np.full_like(values, fill)}
+    dump = copied(FROZEN, tmp_path, lambda name: "layers.1" not in name, change)
+    text = first_finding(replayed(dump))[2]
+    assert "Every value judged is" in text and "constant factor" not in text
+
+
 def _misread(mistake, step):
     return step.run(w=mistake.kernels["dequantize"](step.arguments["w"], np.float32))
 

@@ -12,7 +12,7 @@ from qref.conformance.case import Remark
 from qref.conformance.diagnosis.patterns import find_patterns
 from qref.conformance.replay.outcome import Finding
 from qref.conformance.replay.precision import Precision
-from qref.conformance.replay.spans import Change, Comparison, Span
+from qref.conformance.replay.spans import Change, Comparison, Span, looseness
 from qref.conformance.replay.suspects import Cause, Suspect, suspects_of
 from qref.conformance.wording import number
 from qref.errors import QrefError
@@ -26,6 +26,7 @@ _TOKENS = 8  # on which suspects are tried
 # has shown the step wrong, and where it is too wide to show anything.
 _NEARER, _FAR_NEARER = 2, 16
 _AS_NEAR = 1.25  # times the distance of the nearest suspect, within which the order decides
+_MOST_ROUNDING = 0.1  # of a row's length. Over a whole layer, 8-bit activations cost about 0.01
 
 
 class _Fit(NamedTuple):
@@ -98,7 +99,10 @@ def _lower_precisions(whole: Span) -> Iterator[_Fit]:
             seen = replace(whole, replayer=replayer).compare(everywhere)
         except QrefError:  # ggml has no such format
             continue
-        if not seen.wrong.any() and np.isfinite(seen.due.radius).any():
+        # Over a long span the bound may let even zeros pass, and then it is no evidence.
+        is_sharp = looseness(seen.due.value, seen.due.radius) < 1
+        is_small = seen.difference < _MOST_ROUNDING and np.isfinite(seen.due.radius).any()
+        if not seen.wrong.any() and (is_sharp or is_small):
             changed = other.declarations().items() - own.declarations().items()
             lines = listed([f"'{key} {value}'" for key, value in sorted(changed)])
             text = (
@@ -129,9 +133,12 @@ def _patterns(whole: Span, seen: Comparison) -> list[Remark]:
         expected = due.value.astype(seen.actual.dtype)
         head = whole.last.shape[-1] if len(whole.last.shape) == 2 else 1
         texts += [each.text for each in find_patterns(seen.actual, expected, seen.wrong, head)]
+    if not texts and len(np.unique(got)) == 1 < got.size:
+        fill = number(seen.actual.flat[0])
+        texts += [f"Every value judged is {fill}, as in memory that was never written."]
     factor = np.sum(got * due.value) / np.sum(due.value**2)
     scaled = Comparison(seen.actual, due * float(factor))
-    if factor and scaled.difference < seen.difference / _FAR_NEARER:
+    if 0 < abs(factor) < np.inf and scaled.difference < seen.difference / _FAR_NEARER:
         texts = [f"Every value is {factor:.4g} times the right one: a constant factor."]
     return [Remark("Pattern", " ".join(texts) or "None, and no known mistake was recognized.")]
 
