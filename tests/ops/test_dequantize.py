@@ -111,6 +111,7 @@ W = qref.QTensor("q8_0", (2, 32), {"data": bytes(68)}, name="w")
         (qref.dequantize, [np.zeros(2)], "expected a QTensor, not ndarray"),
         (qref.dequantize, [W, np.float64], "tensor 'w': q8_0 does not decode to float64"),
         (qref.dequantize, [W, "flaot"], "tensor 'w': 'flaot' is not a dtype"),
+        (qref.dequantize, [W, "f16"], "write float16"),
         (qref.gather, [W, [0], np.int8], "tensor 'w': q8_0 does not decode to int8"),
         (qref.gather, [W, [0, 2]], "tensor 'w': row id 2 is outside its 2 rows"),
         (qref.gather, [W, [-1]], "row id -1 is outside"),

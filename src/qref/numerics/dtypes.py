@@ -22,6 +22,8 @@ def as_dtype(dtype: Any) -> DType:
     """The NumPy dtype for a NumPy, ml_dtypes or torch type, or for its name."""
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
+    if isinstance(dtype, str) and dtype == "f16":  # to NumPy, a float of 16 bytes
+        raise QrefError("'f16' is not a dtype: write float16")
     try:
         resolved: DType = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):

@@ -2,6 +2,8 @@
 
 ggml doubles the E2M1 values, which makes them integers, and halves the scale to match. Code 8,
 which is -0 in E2M1, therefore counts as +0.
+
+Outside GGUF they are packed otherwise: see ocp.mxfp4, modelopt.nvfp4 and ct.nvfp4.
 """
 
 import numpy as np
