@@ -31,7 +31,7 @@ LAYERS, EXPERTS, HIDDEN, VOCABULARY = 94, 128, 4096, 150_000
 
 
 def write_sparse_model(path, layers, vocabulary):
-    """In the shape of a large Qwen3, whose 94 layers are 160 GB. Each token has a merge."""
+    """In the shape of a large Qwen3, whose 94 layers are 174 GB. Each token has a merge."""
     writer = gguf.GGUFWriter(path, "qwen3moe", split_max_tensors=300)
     sizes = {"block_count": layers, "embedding_length": HIDDEN, "attention.head_count": 32}
     for key, size in (sizes | {"expert_count": EXPERTS, "expert_used_count": 8}).items():
@@ -41,16 +41,17 @@ def write_sparse_model(path, layers, vocabulary):
     writer.add_tokenizer_model("gpt2")
     writer.add_token_list([f"token{number}" for number in range(vocabulary)])
     writer.add_token_merges([f"token {number}" for number in range(vocabulary)])
-    shapes = {f"ffn_{name}_exps": (EXPERTS, 1920, HIDDEN) for name in ("gate", "up", "down")}
+    shapes = {f"ffn_{name}_exps": (EXPERTS, 2048, HIDDEN) for name in ("gate", "up")}
+    shapes |= {"ffn_down_exps": (EXPERTS, HIDDEN, 2048), "ffn_gate_inp": (EXPERTS, HIDDEN)}
     shapes |= {f"attn_{name}": (HIDDEN, HIDDEN) for name in ("q", "k", "v", "output")}
-    shapes |= {f"{name}_norm": (HIDDEN,) for name in ("attn", "ffn", "attn_q", "attn_k")}
-    for layer in range(layers):
-        for name, shape in (shapes | {"ffn_gate_inp": (EXPERTS, HIDDEN)}).items():
-            format = qref.formats.find_format("q4_k" if len(shape) > 1 else "f32")
-            size = int(np.prod(shape[:-1])) * format.row_bytes(shape[-1])
-            writer.add_tensor_info(
-                f"blk.{layer}.{name}.weight", shape, np.int8, size, format.ggml_type
-            )
+    shapes |= {f"{name}_norm": (HIDDEN,) for name in ("attn", "ffn")}
+    shapes |= {f"attn_{name}_norm": (HIDDEN // 32,) for name in ("q", "k")}
+    tensors = {f"blk.{n}.{name}": shape for n in range(layers) for name, shape in shapes.items()}
+    tensors |= {"token_embd": (vocabulary, HIDDEN), "output_norm": (HIDDEN,)}
+    for name, shape in tensors.items():
+        format = qref.formats.find_format("q4_k" if len(shape) > 1 else "f32")
+        size = int(np.prod(shape[:-1])) * format.row_bytes(shape[-1])
+        writer.add_tensor_info(f"{name}.weight", shape, np.int8, size, format.ggml_type)
     write_headers_alone(writer)
 
 

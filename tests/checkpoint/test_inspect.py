@@ -9,7 +9,7 @@ from oracles import small_models
 from support import conversion_bugs as bugs
 from support import gguf_files as files
 from support.helpers import weights
-from support.model_copies import changed
+from support.model_copies import arrays_of, changed, saved
 
 import qref
 from qref.checkpoint import inspection
@@ -132,12 +132,54 @@ def test_a_scale_that_is_not_finite_is_located(tmp_path, run):
         ({"tie_word_embeddings": False}, "output-missing"),
         ({"num_hidden_layers": 3}, "layers-missing"),
         ({"num_hidden_layers": 1}, "layers-extra"),
-        ({"num_key_value_heads": 1}, "heads-miscounted"),
+        ({"num_key_value_heads": 1}, "heads-miscounted wrong-shape"),
+        ({"intermediate_size": 64}, "wrong-shape"),
+        ({"vocab_size": 256}, "wrong-shape"),
+        ({"attention_bias": True}, "tensor-missing"),
     ],
 )
 def test_a_config_that_contradicts_the_tensors(changes, found, tmp_path):
     report = inspect(changed(tmp_path / "model", "granite", config=changes))
-    assert findings(report, errors=True).keys() == {found}
+    assert findings(report, errors=True).keys() == set(found.split())
+
+
+UP = "model.layers.1.mlp.up_proj.weight"
+
+
+@pytest.mark.parametrize(
+    ("family", "name"),
+    [
+        ("llama", UP),
+        ("llama", "model.norm.weight"),
+        ("llama", "model.embed_tokens.weight"),
+        ("qwen3_moe", "model.layers.0.mlp.experts.3.down_proj.weight"),
+    ],
+)
+def test_a_missing_tensor_is_named(family, name, tmp_path):
+    arrays = arrays_of(family)
+    del arrays[name]
+    (finding,) = findings(inspect(saved(tmp_path / "model", family, arrays)), errors=True).values()
+    assert (finding.name, finding.tensors) == ("tensor-missing", (name,))
+
+
+def test_another_name_may_be_sound_in_a_folder_but_not_in_a_gguf_file(tmp_path):
+    up = "blk.1.ffn_up.weight"
+
+    def renamed(tensors):
+        return {name + "s" * (name in (UP, up)): w for name, w in tensors.items()}
+
+    folder = inspect(saved(tmp_path / "model", "llama", renamed(arrays_of("llama"))))
+    assert folder.ok and findings(folder)["tensor-missing"].tensors == (UP,)
+    path = bugs.rewritten(small_models.converted("llama"), tmp_path / "m.gguf", change=renamed)
+    assert findings(inspect(path), errors=True)["tensor-missing"].tensors == (up,)
+
+
+def test_a_tied_folder_may_keep_either_matrix_or_both(tmp_path):
+    arrays = arrays_of("llama")
+    both = inspect(saved(tmp_path / "both", "llama", arrays, tie_word_embeddings=True))
+    assert both.ok and "is true" in findings(both)["untied-output"].message
+    del arrays["model.embed_tokens.weight"]
+    assert inspect(saved(tmp_path / "one", "llama", arrays, tie_word_embeddings=True)).ok
 
 
 @pytest.mark.parametrize("form", ["template", "sequence", "none"])

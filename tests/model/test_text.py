@@ -7,7 +7,6 @@ from functools import partial
 
 import pytest
 from oracles import small_models
-from support import quantized_models
 from support.helpers import assert_same_bytes
 
 import qref
@@ -30,7 +29,7 @@ def test_a_folder_follows_its_tokenizer(tmp_path):
 
 
 def of_gguf(**keys):
-    plain = quantized_models.checkpoint("gemma2", 1)
+    plain = qref.load(small_models.converted("llama"))
     metadata = plain.metadata | {f"tokenizer.ggml.{key}": each for key, each in keys.items()}
     readers = {name: partial(plain.get, name) for name in plain}
     checkpoint = qref.Checkpoint(plain.files, metadata, readers)
@@ -44,7 +43,7 @@ def test_a_gguf_file_decides_on_the_start_token():
 
 def test_the_tokenizer_of_another_model_is_refused():
     with pytest.raises(qref.QrefError, match="token 259 is '▁', and the GGUF file's is 'a'"):
-        of_gguf(add_bos_token=False, tokens=("a",) * 300).encode("Hi")
+        of_gguf(add_bos_token=False, tokens=("a",) * 288).encode("Hi")
 
 
 def test_a_missing_package_is_named(monkeypatch):

@@ -190,6 +190,7 @@ BUGS = [
         lambda m: m.set("add_bos_token", "?", not m.sound.metadata["tokenizer.ggml.add_bos_token"]),
     ),
     Bug("llama", "structure", [], lambda m: m.set("head_count_kv", "<I", 1)),
+    Bug("qwen3_moe", "structure", [], lambda m: m.set("expert_feed_forward_length", "<I", 96)),
     Bug("qwen3", "qk-permute-unwanted", [Q], _on_query(lambda w, h, _: permuted(w, h))),
     Bug("gemma2", "norm-offset-missing", [NORM], _on(NORM, lambda w: w - 1)),
     Bug("gemma3", "norm-offset-twice", [NORM], _on(NORM, lambda w: w + 1)),

@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from qref.checkpoint.conversion.blueprint import Blueprint, LayerSettings
 from qref.config import Glu, Norm, Scale
-from qref.model.blueprint import Blueprint, LayerSettings
 from qref.model.parameters import Parameters
 from qref.model.steps import Runner, Value
 from qref.numerics import FLOAT32, Array

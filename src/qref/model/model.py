@@ -12,11 +12,11 @@ from qref.arguments.matmul import checked_compute_dtype
 from qref.backend import Backend, load_backend
 from qref.checkpoint import Checkpoint, load
 from qref.checkpoint.conversion import Weights
+from qref.checkpoint.conversion.blueprint import read_blueprint
+from qref.checkpoint.conversion.inventory import check_inventory
 from qref.errors import QrefError, UnsupportedError
 from qref.model import delta, text
-from qref.model.blueprint import read_blueprint
 from qref.model.decoder import Layer, Memory, embed, head
-from qref.model.inventory import check_inventory
 from qref.model.parameters import Parameters, Precision
 from qref.model.steps import Observer, Runner, Step
 from qref.numerics import Array

@@ -3,6 +3,7 @@
     weights = Weights(qref.load(path))      # reads no tensor; refuses an unknown architecture
     weights.architecture.name               # llama.cpp's name for it, as in "qwen35moe"
     weights.sizes                           # heads, kv_heads, head, and the delta layer's heads
+    weights.widths                          # of the vocabulary and the MLPs, where stated
     weights.layers                          # how many, without the prediction blocks after them
     weights.get("embedding")                # a QTensor, or None; "output" is absent where tied
     weights.get("query", 3)                 # of layer 3; its bias is "query_bias"

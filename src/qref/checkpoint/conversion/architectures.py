@@ -99,6 +99,35 @@ def sizes_of(settings: Settings, architecture: Architecture) -> Sizes:
     return Sizes(hidden, heads, kv_heads, head, key_heads, value_heads, key_head, value_head)
 
 
+class Widths(NamedTuple):
+    """The tensors show these themselves, so each is None unless the settings give one number."""
+
+    vocabulary: int | None
+    mlp_width: int | None
+    expert_width: int | None
+    shared_expert_width: int | None
+
+
+def widths_of(settings: Settings, architecture: Architecture, tokens: object) -> Widths:
+    """`tokens` is a GGUF file's list of them, by which llama.cpp sizes the embedding."""
+
+    def size(gguf: str, huggingface: str) -> int | None:
+        keys = (gguf if settings.is_gguf else huggingface).split()
+        return next((n for n in map(settings.get, keys) if isinstance(n, int) and n > 0), None)
+
+    mlp = size("feed_forward_length", "intermediate_size")
+    if architecture.name.startswith("qwen"):
+        expert = size("expert_feed_forward_length", "moe_intermediate_size")
+    else:
+        expert = mlp if size("expert_count", "num_local_experts") else None
+    shared = size(
+        "expert_shared_feed_forward_length",
+        "shared_expert_intermediate_size shared_intermediate_size",
+    )
+    vocabulary = len(tokens) if isinstance(tokens, tuple) else size("vocab_size", "vocab_size")
+    return Widths(vocabulary, mlp, expert, shared)
+
+
 def converter_transforms(
     architecture: Architecture, sizes: Sizes, role: str
 ) -> tuple[Transform, ...]:

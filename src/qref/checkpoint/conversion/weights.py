@@ -1,13 +1,19 @@
 """A checkpoint's tensors by layer and role."""
 
 import itertools
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from qref.checkpoint.conversion import names
-from qref.checkpoint.conversion.architectures import architecture_of, converter_transforms, sizes_of
+from qref.checkpoint.conversion.architectures import (
+    architecture_of,
+    converter_transforms,
+    sizes_of,
+    widths_of,
+)
 from qref.checkpoint.conversion.transforms import Transform, take_rows
 from qref.checkpoint.tensors import Checkpoint
 from qref.config.reading.settings import Settings, whole
@@ -40,6 +46,8 @@ class Weights:
         self.is_gguf = self.settings.is_gguf
         self.architecture = architecture_of(self.settings)
         self.sizes = sizes_of(self.settings, self.architecture)
+        tokens = checkpoint.metadata.get("tokenizer.ggml.tokens")
+        self.widths = widths_of(self.settings, self.architecture, tokens)
         self.layers = layer_count(checkpoint, self.settings)
         self.sources = self._sources()
         claimed = {name for source in self.sources.values() for name in source.names}
@@ -157,11 +165,14 @@ def _integer(metadata: Mapping[str, object], key: str) -> int:
 
 def as_declared(w: QTensor, role: str) -> QTensor:
     """In the shape that `names.ROLES` gives. The containers disagree on two axes of size 1."""
-    if role == "delta_convolution":
-        return QTensor(w.format, (w.rows, w.width), w.parts, w.name)
-    if role == "shared_router" and len(w.shape) == 1:
-        return QTensor(w.format, (1, w.width), w.parts, w.name)
-    return w
+    shape = declared_shape(w.shape, role)
+    return w if shape == w.shape else QTensor(w.format, shape, w.parts, w.name)
+
+
+def declared_shape(stored: tuple[int, ...], role: str) -> tuple[int, ...]:
+    if role == "delta_convolution" or (role == "shared_router" and len(stored) == 1):
+        return math.prod(stored[:-1]), stored[-1]
+    return stored
 
 
 def _part(w: QTensor, rows: range) -> QTensor:

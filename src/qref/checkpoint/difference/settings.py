@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qref.checkpoint.conversion import Weights
 from qref.checkpoint.difference.sides import Side, Sides
 from qref.checkpoint.finding import Finding
 from qref.checkpoint.resolved import Resolved, resolve
@@ -45,15 +46,21 @@ def compare_settings(sides: Sides) -> Iterator[Finding]:
 
 def _structure(first: Side, second: Side) -> Iterator[Finding]:
     if first.weights and second.weights:
-        a, b = (
-            {"architecture": w.architecture.name, "layers": w.layers, **w.sizes._asdict()}
-            for w in (first.weights, second.weights)
-        )
-        for key in (key for key in a if a[key] != b[key]):
+        a, b = _dimensions(first.weights), _dimensions(second.weights)
+        for key in (key for key in a if None not in (a[key], b[key]) and a[key] != b[key]):
             is_miscount = key == "layers" and _is_miscount(first, second)
             name = "prediction-block-miscounted" if is_miscount else "structure"
             message = f"{key.replace('_', ' ')}: {a[key]} in A, {b[key]} in B"
             yield Finding(name, message, "a runtime builds another model from the same tensors")
+
+
+def _dimensions(weights: Weights) -> Effects:
+    """None stands for one that is not stated, or that a conversion may change."""
+    architecture, widths = weights.architecture, weights.widths
+    if architecture.trims_embedding:
+        widths = widths._replace(vocabulary=None)
+    sizes = {"layers": weights.layers, **weights.sizes._asdict(), **widths._asdict()}
+    return {"architecture": architecture.name, **sizes}
 
 
 def _is_miscount(first: Side, second: Side) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from qref.checkpoint.conversion import names
-from qref.checkpoint.conversion.weights import Slot, Weights, counted_prediction_blocks
+from qref.checkpoint.conversion.weights import Slot, counted_prediction_blocks
 from qref.checkpoint.finding import Finding
 from qref.checkpoint.resolved import Resolved
 from qref.checkpoint.tensors import Checkpoint, Outline
@@ -13,7 +13,6 @@ from qref.formats import RowFormat
 from qref.wording import counted, listed, spans
 
 _GRID_LIMIT = 65535  # CUDA's, on a grid's y and z
-_MOST_LAYERS = 2**16  # that are looked for, whatever a damaged setting claims
 _SUPER_BLOCK = 256
 # The values of general.file_type that ask for blocks of 256, and what llama-quantize falls back to.
 _SUPER_BLOCK_FILES = {*range(10, 32), 36, 37} - {25}
@@ -120,43 +119,17 @@ def _output(checkpoint: Checkpoint) -> Iterator[Finding]:
             by_role[table[stem][0]] = name
     output, is_tied = by_role.get("output"), checkpoint.metadata.get("tie_word_embeddings")
     needs_one = is_tied is False and "CausalLM" in str(checkpoint.metadata.get("architectures"))
-    if output and not is_tied:
+    if output and is_tied:
+        message = "tie_word_embeddings is true, and an output matrix is stored all the same"
+        consequence = "loaders take one or the other: unless they are equal, their logits differ"
+        yield _note("untied-output", message, consequence, output)
+    elif output:
         message = "the output matrix is a tensor of its own, not the embedding"
         consequence = "a loader that assumes tied weights gets wrong logits, of the right shape"
         yield _note("untied-output", message, consequence, output)
     elif needs_one and not output and "embedding" in by_role:
         message = "tie_word_embeddings is false, and there is no output matrix"
         yield Finding("output-missing", message, "transformers fills it with random numbers")
-
-
-def of_roles(weights: Weights, tensors: Tensors) -> Iterator[Finding]:
-    present = {slot.layer for slot in weights.sources}
-    if absent := sorted(set(range(min(weights.layers, _MOST_LAYERS))) - present):
-        message = f"the settings give {weights.layers} layers, and {spans(absent)} have no tensors"
-        yield Finding("layers-missing", message, "a loader refuses the file, or skips those layers")
-    past = sorted(layer for layer in present if layer is not None and layer >= weights.layers)
-    if past and not weights.has_prediction_blocks:
-        message = f"the settings give {weights.layers} layers, and {spans(past)} have tensors too"
-        yield Finding("layers-extra", message, "transformers runs the model without those layers")
-    yield from _head_counts(weights, tensors)
-    for name in weights.unclaimed:
-        if not names.why_beside(name):
-            message = f"{weights.architecture.name} has no use for these tensors"
-            yield _note("no-role", message, "a loader refuses the file, or ignores them", name)
-
-
-def _head_counts(weights: Weights, tensors: Tensors) -> Iterator[Finding]:
-    """K's rows, and the columns of attention's output, say how many heads there really are."""
-    sizes, head = weights.sizes, weights.sizes.head
-    due = {"key": (0, sizes.kv_heads), "attention_output": (-1, sizes.heads)}  # an axis, its heads
-    for slot, source in weights.sources.items():
-        name = source.names[0]
-        if slot.role in due and len(source.roles) == 1 and name in tensors:
-            (axis, count), shape = due[slot.role], tensors[name].shape
-            if shape[axis] != count * head:
-                message = f"{slot.role} is {list(shape)}, for {counted(count, 'head')} of {head}"
-                consequence = "a loader refuses the file, or cuts the heads in the wrong places"
-                yield Finding("heads-miscounted", message, consequence, (name,))
 
 
 def of_tokens(rules: TokenRules) -> Iterator[Finding]:

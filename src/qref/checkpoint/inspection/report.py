@@ -8,6 +8,7 @@ from typing import Any
 from qref.checkpoint.conversion.weights import Weights
 from qref.checkpoint.finding import Finding, Progress, merged, no_progress
 from qref.checkpoint.inspection import headers
+from qref.checkpoint.inspection.roles import of_roles
 from qref.checkpoint.inspection.values import of_norms, of_values
 from qref.checkpoint.loading import load
 from qref.checkpoint.resolved import Resolved, resolve
@@ -91,7 +92,7 @@ def inspect(
         weights = None
         consequence = "the layers and the norms' weights go unchecked; do not run it as Llama"
         findings.append(Finding("roles-unknown", str(error), consequence, is_error=False))
-    findings += headers.of_roles(weights, tensors) if weights else ()
+    findings += of_roles(weights, tensors) if weights else ()
     if values:
         with progress(total.values) as advance:
             for name in tensors:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from qref.checkpoint.conversion import Weights
 from qref.checkpoint.conversion.architectures import Sizes
+from qref.checkpoint.conversion.weights import Weights
 from qref.config import Attention, Glu, Norm, Rope, Router, Scalings
 from qref.config.reading.layers import common_to_layers
 

@@ -3,14 +3,16 @@
 A decoder that passes over a tensor, or does without one, still writes fluent text.
 """
 
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
-from qref.checkpoint.conversion import Weights, names
-from qref.checkpoint.conversion.weights import Slot
+from qref.checkpoint.conversion import names
+from qref.checkpoint.conversion.architectures import Widths
+from qref.checkpoint.conversion.blueprint import Blueprint, LayerSettings
+from qref.checkpoint.conversion.weights import Slot, Source, Weights, declared_shape
+from qref.checkpoint.tensors import Outline, outlines
 from qref.config import fields
 from qref.errors import QrefError
-from qref.model.blueprint import Blueprint, LayerSettings
 from qref.wording import some
 
 Shape: TypeAlias = tuple[int | None, ...]  # None stands for any size
@@ -24,13 +26,45 @@ _BIAS_KEYS = {
 }
 
 
-def check_inventory(weights: Weights, blueprint: Blueprint) -> None:
-    """Refuse a tensor that is missing, has the wrong shape, or would play no part."""
+class Fault(NamedTuple):
+    """`cause` is None if the tensor is missing."""
+
+    slot: Slot
+    tensor: str
+    cause: str | None = None
+
+
+def faults(
+    weights: Weights, blueprint: Blueprint, tensors: Mapping[str, Outline]
+) -> Iterator[Fault]:
+    """The tensors that are missing or have the wrong shape. Those that are refused have neither."""
     needed = dict(_needed(weights, blueprint))
+    stems = {names.parse(name, weights.is_gguf).stem for name in weights.checkpoint}
     for slot, shape in needed.items():
-        _check(weights, slot, shape)
+        if (source := weights.sources.get(slot)) is None:
+            yield _missing(weights, stems, slot, expert=0)
+            continue
+        if source.per_expert:
+            experts = shape[0] or 0
+            if len(source.names) < experts:
+                yield _missing(weights, stems, slot, expert=len(source.names))
+            if len(source.names) > experts:
+                yield Fault(slot, source.names[experts], f"it is past the {experts} experts")
+        parts = [needed.get(Slot(slot.layer, role), shape) for role in source.roles]
+        yield from _misshapen(slot, source, _joined(parts)[source.per_expert :], tensors)
+
+
+def check_inventory(weights: Weights, blueprint: Blueprint) -> None:
+    """Refuse a tensor that is missing, unreadable or of the wrong shape, or would play no part."""
+    checkpoint, tensors = weights.checkpoint, outlines(weights.checkpoint)
+    if fault := next(faults(weights, blueprint, tensors), None):
+        missing = f" is missing, and {weights.settings.name} needs it"
+        raise QrefError(f"tensor {fault.tensor!r}{f': {fault.cause}' if fault.cause else missing}")
+    needed = (slot for slot, _ in _needed(weights, blueprint))
     used = {name for slot in needed for name in weights.sources[slot].names}
-    unused = (name for name in weights.checkpoint if name not in used)
+    if refused := sorted(used - tensors.keys()):
+        raise QrefError(f"tensor {refused[0]!r}: {checkpoint.refused[refused[0]]}")
+    unused = (name for name in checkpoint if name not in used)
     if idle := [name for name in unused if not _can_be_passed_over(weights, name)]:
         raise QrefError(
             f"the decoder for {weights.settings.name} has no use for {some(idle)}, "
@@ -53,10 +87,10 @@ def _can_be_passed_over(weights: Weights, name: str) -> bool:
 
 def _needed(weights: Weights, blueprint: Blueprint) -> Iterator[tuple[Slot, Shape]]:
     hidden, roles = blueprint.sizes.hidden, {slot.role for slot in weights.sources}
-    yield Slot(None, "embedding"), (None, hidden)
+    yield Slot(None, "embedding"), (weights.widths.vocabulary, hidden)
     yield Slot(None, "final_norm"), (hidden,)
-    if "output" in roles or not _may_be_tied(weights):
-        yield Slot(None, "output"), (None, hidden)
+    if "output" in roles or not may_be_tied(weights):
+        yield Slot(None, "output"), (weights.widths.vocabulary, hidden)
 
     biased = _biased(weights, roles)
     has_shared = blueprint.gates_shared_expert or (
@@ -65,14 +99,14 @@ def _needed(weights: Weights, blueprint: Blueprint) -> Iterator[tuple[Slot, Shap
     for index, layer in enumerate(blueprint.layers):
         shapes: dict[str, Shape] = {"input_norm": (hidden,), "mlp_norm": (hidden,)}
         shapes |= _delta(blueprint) if layer.is_delta else _attention(blueprint)
-        shapes |= _mlp(blueprint, layer, has_shared)
+        shapes |= _mlp(blueprint, weights.widths, layer, has_shared)
         if blueprint.output_norm:
             shapes |= {"attention_output_norm": (hidden,), "mlp_output_norm": (hidden,)}
         shapes |= {f"{role}_bias": shapes[role][:1] for role in shapes if role in biased}
         yield from ((Slot(index, role), shape) for role, shape in shapes.items())
 
 
-def _may_be_tied(weights: Weights) -> bool:
+def may_be_tied(weights: Weights) -> bool:
     """Whether the embedding may serve as the output matrix.
 
     A GGUF file does not say. A multimodal config may say it on either level.
@@ -121,53 +155,54 @@ def _delta(blueprint: Blueprint) -> dict[str, Shape]:
     }
 
 
-def _mlp(blueprint: Blueprint, layer: LayerSettings, has_shared: bool) -> dict[str, Shape]:
+def _mlp(
+    blueprint: Blueprint, widths: Widths, layer: LayerSettings, has_shared: bool
+) -> dict[str, Shape]:
     hidden = blueprint.sizes.hidden
-    dense: dict[str, Shape] = {"gate": (None, hidden), "up": (None, hidden), "down": (hidden, None)}
+
+    def matrices(kind: str, inner: int | None, *stack: int) -> dict[str, Shape]:
+        shapes = {"gate": (inner, hidden), "up": (inner, hidden), "down": (hidden, inner)}
+        return {kind + role: (*stack, *shape) for role, shape in shapes.items()}
+
     if layer.router is None:
-        return dense
+        return matrices("", widths.mlp_width)
     shapes: dict[str, Shape] = {"router": (layer.router.experts, hidden)}
-    shapes |= {f"expert_{role}": (layer.router.experts, *shape) for role, shape in dense.items()}
+    shapes |= matrices("expert_", widths.expert_width, layer.router.experts)
     if has_shared:
-        shapes |= {f"shared_{role}": shape for role, shape in dense.items()}
+        shapes |= matrices("shared_", widths.shared_expert_width)
     return shapes | ({"shared_router": (1, hidden)} if blueprint.gates_shared_expert else {})
 
 
-def _check(weights: Weights, slot: Slot, shape: Shape) -> None:
-    source = weights.sources.get(slot)
-    if source is None:
-        raise _missing(weights, slot, expert=0)
-    if source.per_expert:
-        experts, shape = shape[0] or 0, shape[1:]
-        if len(source.names) < experts:
-            raise _missing(weights, slot, expert=len(source.names))
-        if len(source.names) > experts:
-            raise QrefError(f"tensor {source.names[experts]!r} is past the {experts} experts")
-    if slot.role.startswith("expert_"):  # `get` would copy them
-        tensors = [weights.checkpoint[name] for name in source.names]
-    else:
-        tensors = [weights.require(slot.role, slot.layer)]
-    for w in tensors:
-        if w.shape != tensors[0].shape:
-            raise w.error(f"its shape is {list(w.shape)}, and expert 0's {list(tensors[0].shape)}")
-        sizes = zip(shape, w.shape, strict=False)
-        if len(shape) != len(w.shape) or any(ours not in (None, own) for ours, own in sizes):
-            listed = ", ".join("any" if size is None else str(size) for size in shape)
-            raise w.error(f"its shape is {list(w.shape)}, and the settings call for [{listed}]")
+def _joined(parts: list[Shape]) -> Shape:
+    """Of a tensor that holds the rows of several matrices, or several vectors end to end."""
+    axis = max(len(parts[0]) - 2, 0)
+    rows = [shape[axis] or 0 for shape in parts]
+    return *parts[0][:axis], sum(rows) if all(rows) else None, *parts[0][axis + 1 :]
 
 
-def _missing(weights: Weights, slot: Slot, expert: int) -> QrefError:
-    """Of the names that the tensor may have, give the one that this file uses elsewhere."""
+def _misshapen(
+    slot: Slot, source: Source, due: Shape, tensors: Mapping[str, Outline]
+) -> Iterator[Fault]:
+    first = tensors.get(source.names[0])
+    for name in (name for name in source.names if name in tensors):
+        shape = declared_shape(tensors[name].shape, slot.role)
+        said, sizes = f"its shape is {list(shape)}, and", zip(due, shape, strict=False)
+        if len(due) != len(shape) or any(ours not in (None, own) for ours, own in sizes):
+            listed = ", ".join("any" if size is None else str(size) for size in due)
+            yield Fault(slot, name, f"{said} the settings call for [{listed}]")
+        elif first and tensors[name].shape != first.shape:
+            yield Fault(slot, name, f"{said} expert 0's {list(first.shape)}")
+
+
+def _missing(weights: Weights, seen: set[str], slot: Slot, expert: int) -> Fault:
+    """Of the names that the tensor may have, give the one whose stem is `seen` in this file."""
     stems = names.roles_by_stem(
         weights.is_gguf, weights.architecture.renamed, in_layer=slot.layer is not None
     )
-    seen = {names.parse(name, weights.is_gguf).stem for name in weights.checkpoint}
     fitting = [stem for stem, roles in stems.items() if slot.role in roles]
     stem = max(fitting, key=lambda each: each in seen).replace("#", str(expert))
     if not stem.endswith(("bias", "A_log", "ssm_a")):
         stem += ".weight"
     layer = "" if slot.layer is None else f"{'blk' if weights.is_gguf else 'layers'}.{slot.layer}."
     root = "" if weights.is_gguf or slot.role == "output" else "model."
-    return QrefError(
-        f"tensor {root + layer + stem!r} is missing, and {weights.settings.name} needs it"
-    )
+    return Fault(slot, root + layer + stem)
