@@ -86,6 +86,24 @@ def test_values_and_int8_terms(cuda, format):
     assert_all_same(pairs)
 
 
+@pytest.mark.parametrize("name", ["ct.nvfp4", "ct.nvfp4-elementfirst"])
+def test_every_nvfp4_scale_and_code_under_awkward_divisors(cuda, name):
+    """Under the last two edges, a reciprocal that is subnormal would misround some quotient."""
+    edges = [0, 1, 0x7FFFFF, 0x800000, 0x217FFFFF, 0x21800000, 0x3FFFFFFF, 0x7F800000, 0x7FC00000]
+    edges += [0x7F7FFFFF, 0x7F56F862, 0x7EE04719]
+    bits = np.r_[edges, np.random.default_rng(0).integers(0, 2**31, 52)].astype(np.uint32)
+    divisors = np.r_[bits, bits | 2**31].view(np.float32)
+    codes = np.frombuffer(bytes.fromhex("1032547698badcfe"), np.uint8)
+    scales = np.arange(256, dtype=np.uint8).view(find_format("f8_e4m3").dtype)
+    parts = {
+        "weight_packed": np.tile(codes, (len(divisors), 1, 256)),
+        "weight_scale": np.tile(scales, (len(divisors), 1, 1)),
+        "weight_global_scale": divisors,
+    }
+    w = qref.QTensor(name, (len(divisors), 1, 4096), parts)
+    assert_all_same([(cuda.dequantize(cuda.prepare(w)), qref.dequantize(w))])
+
+
 @pytest.mark.parametrize("width", [96, 2880, 384])
 @pytest.mark.parametrize("name", ["ct.packed-7bit-g64-zp", "ct.nvfp4"])
 def test_widths_that_take_shorter_blocks(cuda, name, width):

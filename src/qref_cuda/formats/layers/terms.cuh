@@ -116,11 +116,23 @@ template <class Out> struct RoundedScale : RuleByGroup {
   static DEVICE float value(float code, float scale, float) { return code * through<Out>(scale); }
 };
 
+// x / factor, correctly rounded, for x an E4M3 scale or its product with an E2M1 element. A row's
+// quotients share one reciprocal, and none takes the branch that keeps each division waiting for
+// the last. It is activations.cuh's Divisor, made to take any factor and to keep a zero's sign.
+DEVICE float short_quotient(float x, float factor) {
+  float raise = fabsf(factor) < 0x1p-60f ? 0x1p64f : 1.0f;
+  // Both are quartered, so that the largest factor has a normal reciprocal.
+  float dividend = x * 0.25f, divisor = factor * raise * 0.25f, reciprocal = 1.0f / divisor;
+  float estimate = dividend * reciprocal, remainder = fmaf(-estimate, divisor, dividend);
+  // The remainder is NaN where the factor is zero or infinite, and there the estimate is right.
+  return (fabsf(remainder) > 0 ? fmaf(remainder, reciprocal, estimate) : estimate) * raise;
+}
+
 // A factor that a whole row shares. It meets the scale, or else comes `last`.
 template <bool divides, bool last> struct SecondFactor {
   static constexpr bool has_one_extra = true;
   static DEVICE float int8_scale(float scale, float factor) {
-    return divides ? scale / factor : scale * factor;
+    return divides ? short_quotient(scale, factor) : scale * factor;
   }
   static DEVICE float value(float code, float scale, float factor) {
     return last ? int8_scale(code * scale, factor) : code * int8_scale(scale, factor);
